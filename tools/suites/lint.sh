@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: Apache-2.0
+# shellcheck shell=bash
+#
+# Style of the Python and shell code, and the release notes.
+source tools/lib.sh
+
+need_packages git shellcheck
+need_dev_venv
+"$VENV/bin/ruff" check .
+"$VENV/bin/ruff" format --check --quiet .
+git grep -lE '^(#!.*bash|# shellcheck shell=)' | xargs shellcheck -x
+"$VENV/bin/reno" --quiet lint
