@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Load the plugin through os-vif, with options of a test's choosing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+import contextlib
+import pathlib
+
+import os_vif
+from oslo_config import cfg
+
+from os_vif_xenbridge import config
+
+
+@contextlib.contextmanager
+def loaded_plugin(**options: object) -> Iterator[None]:
+    """Have `os_vif.plug` use a new plugin, as after a restart of nova."""
+    cfg.CONF.register_opts(config.OPTS, config.GROUP)
+    try:
+        for name, value in options.items():
+            cfg.CONF.set_override(name, value, config.GROUP)
+        os_vif.initialize(reset=True)
+        yield
+    finally:
+        for name in options:
+            cfg.CONF.clear_override(name, config.GROUP)
+        # Dropping the plugin closes its connections.
+        os_vif.initialize(reset=True)
+
+
+def settings(**options: object) -> config.Settings:
+    """Return the default settings, with some options changed."""
+    conf = cfg.ConfigOpts()
+    conf.register_opts(config.OPTS, config.GROUP)
+    for name, value in options.items():
+        conf.set_override(name, value, config.GROUP)
+    return config.Settings.read(conf[config.GROUP])
+
+
+def write_config(path: pathlib.Path, **options: object) -> pathlib.Path:
+    """Write the options to a file for another process."""
+    lines = [f"{name} = {value}\n" for name, value in options.items()]
+    path.write_text(f"[{config.GROUP}]\n" + "".join(lines))
+    return path

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Fixtures for every suite that runs in the sandbox."""
+
+import contextlib
+import logging
+
+import pytest
+
+from os_vif_xenbridge.testing import loading, openvswitch, sandbox
+
+
+@pytest.fixture
+def network():
+    """An empty network namespace, with its own /sys and /run."""
+    with sandbox.fresh_network():
+        yield
+
+
+@pytest.fixture
+def ovs(network):
+    """A private Open vSwitch with br-int."""
+    with openvswitch.OpenVSwitch() as switch:
+        switch.add_integration_bridge()
+        yield switch
+
+
+@pytest.fixture
+def load_plugin():
+    """Load the plugin anew with exactly the given options."""
+    with contextlib.ExitStack() as stack:
+
+        def load(**options):
+            stack.close()
+            stack.enter_context(loading.loaded_plugin(**options))
+
+        yield load
+
+
+@pytest.fixture
+def plugin(ovs, load_plugin):
+    """Load the plugin for `ovs`. Call it to load it with other options."""
+
+    def load(**options):
+        load_plugin(**{"ovsdb_connection": ovs.connection, **options})
+
+    load()
+    return load
+
+
+@pytest.fixture
+def quiet(caplog):
+    """Fail a test that logs a warning or worse."""
+    yield
+    records = caplog.get_records("call")
+    assert [
+        r.getMessage() for r in records if r.levelno >= logging.WARNING
+    ] == []
