@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One time limit, shared by every step of a call."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+
+_UNDO_SHARE = 0.2
+_UNDO_MOST_SECONDS = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Deadline:
+    at: float
+    """The moment to give up, on the clock of `time.monotonic`."""
+
+    @classmethod
+    def after(cls, seconds: float) -> Deadline:
+        return cls(time.monotonic() + seconds)
+
+    def remaining(self) -> float:
+        return max(0.0, self.at - time.monotonic())
+
+    def expired(self) -> bool:
+        return time.monotonic() >= self.at
+
+    def leaving_time_to_undo(self) -> Deadline:
+        """Return an earlier deadline, so that a failure can be undone."""
+        spare = min(self.remaining() * _UNDO_SHARE, _UNDO_MOST_SECONDS)
+        return Deadline(self.at - spare)

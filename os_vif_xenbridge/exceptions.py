@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the plugin raises. Each message names the object and the cause."""
+
+
+class XenbridgeError(Exception):
+    """The base of every error below."""
+
+
+class InvalidOptionError(XenbridgeError):
+    """An option of ``[os_vif_xenbridge]`` cannot be used."""
+
+
+class InvalidVIFError(XenbridgeError):
+    """The VIF is of an unsupported kind, or a field is missing or bad."""
+
+
+class ConflictError(XenbridgeError):
+    """The host's state rules the wiring out until someone changes it."""
+
+
+class UnavailableError(XenbridgeError):
+    """A service that the plugin needs is out of reach, or refused."""
+
+
+class TimedOutError(XenbridgeError):
+    """The wiring did not come to work within ``timeout``."""

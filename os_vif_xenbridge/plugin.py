@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The os-vif plugin."""
+
+from __future__ import annotations
+
+import threading
+
+from os_vif import plugin
+from os_vif.objects import host_info
+from os_vif.objects import instance_info as instance_objects
+from os_vif.objects import vif as vif_objects
+from oslo_config import cfg
+
+from os_vif_xenbridge import config, host, vifs
+
+NAME = "xenbridge"
+
+
+class XenBridgePlugin(plugin.PluginBase):
+    """Puts both of a Xen NIC's devices behind one port that never moves."""
+
+    CONFIG_OPTS = config.OPTS
+
+    def __init__(self, config: cfg.ConfigOpts.GroupAttr) -> None:
+        # os_vif.initialize() guards no plugin, so an error here would keep
+        # the others from loading. Even the options are read later.
+        super().__init__(config)
+        self._host: host.Host | None = None
+        self._host_lock = threading.Lock()
+
+    @property
+    def host(self) -> host.Host:
+        with self._host_lock:
+            if self._host is None:
+                self._host = host.Host(config.Settings.read(self.config))
+            return self._host
+
+    def describe(self) -> host_info.HostPluginInfo:
+        profile = host_info.HostPortProfileInfo(
+            profile_object_name="VIFPortProfileOpenVSwitch",
+            min_version="1.0",
+            max_version="1.4",
+        )
+        return host_info.HostPluginInfo(
+            plugin_name=NAME,
+            vif_info=[
+                host_info.HostVIFInfo(
+                    vif_object_name=name,
+                    min_version="1.0",
+                    max_version="1.0",
+                    supported_port_profiles=[profile],
+                )
+                for name in ("VIFOpenVSwitch", "VIFBridge")
+            ],
+        )
+
+    def plug(
+        self,
+        vif: vif_objects.VIFBase,
+        instance_info: instance_objects.InstanceInfo,
+    ) -> None:
+        host = self.host
+        host.plug(vifs.wiring_for(vif, instance_info, host.settings))
+
+    def unplug(
+        self,
+        vif: vif_objects.VIFBase,
+        instance_info: instance_objects.InstanceInfo,
+    ) -> None:
+        self.host.unplug(
+            vifs.port_id_of(vif),
+            vifs.kind_of(vif),
+            vifs.instance_id_of(instance_info),
+        )
