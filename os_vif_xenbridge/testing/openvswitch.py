@@ -43,9 +43,9 @@ class Daemon:
                     commands.locate(self.name),
                     *self._command[1:],
                     f"--unixctl={self._control}",
-                    "--log-file",
                     "-vconsole:off",
                     "-vsyslog:off",
+                    "--log-file",
                 ],
                 env=os.environ | dict.fromkeys(homes, str(self._directory)),
             )

@@ -1,0 +1,233 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Run many callers' jobs over one connection, in shared transactions.
+
+A reconfiguration costs ovs-vswitchd much the same for one port as for
+thirty. So callers take turns to lead, and the leader works on every job that
+is waiting. A lone caller leads at once, in its own thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+import threading
+import time
+import weakref
+
+from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.ovs import channel, jobs, records, replica, transactions
+
+_RECONNECT_PAUSE = 0.1
+# While ovs-vswitchd is busy, new jobs gather for the next transaction.
+_WAIT_FOR_VSWITCHD = 0.25
+_WAIT_FOR_OTHERS = 0.02
+# Giving up on a request costs the connection, and then a full reload.
+_LEAST_TIME_FOR_A_ROUND = 0.25
+# Over TCP, ovsdb-server drops a client that ignores a probe for 5 s.
+_IDLE_POLL = 0.5
+
+_Batch = list[tuple[jobs.Job, Sequence[records.Change]]]
+
+
+class Database:
+    def __init__(self, settings: config.Settings) -> None:
+        self._settings = settings
+        self._turn = threading.Condition()
+        self._jobs: list[jobs.Job] = []
+        self._has_leader = False
+        # Only the leader touches these.
+        self._replica: replica.Replica | None = None
+        self._stalled_at: int | None = None
+
+    def run(self, job: jobs.Job, deadline: Deadline) -> None:
+        """Return once the job is finished, or raise."""
+        job.obstacle = (
+            f"ovsdb-server at {self._settings.ovsdb_connection} does not "
+            "answer"
+        )
+        with self._turn:
+            self._jobs.append(job)
+        try:
+            if self._await_turn(job, deadline):
+                self._lead(job, deadline)
+        finally:
+            with self._turn:
+                self._jobs.remove(job)
+        if job.error:
+            raise job.error
+        if not job.finished:
+            raise exceptions.TimedOutError(f"timed out: {job.obstacle}")
+
+    def close(self) -> None:
+        with self._turn:
+            self._turn.wait_for(lambda: not self._has_leader)
+            self._disconnect()
+
+    def _await_turn(self, job: jobs.Job, deadline: Deadline) -> bool:
+        """Wait until the job is over or nobody leads; say whether we do."""
+        with self._turn:
+            self._turn.wait_for(
+                lambda: job.finished or not self._has_leader,
+                deadline.remaining(),
+            )
+            if job.finished or self._has_leader:
+                return False
+            self._has_leader = True
+            return True
+
+    def _step_down(self) -> None:
+        with self._turn:
+            self._has_leader = False
+            self._turn.notify_all()
+
+    def _lead(self, job: jobs.Job, deadline: Deadline) -> None:
+        try:
+            while not (job.finished or deadline.expired()):
+                self._try_round(deadline)
+        except BaseException:
+            # The IDL may have been left half way through an update.
+            self._disconnect()
+            raise
+        finally:
+            self._step_down()
+
+    def _try_round(self, deadline: Deadline) -> None:
+        was_connected = self._replica is not None
+        try:
+            self._round(deadline)
+        except channel.ConnectionLostError as error:
+            self._disconnect()
+            with self._turn:
+                for job in self._jobs:
+                    job.obstacle = str(error)
+            if not was_connected:
+                time.sleep(min(_RECONNECT_PAUSE, deadline.remaining()))
+
+    def _round(self, deadline: Deadline) -> None:
+        copy = self._connected(deadline)
+        self._wait_for_news(copy, deadline)
+        copy.channel.deadline = _with_time_for_a_round(deadline)
+        with self._turn:
+            waiting = list(self._jobs)
+        # A job must never be judged by a view older than itself. This also
+        # keeps a transaction from going to a frozen server, which would
+        # commit it on waking, long after we had reported failure.
+        copy.catch_up()
+        with self._turn:
+            batch = self._advance(waiting, copy)
+            stalled = not all(job.finished for job in waiting)
+            self._turn.notify_all()
+        self._stalled_at = copy.change_seqno if stalled else None
+        if batch:
+            self._commit(batch, copy)
+
+    def _wait_for_news(
+        self, copy: replica.Replica, deadline: Deadline
+    ) -> None:
+        """Pause while another look could not help the last round's jobs."""
+        if self._stalled_at is None:
+            return
+        started = time.monotonic()
+        while True:
+            if copy.cur_cfg < copy.next_cfg:
+                patience = _WAIT_FOR_VSWITCHD
+            elif copy.change_seqno == self._stalled_at:
+                patience = _WAIT_FOR_OTHERS
+            else:
+                return
+            left = min(started + patience, deadline.at) - time.monotonic()
+            if left <= 0:
+                return
+            copy.listen(left)
+
+    def _advance(self, waiting: list[jobs.Job], view: records.View) -> _Batch:
+        batch: _Batch = []
+        claimed: set[str] = set()
+        for job in waiting:
+            if job.finished or job not in self._jobs:
+                continue
+            try:
+                changes = job.advance(view)
+            except Exception as error:
+                job.fail(error)
+                continue
+            if changes is None:
+                continue
+            labels = {change.record.label for change in changes}
+            if batch and (job.alone or batch[0][0].alone or labels & claimed):
+                continue
+            claimed |= labels
+            job.sent(changes)
+            batch.append((job, changes))
+        return batch
+
+    def _commit(self, batch: _Batch, copy: replica.Replica) -> None:
+        seen = copy.change_seqno
+        try:
+            transactions.commit(
+                copy, [change for _, changes in batch for change in changes]
+            )
+        except transactions.RejectedError as error:
+            cause = f"{copy.channel.get_name()} rejected the change: {error}"
+            lost_a_race = copy.change_seqno != seen
+            self._stalled_at = None
+            with self._turn:
+                for job, changes in batch:
+                    job.rejected(changes)
+                    job.obstacle = cause
+                    if len(batch) == 1 and not lost_a_race:
+                        job.fail(exceptions.UnavailableError(cause))
+
+    def _connected(self, deadline: Deadline) -> replica.Replica:
+        deadline = _with_time_for_a_round(deadline)
+        if self._replica is None:
+            link = channel.Channel(self._settings, deadline)
+            try:
+                self._replica = replica.Replica(link)
+            except BaseException:
+                link.close()
+                raise
+            threading.Thread(
+                target=_keep_alive,
+                args=(weakref.ref(self), link),
+                name="xenbridge-ovsdb",
+                daemon=True,
+            ).start()
+        self._replica.channel.deadline = deadline
+        return self._replica
+
+    def _disconnect(self) -> None:
+        if self._replica:
+            self._replica.close()
+        self._replica = self._stalled_at = None
+
+    def _poll_if_idle(self, link: channel.Channel) -> bool:
+        """Answer probes and take in updates; say whether `link` is in use."""
+        with self._turn:
+            copy = self._replica
+            if copy is None or copy.channel is not link:
+                return False
+            if self._has_leader:
+                return True
+            self._has_leader = True
+        try:
+            link.deadline = Deadline.after(_LEAST_TIME_FOR_A_ROUND)
+            copy.listen(0)
+        except Exception:
+            # The next job reconnects, and reports a fault that lasts.
+            self._disconnect()
+        finally:
+            self._step_down()
+        return True
+
+
+def _with_time_for_a_round(deadline: Deadline) -> Deadline:
+    return Deadline.after(max(deadline.remaining(), _LEAST_TIME_FOR_A_ROUND))
+
+
+def _keep_alive(owner: weakref.ref[Database], link: channel.Channel) -> None:
+    """Look after a connection until it, or its database, is dropped."""
+    while (database := owner()) and database._poll_if_idle(link):
+        del database
+        time.sleep(_IDLE_POLL)
+    link.close()
