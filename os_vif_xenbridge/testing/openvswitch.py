@@ -12,6 +12,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from typing import Any
 
 from os_vif_xenbridge import wiring
@@ -163,6 +164,11 @@ class OpenVSwitch:
         """Tag the one interface that carries a port's id."""
         (carrier,) = self.carriers(port_id)
         self.tag(carrier, vlan)
+
+    def await_vswitchd(self) -> None:
+        """Wait until ovs-vswitchd is connected and has caught up."""
+        nudge = f"external_ids:nudge={time.monotonic_ns()}"
+        self.vsctl("set", "Open_vSwitch", ".", nudge)
 
     def settle(self) -> None:
         """Drop the datapath's cached flows, which lag behind a change."""

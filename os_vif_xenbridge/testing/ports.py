@@ -67,7 +67,7 @@ def port(
     vm = number if vm is None else vm
     uses_ovs = wiring.Kind(kind) is not wiring.Kind.LINUX_BRIDGE
     bridge = bridge or ("br-int" if uses_ovs else "brq-test")
-    made = (vif.VIFOpenVSwitch if kind == "ovs" else vif.VIFBridge)(
+    made: Any = (vif.VIFOpenVSwitch if kind == "ovs" else vif.VIFBridge)(
         id=port_id,
         plugin=plugin,
         address="fa:16:3e:" + number.to_bytes(3, "big").hex(":"),
