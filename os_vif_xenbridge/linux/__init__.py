@@ -1,2 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Linux bridges and veth pairs, through netlink."""
+"""Linux bridges, veth pairs and taps. Only `wait_for_ifindex` is public.
+
+The caller's process only looks (`sysfs`, `netlink`, `census`) and compares
+(`plan`). Every change is made in the privsep helper (`privileged`, `links`).
+"""
+
+from os_vif_xenbridge.linux.ifindex import wait_for_ifindex
+
+__all__ = ["wait_for_ifindex"]

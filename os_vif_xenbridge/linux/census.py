@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Find a port's devices without reading every device on the host."""
+
+from __future__ import annotations
+
+import collections
+
+from os_vif_xenbridge import wiring
+from os_vif_xenbridge.linux import plan, sysfs
+
+_PREFIX = len("xbr")
+
+
+class Census:
+    """One listing of the host's devices, good for many ports.
+
+    Nearly every device is named after its port or is Xen's. The few others
+    are read, since a caller may choose any `vif_name`.
+    """
+
+    def __init__(self, names: list[str]) -> None:
+        plugged = {n[_PREFIX:] for n in names if n.startswith(("xbr", "xbi"))}
+        self._named_after = collections.defaultdict(list)
+        self._others = []
+        for name in names:
+            if name[_PREFIX:] in plugged:
+                self._named_after[name[_PREFIX:]].append(name)
+            elif not wiring.xen_nic(name):
+                self._others.append(name)
+        self._identities: dict[str, tuple[str, str]] = {}
+
+    @classmethod
+    def take(cls) -> Census:
+        return cls(sysfs.names())
+
+    def owned(self, port_id: str) -> dict[str, sysfs.Link]:
+        """Return the devices that bear the port's mark or birthmark."""
+        links = _read(self._candidates(port_id))
+        return {k: v for k, v in links.items() if plan.owns(port_id, v)}
+
+    def survey(self, nic: wiring.Wiring) -> dict[str, sysfs.Link]:
+        """Return the port's devices, and any that have a name it needs."""
+        names = [device.name for device in plan.devices(nic)]
+        if shared := plan.shared_bridge(nic):
+            names.append(shared)
+        return _read(names + self._candidates(nic.port_id, known=names))
+
+    def _candidates(
+        self, port_id: str, known: list[str] | None = None
+    ) -> list[str]:
+        named = self._named_after.get(wiring.device_name("", port_id), [])
+        return [
+            name
+            for name in named + self._others
+            if name not in (known or ())
+            and plan.is_ours(port_id, name, *self._identity(name))
+        ]
+
+    def _identity(self, name: str) -> tuple[str, str]:
+        if name not in self._identities:
+            self._identities[name] = (
+                sysfs.attribute(name, "ifalias") or "",
+                sysfs.attribute(name, "address") or "",
+            )
+        return self._identities[name]
+
+
+def _read(names: list[str]) -> dict[str, sysfs.Link]:
+    return {name: link for name in names if (link := sysfs.link(name))}

@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The two things that the caller's own process asks of netlink.
+
+They use a plain socket. From 0.9 on, pyroute2 runs an asyncio loop in each
+call, and two green threads cannot both do that (Launchpad bug 2109396).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+import contextlib
+import errno
+import os
+import socket
+import struct
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.deadline import Deadline
+
+_RTM_NEWLINK = 16
+_RTM_GETLINK = 18
+_NLM_F_REQUEST = 1
+_IFLA_IFNAME = 3
+_RTMGRP_LINK = 1
+_HEADER = struct.Struct("IHHII")
+_LINK = struct.Struct("BxHiII")
+_NAME = struct.Struct("HH16s")
+_ERROR = struct.Struct("i")
+
+
+def ifindex(device: str) -> int | None:
+    """Return a device's ifindex; None only if the kernel says "no such".
+
+    The kernel answers once any change to a device under way is complete.
+    """
+    body = _LINK.pack(socket.AF_UNSPEC, 0, 0, 0, 0)
+    body += _NAME.pack(_NAME.size, _IFLA_IFNAME, os.fsencode(device))
+    size = _HEADER.size + len(body)
+    header = _HEADER.pack(size, _RTM_GETLINK, _NLM_F_REQUEST, 1, 0)
+    with _reporting(f"look up {device}"), _open() as route:
+        route.send(header + body)
+        # The reply is queued by the time that send() returns.
+        reply = route.recv(_HEADER.size + _LINK.size)
+        if _HEADER.unpack_from(reply)[1] == _RTM_NEWLINK:
+            return int(_LINK.unpack_from(reply, _HEADER.size)[2])
+        code = -_ERROR.unpack_from(reply, _HEADER.size)[0]
+        if code != errno.ENODEV:
+            raise OSError(code, os.strerror(code))
+    return None
+
+
+class Watch:
+    """Sleeps until some device changes. Look again after each `wait`."""
+
+    def __init__(self) -> None:
+        self._events: socket.socket | None = None
+
+    def __enter__(self) -> Watch:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._events:
+            self._events.close()
+
+    def wait(self, deadline: Deadline) -> None:
+        with _reporting("follow link events"):
+            if self._events is None:
+                # Most callers never wait, so subscribe only now, and return
+                # at once: the change may have come since the caller looked.
+                self._events = _open()
+                self._events.bind((0, _RTMGRP_LINK))
+                return
+            patience = deadline.remaining()
+            while _take_event(self._events, patience):
+                if deadline.expired():
+                    break
+                patience = 0
+
+
+def _take_event(events: socket.socket, patience: float) -> bool:
+    events.settimeout(patience)
+    try:
+        events.recv(1)
+    except (TimeoutError, BlockingIOError):
+        return False
+    except OSError as error:
+        # Events were lost, which is as good a reason to look again.
+        if error.errno != errno.ENOBUFS:
+            raise
+    return True
+
+
+def _open() -> socket.socket:
+    return socket.socket(
+        socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE
+    )
+
+
+@contextlib.contextmanager
+def _reporting(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise exceptions.UnavailableError(
+            f"cannot {action} through netlink: {error.strerror}"
+        ) from error

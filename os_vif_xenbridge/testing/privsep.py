@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Find the real privsep helper, for a test to kill or freeze.
+
+As root the plugin starts one by itself, so a rig needs nothing more.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pathlib
+
+from os_vif_xenbridge.testing import sandbox
+
+_CONTEXT = b"os_vif_xenbridge.linux.privileged.CONTEXT"
+
+
+def helpers() -> list[int]:
+    """Return the plugin's helper processes in this network namespace."""
+    sandbox.require_inside()
+    here = os.readlink("/proc/thread-self/ns/net")
+    found = []
+    for process in pathlib.Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            arguments = (process / "cmdline").read_bytes().split(b"\0")
+            if (
+                _CONTEXT in arguments
+                and os.readlink(process / "ns/net") == here
+            ):
+                found.append(int(process.name))
+    return sorted(found)
