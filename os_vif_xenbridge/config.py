@@ -16,8 +16,9 @@ from os_vif_xenbridge import exceptions, wiring
 GROUP = "os_vif_xenbridge"
 PRIVSEP_GROUP = "os_vif_xenbridge_privileged"
 
+_HOST = r"\[[0-9A-Fa-f:.]+\]|[\w-]{1,63}(\.[\w-]{1,63})*\.?"
 _OVSDB_CONNECTION = re.compile(
-    r"unix:/.+|(tcp|ssl):(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(?P<port>[0-9]{1,5})"
+    rf"unix:/.+|(tcp|ssl):({_HOST}):(?P<port>\d{{1,5}})", re.ASCII
 )
 _OVSDB_TLS_FILES = ("ovsdb_ca_file", "ovsdb_cert_file", "ovsdb_key_file")
 
@@ -80,7 +81,8 @@ OPTS: list[cfg.Opt] = [
         min=0,
         help="Seconds for which a removed Linux bridge port stays away "
         "before it may be plugged again. Only linuxbridge agents older "
-        "than neutron 13 need it. It counts towards timeout.",
+        "than neutron 13 need it. An unplug then takes that long, so it "
+        "may be at most half of timeout.",
     ),
     cfg.StrOpt(
         "xenapi_url",
@@ -150,8 +152,8 @@ class Settings:
         # NaN slips through oslo.config's range checks.
         if not math.isfinite(self.timeout):
             raise invalid("timeout", f"{self.timeout} is not a number")
-        if not self.replug_holdoff < self.timeout:
-            raise invalid("replug_holdoff", "must be less than timeout")
+        if not self.replug_holdoff <= self.timeout / 2:
+            raise invalid("replug_holdoff", "must be at most half of timeout")
 
     def _check_ovsdb(self) -> None:
         match = _OVSDB_CONNECTION.fullmatch(self.ovsdb_connection)

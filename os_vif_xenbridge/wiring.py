@@ -138,8 +138,12 @@ class Wiring:
         return (
             self.kind is not Kind.OVS
             or self.link_type is LinkType.VETH
-            or self.create in (Create.TAP, Create.MULTIQUEUE_TAP)
+            or self.makes_tap
         )
+
+    @property
+    def makes_tap(self) -> bool:
+        return self.create in (Create.TAP, Create.MULTIQUEUE_TAP)
 
 
 _DEVICE_NAME_RULE = "a device name of 1 to 15 letters, digits, '_', '.', '-'"

@@ -297,7 +297,10 @@ class _Comparison:
             getattr(guest, field) == value for field, value in wanted.items()
         )
         mtu = guest.mtu_request or guest.mtu or nic.mtu
-        if mtu != nic.mtu:
+        # The Linux back end looks after the MTU of a tap that it made.
+        if mtu != nic.mtu and not (
+            nic.makes_tap and guest.name == nic.vif_name
+        ):
             wanted["mtu_request"] = nic.mtu
         self.plan.adjust(
             guest,
@@ -325,7 +328,7 @@ class _Comparison:
                 name=nic.vif_name,
                 bridge=nic.interim_bridge,
                 qos=nic.port_id,
-                mtu_request=nic.mtu,
+                mtu_request=None if nic.makes_tap else nic.mtu,
                 external_ids={"attached-mac": nic.mac},
             )
         )
@@ -361,10 +364,7 @@ class _Comparison:
 
     def _await_ofports(self) -> None:
         needed = [self.local, self.inner, self.uplink]
-        if self.nic.create in (
-            wiring.Create.TAP,
-            wiring.Create.MULTIQUEUE_TAP,
-        ):
+        if self.nic.makes_tap:
             needed.append(self.view.port(self.nic.vif_name))
         for port in needed:
             if port and not port.is_live:

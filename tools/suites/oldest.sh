@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: Apache-2.0
+# shellcheck shell=bash
+#
+# The unit and functional tests on the oldest libraries that setup.cfg allows.
+source tools/lib.sh
+
+need_rig
+need_packages iptables
+mapfile -t oldest < <(
+    sed -n '/^install_requires/,/^$/s/^ *\(.*\)>=\([0-9.]*\).*/\1~=\2.0/p' setup.cfg
+)
+need_venv oldest --editable '.[test]' "${oldest[@]}"
+pytest_in_sandbox -q --numprocesses 4 tests/unit tests/functional "$@"

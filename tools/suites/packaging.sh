@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: Apache-2.0
+# shellcheck shell=bash
+#
+# The demo, installed outside the checkout from a wheel and from a git URL; tox.
+source tools/lib.sh
+
+need_rig
+need_packages git
+need_venv packaging tox
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+git clone --quiet "$TOP" "$scratch/clone"
+cd "$scratch" || exit
+
+"$VENV/bin/tox" --conf clone -q -e genconfig,releasenotes >tox.log ||
+    { cat tox.log && false; }
+grep -q '^#ovsdb_connection' clone/etc/os-vif-xenbridge.conf.sample
+
+"$VENV/bin/python" -m venv installed
+installed/bin/pip wheel --quiet --no-deps ./clone
+for source in ./*.whl "git+file://$scratch/clone"; do
+    say "Installing from $source"
+    installed/bin/pip install --quiet "$source"
+    as_root installed/bin/xenbridge demo
+    installed/bin/pip uninstall --quiet --yes os-vif-xenbridge
+done
