@@ -1,0 +1,164 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Run the benchmarks side by side, and print medians as Markdown."""
+
+import argparse
+import collections
+import json
+import statistics
+import subprocess
+import sys
+
+from matplotlib import pyplot
+
+from os_vif_xenbridge.testing import sandbox
+
+PHASES = {
+    "plug": "Plug, one by one",
+    "threads": "Plug from 32 threads",
+    "replug": "Re-plug",
+    "unplug": "Unplug",
+}
+NAMES = {"ours": "xenbridge", "peer": "per_port_bridge", "floor": "floor"}
+
+
+def medians(rounds, runs):
+    """Run each contender's commands in turn, each in a sandbox of its own."""
+    samples = collections.defaultdict(lambda: collections.defaultdict(list))
+    for number in range(1, rounds + 1):
+        for contender, python, *command in runs:
+            print(f"round {number}: {' '.join(command)}", file=sys.stderr)
+            printed = subprocess.check_output(
+                [
+                    python,
+                    "-m",
+                    sandbox.__name__,
+                    python,
+                    "-Wignore",
+                    "-m",
+                    *command,
+                ]
+            )
+            for name, value in json.loads(printed).items():
+                samples[contender][name].append(value)
+    return {
+        contender: {name: statistics.median(v) for name, v in values.items()}
+        for contender, values in samples.items()
+    }
+
+
+def plugging(rounds, contenders, kind, count, python=sys.executable):
+    runs = [
+        (who, python, "benchmarks.plugging", who, kind, str(count), mode)
+        for mode in ("serial", "threads")
+        for who in contenders
+    ]
+    return medians(rounds, runs)
+
+
+def table(title, headings, rows):
+    print(f"\n{title}\n")
+    for row in (headings, ["---"] * len(headings), *rows):
+        print("| " + " | ".join(row) + " |", flush=True)
+
+
+def compared(results, phase):
+    ours, peer = results["ours"][phase], results["peer"][phase]
+    cells = [
+        PHASES[phase],
+        f"{ours:.3f} s",
+        f"{peer:.3f} s",
+        f"{peer / ours:.1f}",
+    ]
+    if "floor" not in results:
+        return cells
+    floor = results["floor"].get(phase)
+    return cells + (
+        [f"{floor:.3f} s", f"{ours / floor:.2f}"] if floor else ["", ""]
+    )
+
+
+def report_ovs(arguments):
+    by_count = {}
+    for count in arguments.nics:
+        results = by_count[count] = plugging(
+            arguments.rounds, NAMES, "ovs", count
+        )
+        ours = results["ours"]
+        table(
+            f"{count} NICs: {ours['cpu_ms']:.1f} ms of our CPU for each plug, "
+            f"and {ours['memory_mb']:.1f} MB more memory in all",
+            ["", "Ours", "Peer", "Times as fast", "Floor", "Times its time"],
+            [compared(results, phase) for phase in PHASES],
+        )
+    if arguments.plot:
+        plot(by_count, arguments.plot)
+
+
+def report_linux(arguments):
+    for kind in ("linuxbridge", "hybrid"):
+        results = plugging(
+            arguments.rounds, ("ours", "peer"), kind, 100, arguments.old_python
+        )
+        table(
+            f"100 {kind} NICs, beside os-vif 4.3.1",
+            ["", "Ours", "Peer", "Times as fast"],
+            [compared(results, phase) for phase in PHASES],
+        )
+
+
+def report_traffic(arguments):
+    runs = [
+        (path, sys.executable, "benchmarks.traffic", path)
+        for path in ("direct", "patch", "veth")
+    ]
+    table(
+        "Traffic on the userspace datapath",
+        ["Path", "TCP", "Round trip"],
+        [
+            [
+                path,
+                f"{r['megabits']:.0f} Mbit/s",
+                f"{r['round_trip_us']:.0f} µs",
+            ]
+            for path, r in medians(arguments.rounds, runs).items()
+        ],
+    )
+
+
+def plot(by_count, path):
+    figure, panels = pyplot.subplots(1, 4, figsize=(12, 3.2), sharey=True)
+    for panel, (phase, title) in zip(panels, PHASES.items(), strict=True):
+        for contender, name in NAMES.items():
+            times = [r[contender].get(phase) for r in by_count.values()]
+            if all(times):
+                panel.loglog(list(by_count), times, "o-", label=name)
+        panel.set(title=title, xlabel="NICs")
+        panel.set_xticks(list(by_count), map(str, by_count))
+        panel.minorticks_off()
+        panel.grid(alpha=0.3)
+    panels[0].set_ylabel("seconds for all of them")
+    panels[0].legend()
+    figure.savefig(path, dpi=90, bbox_inches="tight")
+
+
+def main():
+    parts = {
+        "ovs": report_ovs,
+        "linux": report_linux,
+        "traffic": report_traffic,
+    }
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--nics", nargs="+", type=int, default=[100])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--plot", metavar="FILE", help="time against NIC count"
+    )
+    parser.add_argument("--old-python", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    for part in arguments.only:
+        parts[part](arguments)
+
+
+if __name__ == "__main__":
+    main()
