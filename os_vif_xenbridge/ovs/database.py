@@ -37,7 +37,8 @@ class Database:
         self._has_leader = False
         # Only the leader touches these.
         self._replica: replica.Replica | None = None
-        self._stalled_at: int | None = None
+        self._stalled: set[jobs.Job] = set()
+        self._stalled_at = 0
 
     def run(self, job: jobs.Job, deadline: Deadline) -> None:
         """Return once the job is finished, or raise."""
@@ -105,40 +106,40 @@ class Database:
 
     def _round(self, deadline: Deadline) -> None:
         copy = self._connected(deadline)
-        self._wait_for_news(copy, deadline)
+        has_news = self._wait_for_news(copy, deadline)
         copy.channel.deadline = _with_time_for_a_round(deadline)
         with self._turn:
             waiting = list(self._jobs)
         # A job must never be judged by a view older than itself. This also
         # keeps a transaction from going to a frozen server, which would
         # commit it on waking, long after we had reported failure.
-        copy.catch_up()
+        if not (has_news and self._stalled.issuperset(waiting)):
+            copy.catch_up()
         with self._turn:
             batch = self._advance(waiting, copy)
-            stalled = not all(job.finished for job in waiting)
+            self._stalled = {job for job in waiting if not job.finished}
+            self._stalled_at = copy.change_seqno
             self._turn.notify_all()
-        self._stalled_at = copy.change_seqno if stalled else None
         if batch:
             self._commit(batch, copy)
 
     def _wait_for_news(
         self, copy: replica.Replica, deadline: Deadline
-    ) -> None:
-        """Pause while another look could not help the last round's jobs."""
-        if self._stalled_at is None:
-            return
+    ) -> bool:
+        """Wait briefly for what the last round's jobs are waiting for."""
         started = time.monotonic()
-        while True:
+        while self._stalled:
             if copy.cur_cfg < copy.next_cfg:
                 patience = _WAIT_FOR_VSWITCHD
             elif copy.change_seqno == self._stalled_at:
                 patience = _WAIT_FOR_OTHERS
             else:
-                return
+                return True
             left = min(started + patience, deadline.at) - time.monotonic()
             if left <= 0:
-                return
+                break
             copy.listen(left)
+        return False
 
     def _advance(self, waiting: list[jobs.Job], view: records.View) -> _Batch:
         batch: _Batch = []
@@ -170,7 +171,7 @@ class Database:
         except transactions.RejectedError as error:
             cause = f"{copy.channel.get_name()} rejected the change: {error}"
             lost_a_race = copy.change_seqno != seen
-            self._stalled_at = None
+            self._stalled = set()
             with self._turn:
                 for job, changes in batch:
                     job.rejected(changes)
@@ -199,7 +200,8 @@ class Database:
     def _disconnect(self) -> None:
         if self._replica:
             self._replica.close()
-        self._replica = self._stalled_at = None
+        self._replica = None
+        self._stalled = set()
 
     def _poll_if_idle(self, link: channel.Channel) -> bool:
         """Answer probes and take in updates; say whether `link` is in use."""
