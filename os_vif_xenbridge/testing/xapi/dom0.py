@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the fake XAPI does on a host: on paper, or to Open vSwitch."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from os_vif_xenbridge.testing import guests, openvswitch
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """Dom0's side of a VIF."""
+
+    suffix: str
+    """The ``<domid>.<device>`` in the names of its devices."""
+    mac: str
+    mtu: int
+    bridge: str
+    external_ids: dict[str, str]
+
+
+class PaperDom0:
+    """Keeps only names, so it needs neither root nor a daemon."""
+
+    def __init__(self) -> None:
+        self.bridges: set[str] = set()
+        self.plugged: dict[str, Backend] = {}
+        """By the VIF's reference."""
+
+    def has_bridge(self, name: str) -> bool:
+        return name in self.bridges
+
+    def add_bridge(self, name: str, network_uuid: str) -> None:
+        self.bridges.add(name)
+
+    def delete_bridge_if_bare(self, name: str) -> None:
+        if all(nic.bridge != name for nic in self.plugged.values()):
+            self.bridges.discard(name)
+
+    def delete_bridges(self) -> None:
+        self.bridges.clear()
+
+    def plug(self, vif: str, backend: Backend, emulate: bool) -> None:
+        self.plugged[vif] = backend
+
+    def move(self, vif: str, backend: Backend) -> None:
+        self.plugged[vif] = backend
+
+    def unplug(self, vif: str) -> None:
+        del self.plugged[vif]
+
+
+class Dom0(PaperDom0):
+    """Adds stand-in guests' devices to a real Open vSwitch."""
+
+    def __init__(self, ovs: openvswitch.OpenVSwitch) -> None:
+        super().__init__()
+        self.ovs = ovs
+        self._devices: dict[str, list[guests.Device]] = {}
+
+    def devices(self, mac: str) -> list[guests.Device]:
+        """Return a NIC's vif, and then its tap if it has one."""
+        return [
+            device
+            for devices in self._devices.values()
+            for device in devices
+            if device.mac.lower() == mac.lower()
+        ]
+
+    def has_bridge(self, name: str) -> bool:
+        return name in self.ovs.bridges()
+
+    def add_bridge(self, name: str, network_uuid: str) -> None:
+        self.ovs.add_bridge(name)
+        self.ovs.vsctl(
+            *("set", "Bridge", name, "fail_mode=standalone"),
+            f"external_ids:xs-network-uuids={network_uuid}",
+        )
+
+    def delete_bridge_if_bare(self, name: str) -> None:
+        if self.has_bridge(name) and not self.ovs.ports(name):
+            self.ovs.vsctl("del-br", name)
+
+    def delete_bridges(self) -> None:
+        for name in self.ovs.bridges():
+            self.ovs.vsctl("del-br", name)
+
+    def plug(self, vif: str, backend: Backend, emulate: bool) -> None:
+        super().plug(vif, backend, emulate)
+        self._devices[vif] = [
+            guests.Device(
+                prefix + backend.suffix,
+                backend.mac,
+                mtu=backend.mtu,
+                host=self.ovs.namespace,
+            )
+            for prefix in (("vif", "tap") if emulate else ("vif",))
+        ]
+        for device in self._devices[vif]:
+            device.attach(self.ovs, backend.bridge, backend.external_ids)
+
+    def move(self, vif: str, backend: Backend) -> None:
+        """Move the vif. As under XAPI, the tap stays where it is."""
+        super().move(vif, backend)
+        device = self._devices[vif][0]
+        device.attach(self.ovs, backend.bridge, backend.external_ids)
+
+    def unplug(self, vif: str) -> None:
+        super().unplug(vif)
+        for device in self._devices.pop(vif):
+            self.ovs.vsctl("--if-exists", "del-port", device.name)
+            device.vanish()
