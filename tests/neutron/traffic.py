@@ -1,0 +1,215 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What gets from one stand-in device to another."""
+
+import contextlib
+import dataclasses
+import itertools
+import pathlib
+import re
+import socket
+import struct
+import tempfile
+
+from os_vif_xenbridge.testing import commands, frames
+from tests.neutron import processes
+
+OPEN_PORT = 5000
+"""Where the suites' security groups and ACLs let traffic in."""
+CLOSED_PORT = 5001
+FORGED_ADDRESS = "198.51.100.1"
+PING_INTERVAL = 0.01
+
+_serial_numbers = itertools.count(20000)
+
+
+@dataclasses.dataclass
+class Endpoint:
+    """Addresses that a frame claims, whether or not its sender has them."""
+
+    mac: str
+    address: str
+
+
+@dataclasses.dataclass
+class Frame:
+    header: bytes
+    payload: bytes
+
+    @property
+    def token(self):
+        """What a `frames.Wire` knows the frame by."""
+        return self.payload[:16]
+
+
+def await_ping(sender, receiver):
+    commands.wait_until(
+        lambda: sender.ping(receiver.address, count=1),
+        f"an echo from {receiver.address}",
+    )
+
+
+def await_ping_on_each_device(nic, peer):
+    """Ping both ways through the vif and the tap, ending on the last."""
+    for device in nic.devices:
+        nic.use(device)
+        await_ping(device, peer)
+        await_ping(peer, device)
+
+
+def udp(source, destination, port=OPEN_PORT, vlan=None):
+    """Make the first datagram of a new flow."""
+    serial = next(_serial_numbers)
+    datagram = struct.pack("!4H16x", serial, port, 24, 0)
+    addresses = _ip(source) + _ip(destination)
+    start = struct.pack("!BxHH2xBB", 0x45, 44, serial, 64, socket.IPPROTO_UDP)
+    checksum = -sum(struct.unpack("!9H", start + addresses)) % 0xFFFF
+    packet = start + struct.pack("!H", checksum) + addresses + datagram
+    return _frame(source, destination.mac, vlan, 0x0800, packet)
+
+
+def arp(source, vlan=None):
+    """Make a broadcast request."""
+    # OVN would answer for an address that it knows, and not pass this on.
+    target = socket.inet_aton("192.0.2.253")
+    request = struct.pack("!HHBBH", 1, 0x0800, 6, 4, 1)
+    request += _mac(source.mac) + _ip(source) + bytes(6) + target
+    return _frame(source, frames.BROADCAST, vlan, 0x0806, request)
+
+
+def breaches(device, port, peer):
+    """Return what passes, to or from a guest's device, that should not."""
+    other_mac = Endpoint("fa:16:3e:ff:ff:01", port.address)
+    other_ip = Endpoint(port.mac, FORGED_ADDRESS)
+    return arrivals(
+        device,
+        peer,
+        control=udp(port, peer),
+        udp_from_other_mac=udp(other_mac, peer),
+        udp_from_other_ip=udp(other_ip, peer),
+        arp_from_other_mac=arp(other_mac),
+        arp_from_other_ip=arp(other_ip),
+    ) | arrivals(
+        peer,
+        device,
+        control=udp(peer, port),
+        udp_to_closed_port=udp(peer, port, CLOSED_PORT),
+    )
+
+
+def assert_tagged_link(device, subport, peer, vlan):
+    """Check that a trunk's subport reaches a peer, filtered, on one VLAN."""
+    forged = Endpoint(subport.mac, FORGED_ADDRESS)
+    assert delivery(device, peer, udp(subport, peer, vlan=vlan)) == 0
+    assert delivery(peer, device, udp(peer, subport)) == vlan
+    passed = arrivals(
+        device,
+        peer,
+        control=udp(subport, peer, vlan=vlan),
+        untagged=udp(subport, peer),
+        other_vlan=udp(subport, peer, vlan=vlan + 1),
+        other_ip=udp(forged, peer, vlan=vlan),
+    ) | arrivals(
+        peer,
+        device,
+        control=udp(peer, subport),
+        closed_port=udp(peer, subport, CLOSED_PORT),
+    )
+    assert not passed, passed
+
+
+def arrivals(sender, receiver, control=None, **probes):
+    """Send frames, and return the VLAN on which each named one arrived.
+
+    :param control: a frame that is sent last and must arrive. By then the
+        others have had their chance, however busy the machine is.
+    """
+    with contextlib.ExitStack() as stack:
+        # Listening for one frame discards the others.
+        wires = {name: stack.enter_context(receiver.wire()) for name in probes}
+        for frame in probes.values():
+            _send(sender, frame)
+        if control:
+            delivery(sender, receiver, control)
+        heard = {
+            name: wires[name].hear(frame.token, timeout=0.1 if control else 1)
+            for name, frame in probes.items()
+        }
+    return {name: vlan for name, vlan in heard.items() if vlan is not None}
+
+
+def delivery(sender, receiver, frame):
+    """Send a frame that must arrive, and return its VLAN; 0 is untagged."""
+    with receiver.wire() as wire:
+        _send(sender, frame)
+        vlan = wire.hear(frame.token, timeout=30)
+    if vlan is None:
+        raise commands.RigError(
+            f"a frame from {sender.name} never reached {receiver.name}"
+        )
+    return vlan
+
+
+class PingStream:
+    """Pings without a pause, from before a ``with`` block until after it."""
+
+    def __init__(self, sender, receiver):
+        self._sender = sender
+        self._ping = processes.Service(
+            "ping",
+            pathlib.Path(tempfile.mkdtemp()),
+            ["ping", "-nD", "-i", str(PING_INTERVAL), receiver.address],
+        )
+
+    def __enter__(self):
+        with self._sender.guest.entered():
+            self._ping.start()
+        self._await_replies()
+        return self
+
+    def __exit__(self, error, *details):
+        try:
+            if not error:
+                self._await_replies()
+        finally:
+            self._ping.kill()
+
+    @property
+    def lost(self):
+        """Count the unanswered pings between the first reply and the last."""
+        answered = self._replies()
+        return max(answered) - min(answered) + 1 - len(answered)
+
+    @property
+    def longest_silence(self):
+        times = sorted(self._replies().values())
+        return max(b - a for a, b in itertools.pairwise(times))
+
+    def _await_replies(self):
+        enough = len(self._replies()) + 10
+        commands.wait_until(lambda: len(self._replies()) >= enough, "echoes")
+
+    def _replies(self):
+        reply = r"\[([\d.]+)\] \d+ bytes from \S+ icmp_seq=(\d+) "
+        found = re.findall(reply, self._ping.log.read_text())
+        return {int(sequence): float(when) for when, sequence in found}
+
+
+def _send(sender, frame):
+    with sender.guest.entered():
+        raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    with raw:
+        raw.sendto(frame.header + frame.payload, ("eth0", 0))
+
+
+def _frame(source, destination_mac, vlan, ethertype, payload):
+    tag = b"" if vlan is None else struct.pack("!HH", 0x8100, vlan)
+    header = _mac(destination_mac) + _mac(source.mac) + tag
+    return Frame(header + struct.pack("!H", ethertype), payload)
+
+
+def _mac(text):
+    return bytes.fromhex(text.replace(":", ""))
+
+
+def _ip(endpoint):
+    return socket.inet_aton(endpoint.address)
