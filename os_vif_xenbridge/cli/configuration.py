@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Read the options from the files that nova-compute would read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from oslo_config import cfg
+
+from os_vif_xenbridge import config
+from os_vif_xenbridge.cli import exits
+
+_COMPUTE_DRIVER = cfg.StrOpt("compute_driver")
+
+
+def load(files: Sequence[str]) -> config.Settings:
+    """Fill the global `cfg.CONF`, from which oslo.privsep reads too."""
+    cfg.CONF.register_opts(config.OPTS, config.GROUP)
+    cfg.CONF.register_opt(_COMPUTE_DRIVER)
+    try:
+        cfg.CONF(
+            [f"--config-file={name}" for name in files],
+            project="nova",
+            prog="nova-compute",
+            default_config_dirs=[] if files else None,
+        )
+    except cfg.ConfigFileParseError as error:
+        # The rest of the message quotes the line, which may hold a password.
+        place = str(error).partition(", ")[0]
+        raise exits.UsageError(f"{place}: not valid INI syntax") from None
+    except cfg.Error as error:
+        raise exits.UsageError(str(error)) from None
+    except (OSError, UnicodeError) as error:
+        names = ", ".join(files) or "nova's configuration"
+        raise exits.UsageError(f"cannot read {names}: {error}") from None
+    return config.Settings.read(cfg.CONF[config.GROUP])
+
+
+def files_read() -> list[str]:
+    return list(cfg.CONF.config_file)
+
+
+def compute_driver() -> str:
+    return str(cfg.CONF.compute_driver or "")
+
+
+def names_ovsdb() -> bool:
+    """Say whether ``ovsdb_connection`` was set, even if to its default."""
+    found = cfg.CONF.get_location("ovsdb_connection", config.GROUP)
+    return bool(found and found.location.is_user_controlled)

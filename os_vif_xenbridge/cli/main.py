@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: Apache-2.0
+"""``xenbridge``: its global options, its commands and its exit status."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+import importlib
+from importlib import metadata
+import logging
+import sys
+from typing import Any
+import warnings
+
+from cliff import app, commandmanager
+
+from os_vif_xenbridge.cli import exits
+
+_COMMANDS = {
+    "demo": "demo:Demo",
+    "list": "listing:List",
+    "plug": "plugging:Plug",
+    "show": "listing:Show",
+    "unplug": "plugging:Unplug",
+}
+
+
+class Xenbridge(app.App):
+    NAME = "xenbridge"
+    LOG = logging.getLogger(__name__)
+    CONSOLE_MESSAGE_FORMAT = "xenbridge: %(message)s"
+
+    def __init__(self) -> None:
+        commands = commandmanager.CommandManager(f"{__package__}.commands")
+        for name, target in _COMMANDS.items():
+            # An entry point is imported only when its command is run.
+            commands.commands[name] = metadata.EntryPoint(
+                name, f"{__package__}.{target}", self.NAME
+            )
+        super().__init__(
+            "See, check and mend the wiring of a Xen host's guest NICs.",
+            metadata.version("os-vif-xenbridge"),
+            commands,
+            deferred_help=True,
+        )
+        self._error: BaseException | None = None
+
+    def build_option_parser(self, *args: Any, **kwargs: Any) -> Any:
+        parser = super().build_option_parser(*args, **kwargs)
+        # It sees the commands' flags too, and must not take one for its own.
+        parser.allow_abbrev = False
+        parser.add_argument(
+            "--config-file",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="Read [os_vif_xenbridge] from this file; may be repeated. "
+            "The default is nova-compute's configuration, if there is one.",
+        )
+        return parser
+
+    def configure_logging(self) -> None:
+        super().configure_logging()
+        if self.options.verbose_level <= 1 and not self.options.debug:
+            # oslo.privsep narrates its start-up.
+            logging.getLogger().setLevel(logging.WARNING)
+            logging.getLogger(__package__).setLevel(logging.INFO)
+
+    def interact(self) -> None:
+        """Offer no shell, in which a forgotten command would hang a script."""
+        self.parser.error("name a command; 'xenbridge --help' lists them")
+
+    def run_subcommand(self, argv: list[str]) -> int:
+        status = super().run_subcommand(argv)
+        # cliff answers every error with 1, which here means a finding.
+        return exits.for_error(self._error) if self._error else status
+
+    def clean_up(
+        self, cmd: object, result: int, err: BaseException | None
+    ) -> None:
+        self._error = err
+
+
+def _import_ovs_without_eventlet() -> None:
+    """Keep ovs from importing eventlet just to learn that it is not in use.
+
+    That would be a third of the command's start-up.
+    """
+    if "eventlet" not in sys.modules:
+        sys.modules["eventlet"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("ovs.poller")
+        finally:
+            del sys.modules["eventlet"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if not sys.warnoptions:
+        # The libraries' deprecations are nothing that an operator can mend.
+        warnings.simplefilter("ignore")
+    _import_ovs_without_eventlet()
+    return Xenbridge().run(list(sys.argv[1:] if argv is None else argv))
