@@ -6,9 +6,31 @@ from __future__ import annotations
 import collections
 
 from os_vif_xenbridge import wiring
-from os_vif_xenbridge.linux import plan, sysfs
+from os_vif_xenbridge.linux import netlink, plan, sysfs
 
 _PREFIX = len("xbr")
+_MOST_LOOKS = 5
+_GRAVE = (plan.Fix.REMOVE, plan.Fix.REFUSE)
+
+Found = dict[str, sysfs.Link]
+
+
+def examine(nic: wiring.Wiring) -> tuple[Found, list[plan.Fault]]:
+    """Return a NIC's devices and their faults, with the grave ones certain.
+
+    sysfs can show another process's request half carried out. netlink waits
+    for that to end, so ask it and look again before removing or refusing.
+    """
+    suspected: list[plan.Fault] = []
+    for _ in range(_MOST_LOOKS):
+        found = Census.take().survey(nic)
+        faults = plan.compare(nic, found)
+        grave = [fault for fault in faults if fault.fix in _GRAVE]
+        if grave in ([], suspected):
+            break
+        suspected = grave
+        netlink.ifindex(grave[0].device)
+    return found, faults
 
 
 class Census:
@@ -33,12 +55,12 @@ class Census:
     def take(cls) -> Census:
         return cls(sysfs.names())
 
-    def owned(self, port_id: str) -> dict[str, sysfs.Link]:
+    def owned(self, port_id: str) -> Found:
         """Return the devices that bear the port's mark or birthmark."""
         links = _read(self._candidates(port_id))
         return {k: v for k, v in links.items() if plan.owns(port_id, v)}
 
-    def survey(self, nic: wiring.Wiring) -> dict[str, sysfs.Link]:
+    def survey(self, nic: wiring.Wiring) -> Found:
         """Return the port's devices, and any that have a name it needs."""
         names = [device.name for device in plan.devices(nic)]
         if shared := plan.shared_bridge(nic):
@@ -65,5 +87,5 @@ class Census:
         return self._identities[name]
 
 
-def _read(names: list[str]) -> dict[str, sysfs.Link]:
+def _read(names: list[str]) -> Found:
     return {name: link for name in names if (link := sysfs.link(name))}

@@ -3,16 +3,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 import functools
 import time
 
 from os_vif_xenbridge import backend, config, exceptions, marks, wiring
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import helper, ifindex, netlink, plan, sysfs
-from os_vif_xenbridge.linux.census import Census
-
-Found = Mapping[str, sysfs.Link]
+from os_vif_xenbridge.linux.census import Census, Found, examine
 
 _AGENT_GRACE_SECONDS = 1.0
 
@@ -27,8 +25,7 @@ class Kernel:
     ) -> None:
         if shared := plan.shared_bridge(nic):
             _let_bridge_come_up(shared, deadline)
-        before = Census.take().survey(nic)
-        faults = plan.compare(nic, before)
+        before, faults = examine(nic)
         backend.require_mendable(fault.difference for fault in faults)
         if faults or _obstacle(nic, before):
             undo.append(functools.partial(self._take_back, nic, before))
@@ -102,8 +99,8 @@ class Kernel:
         """
         with netlink.Watch() as watch:
             while True:
-                found = Census.take().survey(nic)
-                if faults := plan.compare(nic, found):
+                found, faults = examine(nic)
+                if faults:
                     self._mend(nic, found, faults, deadline)
                 elif obstacle := _obstacle(nic, found):
                     if deadline.expired():
@@ -124,14 +121,10 @@ class Kernel:
         # among the faulty.
         worst = min(faults, key=lambda fault: fault.device != nic.uplink)
         subject = str(worst.difference)
-        if doomed := _doomed(found, faults):
-            # A look can catch another process halfway through one request.
-            # netlink waits for that to end, so a second look cannot.
-            netlink.ifindex(worst.device)
-            again = Census.take().survey(nic)
-            doomed &= _doomed(again, plan.compare(nic, again))
+        if doomed := [f.device for f in faults if f.fix is plan.Fix.REMOVE]:
+            indexes = [found[name].ifindex for name in doomed]
             self._helper.call(
-                subject, deadline, "remove", nic.port_id, list(doomed)
+                subject, deadline, "remove", nic.port_id, indexes
             )
             return
         was_plugged = plan.shared_bridge(nic) and nic.interim_bridge in found
@@ -185,12 +178,6 @@ class Kernel:
                 f"device away for replug_holdoff ({self._holdoff:g} s)"
             )
         time.sleep(self._holdoff)
-
-
-def _doomed(found: Found, faults: Sequence[plan.Fault]) -> set[int]:
-    return {
-        found[f.device].ifindex for f in faults if f.fix is plan.Fix.REMOVE
-    }
 
 
 def _obstacle(nic: wiring.Wiring, found: Found) -> tuple[str, str] | None:

@@ -111,10 +111,7 @@ def _configure(nic: wiring.Wiring, change: links.Links) -> None:
         change.configure(found[name], wanted)
 
 
-def _look(
-    nic: wiring.Wiring,
-) -> tuple[dict[str, sysfs.Link], list[plan.Fault]]:
-    found = census.Census.take().survey(nic)
-    faults = plan.compare(nic, found)
+def _look(nic: wiring.Wiring) -> tuple[census.Found, list[plan.Fault]]:
+    found, faults = census.examine(nic)
     backend.require_mendable(fault.difference for fault in faults)
     return found, faults

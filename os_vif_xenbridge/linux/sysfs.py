@@ -114,24 +114,28 @@ def _link(device: str, index: int) -> Link:
     def number(name: str) -> int:
         return int(attribute(device, name) or "0", 0)
 
-    flags = number("flags")
     peer = number("iflink")
     kind = Type.VETH if peer != index else _kind(device)
     is_bridge = kind is Type.BRIDGE
     is_tap = kind in (Type.TAP, Type.MULTIQUEUE_TAP)
+    # These two tell how far a device's setting up has come, so they are
+    # read before the flags, which can then only be more recent.
+    group = number("netdev_group") if is_bridge else 0
+    alias = attribute(device, "ifalias") or ""
+    flags = number("flags")
     return Link(
         name=device,
         ifindex=index,
         kind=kind,
         address=attribute(device, "address") or "",
-        alias=attribute(device, "ifalias") or "",
+        alias=alias,
         mtu=number("mtu"),
         up=bool(flags & IFF_UP),
         arp=not flags & IFF_NOARP,
         ipv6=read(IPV6_OFF.format(device)) == "0",
         rp_filter=read(RP_FILTER.format(device)) != "0",
         ipv4_address=_ipv4_address(device),
-        group=number("netdev_group") if is_bridge else 0,
+        group=group,
         peer=peer if kind is Type.VETH else 0,
         bridge="" if is_bridge else bridge_of(device),
         in_use=is_tap and bool(number("carrier")),
