@@ -25,6 +25,7 @@ _IFF_TAP_NO_PI_EXCLUSIVE = 0x0002 | 0x1000 | 0x8000
 
 _FLOODING = {"br_ageing_time": 0, "br_stp_state": 0, "br_mcast_snooping": 0}
 _SPARE_GROUPS = range(0x40000000, plan.UNFINISHED)
+_ALL_RP_FILTER = sysfs.RP_FILTER.format("all")
 _RACES = (errno.EEXIST, errno.ENODEV, errno.ENOENT)
 
 
@@ -76,7 +77,12 @@ class Links:
             _disable_ipv6(link.name)
             _write(f"/proc/sys/net/ipv4/conf/{link.name}/arp_ignore", 1)
             _write(f"/proc/sys/net/ipv4/conf/{link.name}/arp_announce", 2)
-            self._set(link, group=0, state="up")
+            # Loose, which drops all IPv4 only while there is no address.
+            if not link.rp_filter and sysfs.read(_ALL_RP_FILTER) == "0":
+                _write(sysfs.RP_FILTER.format(link.name), 2)
+            # In this order, it is never both down and out of the group.
+            self._set(link, state="up")
+            self._set(link, group=0)
 
     def configure(self, link: sysfs.Link, wanted: Mapping[str, Any]) -> None:
         """Give a device the wanted settings, and raise it last."""
