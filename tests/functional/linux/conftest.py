@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A helper takes a second to start, so a module may share one host.
+
+A module uses either these fixtures or `network`, never both.
+"""
+
+import contextlib
+import functools
+
+import pytest
+
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.testing import loading, openvswitch, sandbox
+from tests.functional.linux import rig
+
+
+@pytest.fixture(scope="module")
+def shared_ovs():
+    with sandbox.fresh_network(), openvswitch.OpenVSwitch() as switch:
+        switch.add_integration_bridge()
+        with loading.loaded_plugin(
+            ovsdb_connection=switch.connection, link_type="veth"
+        ):
+            yield switch
+
+
+@pytest.fixture
+def tenant(shared_ovs):
+    """Make a `rig.Tenant`, whose port is unplugged after the test."""
+    with contextlib.ExitStack() as cleanup:
+        yield functools.partial(rig.Tenant.make, shared_ovs, cleanup)
+
+
+@pytest.fixture
+def hurried(network, load_plugin):
+    """A plugin with a short timeout, and a helper that has started."""
+    load_plugin(timeout=rig.SHORT_TIMEOUT)
+    rig.loaded_kernel().probe(Deadline.after(60))
+
+
+@pytest.fixture
+def callers(network, tmp_path):
+    """Start a `rig.Caller` with the given options."""
+    with contextlib.ExitStack() as cleanup:
+
+        def start(mode="threads", *user, **options):
+            path = loading.write_config(tmp_path / "nova.conf", **options)
+            caller = rig.Caller(path, mode, *user)
+            cleanup.callback(caller.kill)
+            return caller
+
+        yield start

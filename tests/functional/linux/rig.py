@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the Linux back end's tests share."""
+
+import dataclasses
+import itertools
+import json
+import pathlib
+import subprocess
+import sys
+import types
+
+import os_vif
+
+from os_vif_xenbridge import vifs, wiring
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.linux import kernel
+from os_vif_xenbridge.testing import commands, guests, loading, ports
+
+KINDS = ["linuxbridge", "hybrid", "ovs"]
+"""With `link_type = veth`, so that each has kernel devices."""
+
+GUEST = "10.0.0.10"
+PEER = "10.0.0.2"
+SHORT_TIMEOUT = 2
+
+_numbers = itertools.count(1)
+
+
+def ip(words):
+    return commands.run("ip", *words.split())
+
+
+def links():
+    """Return what iproute2 says of every device, by name."""
+    return {each["ifname"]: each for each in json.loads(ip("-j -d addr"))}
+
+
+def ifindex(name):
+    return links()[name]["ifindex"]
+
+
+def own_links(port):
+    return {k: v for k, v in links().items() if port.id[:11] in k}
+
+
+def name(prefix, port):
+    return wiring.device_name(prefix, port.id)
+
+
+def sysctl(path):
+    return pathlib.Path("/proc/sys/net", path)
+
+
+def loaded_kernel():
+    return os_vif._EXT_MANAGER["xenbridge"].obj.host.kernel
+
+
+def replace_holdoff_sleep(monkeypatch, sleep):
+    monkeypatch.setattr(kernel, "time", types.SimpleNamespace(sleep=sleep))
+
+
+def wiring_of(port):
+    settings = loading.settings(link_type="veth")
+    return vifs.wiring_for(port.vif, port.instance, settings)
+
+
+def differences(port):
+    looker = kernel.Kernel(loading.settings())
+    found = looker.compare([wiring_of(port)], Deadline.after(30))
+    return [str(difference) for difference in found[port.id]]
+
+
+@dataclasses.dataclass
+class Tenant:
+    """A port on a network of its own."""
+
+    ovs: object
+    number: int
+    kind: str
+    port: ports.Port
+
+    @classmethod
+    def make(cls, ovs, cleanup, kind, **options):
+        number = next(_numbers)
+        if kind == "linuxbridge":
+            options.setdefault("bridge", f"brq{number}")
+        port = ports.port(number, kind, **options)
+        cleanup.callback(port.unplug)
+        return cls(ovs, number, kind, port)
+
+    def boot(self, domid=None, mtu=1500):
+        """Start a guest, and put both its devices on the interim bridge."""
+        nic = guests.XenNic(
+            domid or self.number, self.port.mac, GUEST, mtu=mtu
+        )
+        if self.kind == "ovs":
+            nic.attach(self.ovs, self.port.bridge)
+        else:
+            nic.enslave(self.port.bridge)
+        return nic
+
+    def wire_up(self, mtu=1500):
+        """Do neutron's part, and return another machine on the network."""
+        if self.kind != "linuxbridge":
+            peer = guests.neighbour(self.ovs, self.number, PEER, mtu=mtu)
+            self.ovs.bind(self.port.id, self.number)
+            return peer
+        mac = f"02:00:00:00:00:{self.number % 256:02x}"
+        peer = guests.Device(f"peer{self.number}", mac, PEER, mtu=mtu)
+        peer.enslave(self.port.vif.bridge_name)
+        return peer
+
+
+class Caller:
+    """Another process that plugs and unplugs: see caller.py."""
+
+    def __init__(self, config_file, *arguments):
+        script = pathlib.Path(__file__).with_name("caller.py")
+        self.process = subprocess.Popen(
+            [sys.executable, script, config_file, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        assert self.errors() == []
+
+    def begin(self, action, numbers, kind="linuxbridge"):
+        order = json.dumps([action, kind, list(numbers)])
+        print(order, file=self.process.stdin, flush=True)
+
+    def errors(self):
+        return json.loads(self.process.stdout.readline())
+
+    def kill(self):
+        with self.process:
+            self.process.kill()
