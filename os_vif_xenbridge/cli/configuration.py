@@ -11,12 +11,14 @@ from os_vif_xenbridge import config
 from os_vif_xenbridge.cli import exits
 
 _COMPUTE_DRIVER = cfg.StrOpt("compute_driver")
+_PER_PORT_BRIDGE = cfg.BoolOpt("per_port_bridge", default=False)
 
 
 def load(files: Sequence[str]) -> config.Settings:
     """Fill the global `cfg.CONF`, from which oslo.privsep reads too."""
     cfg.CONF.register_opts(config.OPTS, config.GROUP)
     cfg.CONF.register_opt(_COMPUTE_DRIVER)
+    cfg.CONF.register_opt(_PER_PORT_BRIDGE, "os_vif_ovs")
     try:
         cfg.CONF(
             [f"--config-file={name}" for name in files],
@@ -42,6 +44,10 @@ def files_read() -> list[str]:
 
 def compute_driver() -> str:
     return str(cfg.CONF.compute_driver or "")
+
+
+def has_per_port_bridge() -> bool:
+    return bool(cfg.CONF.os_vif_ovs.per_port_bridge)
 
 
 def names_ovsdb() -> bool:

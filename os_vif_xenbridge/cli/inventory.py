@@ -70,7 +70,7 @@ class Inventory:
         self.nics: dict[str, Nic] = {}
         self.illegible: dict[str, str] = {}
         """For each port that has no mark we can read, why not."""
-        found = [] if here.is_remote else _in_order(here.kernel, here)
+        found = kernel_marks(here)
         self.has_ovs = has_ovs(here, found)
         if self.has_ovs:
             # These come first, since an alias may have lost the VM's name.
@@ -119,14 +119,17 @@ def deadline(here: host.Host) -> Deadline:
     return Deadline.after(here.settings.timeout)
 
 
-def has_ovs(here: host.Host, kernel_marks: Iterable[str] = ()) -> bool:
+def kernel_marks(here: host.Host) -> list[str]:
+    return [] if here.is_remote else _in_order(here.kernel, here)
+
+
+def has_ovs(here: host.Host, in_kernel: Iterable[str]) -> bool:
     """Say whether to ask OVSDB, which a Linux bridge host does not run."""
-    kinds = {word for mark in kernel_marks for word in mark.split()}
     return bool(
         here.pool
         or configuration.names_ovsdb()
         or any(map(here.kernel.address_of, _OVS_DATAPATHS))
-        or kinds & {"kind=ovs", "kind=hybrid"}
+        or any(" ovs=" in mark for mark in in_kernel)
     )
 
 

@@ -33,11 +33,7 @@ class Show(base.HostCommand, show.ShowOne):
     """Show one NIC, and the path that its frames take."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "port",
-            metavar="PORT",
-            help="A port id, the start of one, or any of the NIC's devices.",
-        )
+        parser.add_argument("port", metavar="PORT", help=base.PORT_HELP)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         found = inventory.Inventory(self.host)

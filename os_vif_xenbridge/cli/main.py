@@ -16,10 +16,15 @@ from cliff import app, commandmanager
 from os_vif_xenbridge.cli import exits
 
 _COMMANDS = {
+    "adopt": "adopting:Adopt",
+    "check": "checking:Check",
     "demo": "demo:Demo",
+    "gc": "collecting:Collect",
     "list": "listing:List",
     "plug": "plugging:Plug",
+    "repair": "checking:Repair",
     "show": "listing:Show",
+    "status": "status:Status",
     "unplug": "plugging:Unplug",
 }
 

@@ -122,12 +122,7 @@ class Unplug(base.Action):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
-        parser.add_argument(
-            "ports",
-            nargs="*",
-            metavar="PORT",
-            help="A port id, the start of one, or any of the NIC's devices.",
-        )
+        base.add_ports(parser)
         parser.add_argument(
             "--all",
             action="store_true",

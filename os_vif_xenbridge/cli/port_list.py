@@ -1,0 +1,131 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Read the ports that neutron has, as ``openstack port list`` gives them.
+
+A port that is missing from the list may be removed, so whatever is in doubt
+is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+import csv
+import dataclasses
+import json
+import os
+import re
+import sys
+import time
+from typing import BinaryIO
+
+from os_vif_xenbridge import exceptions, wiring
+from os_vif_xenbridge.cli import exits
+
+_DELIMITER = re.compile(r"[|,;\t]")
+_HOW = "save 'openstack port list -f value -c ID'"
+
+_Entries = Iterator[tuple[str, object]]
+"""Where each supposed id stands, and the id."""
+
+
+@dataclasses.dataclass(frozen=True)
+class PortList:
+    ids: frozenset[str]
+    saved_at: float
+
+
+def read(path: str) -> PortList:
+    """Read a file, or standard input for ``-``."""
+    try:
+        if path == "-":
+            return _read(sys.stdin.buffer)
+        with open(path, "rb") as file:
+            return _read(file)
+    except OSError as error:
+        cause = f"{error.strerror}"
+    except (ValueError, csv.Error, RecursionError) as error:
+        cause = f"{error}; {_HOW}"
+    name = "on standard input" if path == "-" else path
+    raise exits.UsageError(f"cannot use the port list {name}: {cause}")
+
+
+def _read(file: BinaryIO) -> PortList:
+    data = file.read()
+    saved_at = min(os.fstat(file.fileno()).st_mtime, time.time())
+    # Only ids matter, and they are ASCII in any code page.
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    return PortList(parse(text), saved_at)
+
+
+def parse(text: str) -> frozenset[str]:
+    is_json = text.lstrip().startswith(("[", "{"))
+    entries = _from_json(text) if is_json else _from_lines(text)
+    ids = frozenset(_port_id(*entry) for entry in entries)
+    if not ids:
+        raise ValueError("it names no port")
+    return ids
+
+
+def _port_id(place: str, value: object) -> str:
+    try:
+        return wiring.normalise_port_id(str(value).strip())
+    except exceptions.InvalidVIFError:
+        raise ValueError(
+            f"{place}: {str(value)[:60]!r} is not a port id"
+        ) from None
+
+
+def _from_json(text: str) -> _Entries:
+    try:
+        items = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not whole JSON ({error})") from None
+    if isinstance(items, dict):
+        items = items.get("ports")
+    if not isinstance(items, list):
+        raise ValueError("it is JSON, but not a list of ports")
+    for number, item in enumerate(items, 1):
+        if not isinstance(item, dict):
+            yield f"item {number}", item
+        elif port_id := item.get("ID", item.get("id")):
+            yield f"item {number}", port_id
+        else:
+            raise ValueError(f"item {number} has no ID")
+
+
+def _from_lines(text: str) -> _Entries:
+    lines = text.splitlines()
+    for number, line in enumerate(lines):
+        for delimiter in _DELIMITER.findall(line)[:1] or [","]:
+            (cells,) = csv.reader([line], delimiter=delimiter)
+            headings = [cell.strip().lower() for cell in cells]
+            if "id" in headings:
+                column = headings.index("id")
+                return _from_table(lines, number + 1, delimiter, column)
+        if not _is_filler(line):
+            break
+    return (
+        (f"line {number}", re.split(r"[\s,;]", line.strip())[0].strip('"'))
+        for number, line in enumerate(lines, 1)
+        if not _is_filler(line)
+    )
+
+
+def _from_table(
+    lines: list[str], start: int, delimiter: str, column: int
+) -> _Entries:
+    # A drawn table quotes nothing, so a quote in a port's name is just that.
+    quote = None if delimiter == "|" else '"'
+    rows = csv.reader(
+        lines[start:], delimiter=delimiter, quotechar=quote, strict=True
+    )
+    for cells in rows:
+        value = cells[column] if column < len(cells) else delimiter.join(cells)
+        # It also runs a port's other addresses on below, with no id.
+        runs_on = delimiter == "|" and not value.strip()
+        if not (runs_on or _is_filler("".join(cells))):
+            yield f"line {start + rows.line_num}", value
+
+
+def _is_filler(line: str) -> bool:
+    """Say whether it is blank, a comment, or a rule of a drawn table."""
+    return line.lstrip().startswith("#") or not line.strip("+-,; \t")
