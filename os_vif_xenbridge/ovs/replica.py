@@ -53,6 +53,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         self._index: dict[_Key, dict[uuid.UUID, str]] = {}
         self._members: dict[uuid.UUID, set[Any]] = {}
         self._bridge_of: dict[uuid.UUID, uuid.UUID] = {}
+        self._ports_by_name: dict[str, records.Port] = {}
         self._next_yield = 0.0
 
         self.run()
@@ -92,6 +93,8 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         table = row._table.name
         if table not in _COLUMNS:
             return
+        # A port draws on four tables, so any update may outdate it.
+        self._ports_by_name.clear()
         exists = event != idl.ROW_DELETE
         self._forget(table, row.uuid)
         if exists:
@@ -161,6 +164,8 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         return records.Qos(**self._values[row_id]) if row_id else None
 
     def port(self, name: str) -> records.Port | None:
+        if known := self._ports_by_name.get(name):
+            return known
         row_id = self._id_of("Port", name)
         if row_id is None:
             return None
@@ -171,7 +176,8 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         if fields["qos"]:
             fields["qos"] = self._values[fields["qos"]]["name"]
         bridge = self._values[self._bridge_of[row_id]]["name"]
-        return records.Port(bridge=bridge, **fields)
+        self._ports_by_name[name] = records.Port(bridge=bridge, **fields)
+        return self._ports_by_name[name]
 
     def ports_on(self, bridge: str) -> list[records.Port]:
         row_id = self._id_of("Bridge", bridge)
