@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 import dataclasses
+import time
 from typing import Any
 
 from os_vif_xenbridge import marks, wiring
@@ -31,6 +32,7 @@ class Surroundings:
     address_of: Callable[[str], str | None]
     """Gives a kernel device's MAC address, or None if there is none."""
     under_xapi: bool
+    clock: Callable[[], float] = time.time
 
 
 def plan(
@@ -226,10 +228,13 @@ class _Comparison:
             kind = found.type or "system"
             self.plan.remove(found, f"a {kind} port on {found.bridge}")
             found = None
+        ids = self._uplink_ids()
+        if found is None:
+            ids[marks.SINCE_KEY] = str(int(self.surroundings.clock()))
         # On a trunk, neutron isolates the br-int end of its own patch pair.
         if found is None and nic.isolate and not nic.is_trunk:
             wanted.update(_ON_DEAD_VLAN)
-        self._ensure_port(found, nic.uplink, self._uplink_ids(), **wanted)
+        self._ensure_port(found, nic.uplink, ids, **wanted)
 
     def _uplink_ids(self) -> dict[str, str]:
         ids = {

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Nothing passes that neutron has not allowed."""
 
+import time
+
 import pytest
 
 from os_vif_xenbridge.testing import commands, frames, guests, ports
@@ -15,12 +17,15 @@ def vlan_columns(ovs, port):
 
 def test_the_uplink_is_born_on_the_dead_vlan_with_an_ofport(ovs, proxy, port):
     """Bugs 1734320, 1860329 and 1933517."""
+    started = int(time.time())
     port.plug()
     assert proxy.transactions == 1
     assert vlan_columns(ovs, port) == (4095, "trunk", 4095)
     uplink = ovs.row("Interface", *ovs.carriers(port.id))
     assert uplink["ofport"] > 0
     del uplink["external_ids"]["xenbridge"]
+    since = int(uplink["external_ids"].pop("xenbridge-since"))
+    assert started <= since <= time.time()
     assert uplink["external_ids"] == {
         "iface-id": port.id,
         "iface-status": "active",

@@ -62,6 +62,8 @@ def settings(ovs):
     """The configuration, whatever its rows' UUIDs and ofports."""
     ignored = ("_uuid", "ports", "interfaces", "ofport", "datapath_version")
     rows = ovs.configuration().values()
+    for row in rows:
+        row["external_ids"].pop("xenbridge-since", None)
     return sorted(
         str({k: v for k, v in row.items() if k not in ignored}) for row in rows
     )
