@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 import contextlib
 import dataclasses
 import threading
@@ -26,6 +26,10 @@ class Host:
         self.pool = pool.Pool(settings) if settings.xenapi_url else None
         self.is_remote = self.pool is not None and self.pool.is_remote
         self.kernel = kernel.Kernel(settings)
+        # No method of ours: a cycle would keep a dropped Host connected.
+        self._address_of: Callable[[str], str | None] = (
+            (lambda device: None) if self.is_remote else self.kernel.address_of
+        )
         self.switch = switch.Switch(settings, self._address_of)
         self._port_locks: weakref.WeakValueDictionary[str, threading.Lock]
         self._port_locks = weakref.WeakValueDictionary()
@@ -114,9 +118,6 @@ class Host:
 
     def _in_kernel(self, port_id: str) -> wiring.Wiring | None:
         return None if self.is_remote else self.kernel.recorded(port_id)
-
-    def _address_of(self, device: str) -> str | None:
-        return None if self.is_remote else self.kernel.address_of(device)
 
     def _may_be_in_ovs(self, port_id: str, kind: wiring.Kind) -> bool:
         if found := self._in_kernel(port_id):
