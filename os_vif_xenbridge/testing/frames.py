@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+import contextlib
 import socket
 import struct
 import time
@@ -80,6 +81,14 @@ class Wire:
                 break
         return heard | {token for token, _ in self._listen(_STRAGGLERS)}
 
+    def drain(self) -> Iterator[bytes]:
+        """Yield the tokens that have come in, without waiting for more."""
+        self._socket.setblocking(False)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                if heard := self._receive():
+                    yield heard[0]
+
     def _send(
         self,
         destination: str,
@@ -100,14 +109,20 @@ class Wire:
         while (left := give_up - time.monotonic()) > 0:
             self._socket.settimeout(left)
             try:
-                frame, extras, _, sender = self._socket.recvmsg(65536, 64)
+                heard = self._receive()
             except TimeoutError:
                 return
-            if sender[2] != socket.PACKET_OUTGOING:
-                # The kernel takes the tag out of the frame.
-                status, *_, tag, _ = _AUXDATA.unpack(extras[0][2])
-                tagged = status & _TP_STATUS_VLAN_VALID
-                yield frame[14:30], tag & 0xFFF if tagged else 0
+            if heard:
+                yield heard
+
+    def _receive(self) -> tuple[bytes, int] | None:
+        frame, extras, _, sender = self._socket.recvmsg(65536, 64)
+        if sender[2] == socket.PACKET_OUTGOING:
+            return None
+        # The kernel takes the tag out of the frame.
+        status, *_, tag, _ = _AUXDATA.unpack(extras[0][2])
+        tagged = status & _TP_STATUS_VLAN_VALID
+        return frame[14:30], tag & 0xFFF if tagged else 0
 
 
 def _octets(mac: str) -> bytes:

@@ -2,13 +2,14 @@
 """Call the plugin from other processes, as a second nova-compute would."""
 
 import json
+import select
 import subprocess
 import sys
 
 from os_vif_xenbridge.testing import loading
 
 _WORKER = """
-import json, sys
+import json, os, pwd, sys
 if sys.argv[2] == "eventlet":
     import eventlet
     eventlet.monkey_patch()
@@ -26,19 +27,28 @@ def call(request):
 
 cfg.CONF(["--config-file", sys.argv[1]])
 os_vif.initialize()
+if sys.argv[3]:
+    # The checkout may be closed to that user, so import what is lazy now.
+    import concurrent.futures.thread, os_vif_xenbridge.linux.channel
+    account = pwd.getpwnam(sys.argv[3])
+    os.setgroups([])
+    os.setgid(account.pw_gid)
+    os.setuid(account.pw_uid)
 print("ready", flush=True)
 for line in sys.stdin:
     with futures.ThreadPoolExecutor(50) as pool:
-        print(json.dumps(list(pool.map(call, json.loads(line)))), flush=True)
+        errors = list(pool.map(call, json.loads(line)))
+    print(json.dumps(errors), flush=True)
 """
 
 
 class Worker:
     """Runs each list of calls that it is given all at once."""
 
-    def __init__(self, config_file, threads="native"):
+    def __init__(self, config_file, threads="native", user=""):
+        python = [sys.executable, "-Wignore", "-c", _WORKER]
         self.process = subprocess.Popen(
-            [sys.executable, "-Wignore", "-c", _WORKER, config_file, threads],
+            [*python, config_file, threads, user],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -62,6 +72,9 @@ class Worker:
     def start(self, verb, numbers, **fields):
         calls = [[verb, number, fields] for number in numbers]
         print(json.dumps(calls), file=self.process.stdin, flush=True)
+
+    def has_answered(self):
+        return bool(select.select([self.process.stdout], [], [], 0)[0])
 
     def errors(self):
         results = json.loads(self.process.stdout.readline())

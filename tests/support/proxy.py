@@ -7,8 +7,8 @@ import threading
 
 
 class Proxy:
-    def __init__(self, ovs):
-        self._upstream = ovs.connection.removeprefix("unix:")
+    def __init__(self, upstream):
+        self._upstream = upstream.removeprefix("unix:")
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.connection = f"tcp:127.0.0.1:{self._listener.getsockname()[1]}"
         self.connections = 0

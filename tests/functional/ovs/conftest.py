@@ -37,7 +37,7 @@ def running(ovs, port, nic, router):
 
 @pytest.fixture
 def proxy(ovs, plugin):
-    with proxies.Proxy(ovs) as relay:
+    with proxies.Proxy(ovs.connection) as relay:
         plugin(ovsdb_connection=relay.connection)
         yield relay
 

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: Apache-2.0
+import collections
+
+import pytest
+
+from tests.faults import stages
+
+
+def pytest_addoption(parser):
+    for name, default, meaning in (
+        ("--faults", 14, "faults to inject into each wiring"),
+        ("--cycles", 100, "plug and unplug cycles for each wiring"),
+        ("--examples", 5, "runs of the state machine for each wiring"),
+        ("--seed", 1, "seed of the random choices"),
+    ):
+        parser.addoption(name, type=int, default=default, help=meaning)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Print what the tests counted, for each and in all."""
+    totals = collections.Counter()
+    for report in terminalreporter.getreports("passed"):
+        if counts := dict(report.user_properties):
+            terminalreporter.write_line(f"{report.head_line}: {counts}")
+            totals.update({k: v for k, v in counts.items() if type(v) is int})
+    for name, total in sorted(totals.items()):
+        terminalreporter.write_line(f"{total:9} {name}")
+
+
+@pytest.fixture(params=stages.STAGES)
+def stage(request, network):
+    with stages.STAGES[request.param]() as made:
+        yield made
