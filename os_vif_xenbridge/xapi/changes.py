@@ -88,6 +88,9 @@ class Changes:
         )
         if vm.host:
             self.attach(vm, ref)
+        elif self._call("VM.get_power_state", vm.ref) != vm.power_state:
+            # It may have started a moment too early to get the VIF.
+            raise OvertakenError
 
     def attach(self, vm: VM, vif: str) -> None:
         # XAPI leaves a VIF marked as attached when plugging it fails.
@@ -103,11 +106,10 @@ class Changes:
             self._call("VIF.destroy", vif.ref)
 
     def mark(self, vif: VIF) -> None:
-        def put(call: Call, mark: str) -> None:
-            removal.set_key(call, "VIF", vif.ref, marks.KEY, mark)
+        self._set_key(vif, marks.KEY, vif.mark, records.vif_mark(self._nic))
 
-        self._to_undo(lambda call: put(call, vif.mark))
-        put(self._call, records.vif_mark(self._nic))
+    def drop_iface_id(self, vif: VIF) -> None:
+        self._set_key(vif, records.IFACE_ID_KEY, vif.iface_id, "")
 
     def move(self, vif: VIF) -> None:
         def move_back(call: Call) -> None:
@@ -116,6 +118,12 @@ class Changes:
 
         self._to_undo(move_back)
         self._call("VIF.move", vif.ref, self.network)
+
+    def _set_key(self, vif: VIF, key: str, old: str, new: str) -> None:
+        self._to_undo(
+            lambda call: removal.set_key(call, "VIF", vif.ref, key, old)
+        )
+        removal.set_key(self._call, "VIF", vif.ref, key, new)
 
     def _create(self, table: str, duplicate: str, **record: object) -> str:
         with client.tolerating(duplicate):

@@ -39,6 +39,9 @@ _ADVICE = {
         "check xenapi_username and xenapi_password"
     ),
     "RBAC_PERMISSION_DENIED": "give xenapi_username the role vm-admin",
+    "HA_CONSTRAINT_VIOLATION_NETWORK_NOT_SHARED": (
+        "clear the VM's ha-restart-priority, since XAPI's HA cannot plug ports"
+    ),
 }
 
 

@@ -159,7 +159,7 @@ class _Comparison:
         return _mendable(subject, wanted, found, lambda c: c.discard(vif))
 
     def _of_vif(self, subject: str, vif: VIF) -> Iterator[Finding]:
-        # First, so that unplug knows the VIF whatever becomes of the move.
+        # First, so that no crash leaves an unmarked VIF on our network.
         if vif.mark != records.vif_mark(self._nic):
             yield _mendable(
                 subject,
@@ -167,6 +167,14 @@ class _Comparison:
                 repr(vif.mark) if vif.mark else "none",
                 lambda changes: changes.mark(vif),
                 harmless=True,
+            )
+        if vif.iface_id:
+            # Neutron would see the port on the devices too (bug 1732624).
+            yield _mendable(
+                subject,
+                f"no {records.IFACE_ID_KEY}",
+                repr(vif.iface_id),
+                lambda changes: changes.drop_iface_id(vif),
             )
         if not self._is_on_network(vif):
             yield _mendable(

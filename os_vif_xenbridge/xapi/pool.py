@@ -49,7 +49,10 @@ class Pool:
         surveyor = self._surveyor(deadline)
         editor = changes.Changes(self._api, surveyor.host, nic, deadline, undo)
         for _ in range(_MOST_SURVEYS):
-            with contextlib.suppress(changes.OvertakenError):
+            with (
+                contextlib.suppress(changes.OvertakenError),
+                client.tolerating("HANDLE_INVALID"),
+            ):
                 return _mend(surveyor.nic(nic), nic, editor)
         raise exceptions.ConflictError(
             f"something else keeps changing XAPI's records for port "

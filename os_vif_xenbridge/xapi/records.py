@@ -17,8 +17,10 @@ BEFORE_RESIZE = "-orig"
 """Ends the name of the VM that is kept until a resize is confirmed."""
 DEVICE_KEY = f"{marks.KEY}-device-"
 """With a device number: where a VM remembers which port last had it."""
+IFACE_ID_KEY = "nicira-iface-id"
+"""What stock ovs-xapi-sync copies to the iface-id of a VIF's devices."""
 
-_PORT_KEYS = ("neutron-port-id", "nicira-iface-id", "neutron-port-uuid")
+_PORT_KEYS = ("neutron-port-id", IFACE_ID_KEY, "neutron-port-uuid")
 
 
 def vif_mark(nic: wiring.Wiring) -> str:
@@ -57,6 +59,7 @@ class VIF:
     mac: str
     is_attached: bool
     mark: str
+    iface_id: str
     port_id: str | None
     """The port that our mark names, or else an older driver's key."""
     is_copy: bool
@@ -77,6 +80,7 @@ class VIF:
             mac=mac,
             is_attached=record["currently_attached"],
             mark=mark,
+            iface_id=other.get(IFACE_ID_KEY, ""),
             port_id=marks.owner(mark) or next(older, None),
             is_copy=(
                 f"mac={mac}" not in mark.split()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import dataclasses
 from typing import Any
 
-from os_vif_xenbridge import wiring
+from os_vif_xenbridge import marks, wiring
 from os_vif_xenbridge.xapi import client, records
 from os_vif_xenbridge.xapi.records import VIF, VM, Network
 
@@ -140,7 +140,12 @@ class Surveyor:
 
 def _is_settled(survey: Survey, nic: wiring.Wiring) -> bool:
     """Say whether the instance's own VM is among those fetched."""
-    return any(
+    plugged_by_name = (
+        vm.name == nic.instance_name and vif.mark.startswith(marks.brief(nic))
+        for vm in survey.namesakes(nic)
+        for vif in survey.vifs_of(vm)
+    )
+    return any(plugged_by_name) or any(
         vm.name == nic.instance_name
         or not (
             vm.name.endswith((records.RESCUE, records.BEFORE_RESIZE))
