@@ -34,11 +34,8 @@ class Table(dict[str, Record]):
         return ref
 
     def having(self, /, **fields: object) -> list[str]:
-        return [
-            ref
-            for ref, record in self.items()
-            if all(record[name] == value for name, value in fields.items())
-        ]
+        wanted = fields.items()
+        return [ref for ref, found in self.items() if wanted <= found.items()]
 
 
 def require(record: Record, *members: str) -> None:

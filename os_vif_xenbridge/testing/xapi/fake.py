@@ -3,10 +3,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+import contextlib
 import copy
 import dataclasses
 import inspect
+import itertools
 import threading
 from typing import Any
 import xmlrpc.client
@@ -21,6 +23,7 @@ PASSWORD = "fake-xapi-password"
 _LOGIN = "session.login_with_password"
 
 Interceptor = Callable[[str, Callable[[], Any]], Any]
+Fault = Callable[["FakeXapi", Callable[[], Any]], Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +69,27 @@ class FakeXapi(lifecycle.Lifecycle):
         else:
             (host,) = self.hosts.having(address=address.host)
         return _InProcess(self, Door(host, bool(address.path)))
+
+    @contextlib.contextmanager
+    def failing_at(self, position: int, fault: Fault) -> Iterator[list[str]]:
+        """Hand one of the coming requests to `fault`, counting from 0.
+
+        Yields a list that gets the name of that method, if it comes.
+        """
+        struck: list[str] = []
+        positions, before = itertools.count(), self.intercept
+
+        def intercept(method: str, carry_out: Callable[[], Any]) -> Any:
+            if next(positions) != position:
+                return before(method, carry_out)
+            struck.append(method)
+            return fault(self, carry_out)
+
+        self.intercept = intercept
+        try:
+            yield struck
+        finally:
+            self.intercept = before
 
     def answer(self, request: bytes, door: Door) -> bytes:
         arguments, method = xmlrpc.client.loads(request)

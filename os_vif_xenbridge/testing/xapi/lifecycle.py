@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 import copy
 import itertools
 
@@ -54,11 +55,39 @@ class Lifecycle(networking.Networking):
             "is_a_snapshot": False,
             "is_control_domain": False,
             "snapshot_of": NULL,
+            "ha_restart_priority": "",
             "VIFs": [],
         }
         vm = self.vms.add(**(record | fields))
         self.guests[vm] = networking.Guest()
         return vm
+
+    def add_network(self, bridge: str = "", **other_config: str) -> str:
+        """Add a managed network, as an administrator would."""
+        return self.create_network(
+            {"bridge": bridge, "other_config": other_config}
+        )
+
+    def add_vif(
+        self,
+        vm: str,
+        network: str,
+        device: int = 0,
+        mac: str = "",
+        other_config: Mapping[str, str] | None = None,
+    ) -> str:
+        return self.create_vif(
+            {
+                "VM": vm,
+                "network": network,
+                "device": str(device),
+                "MAC": mac,
+                "MTU": "1500",
+                "other_config": other_config or {},
+                "qos_algorithm_type": "",
+                "qos_algorithm_params": {},
+            }
+        )
 
     def destroy_vm(self, vm: str) -> None:
         if not self.vms[vm]["is_a_snapshot"]:

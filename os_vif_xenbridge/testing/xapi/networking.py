@@ -36,6 +36,7 @@ class Networking:
         self.guests: dict[str, Guest] = {}
         """By the VM's reference."""
         self.most_vifs = 16
+        self.ha_enabled = False
         self._bridge_numbers = itertools.count()
 
     def create_network(self, record: Record) -> str:
@@ -89,6 +90,10 @@ class Networking:
             raise Refusal("INVALID_DEVICE", device)
         if mac and not _MAC.fullmatch(mac):
             raise Refusal("MAC_INVALID", mac)
+        if self.ha_enabled and vm["ha_restart_priority"] == "restart":
+            raise Refusal(
+                "HA_CONSTRAINT_VIOLATION_NETWORK_NOT_SHARED", record["network"]
+            )
         if any(int(self.vifs[v]["device"]) == int(device) for v in vm["VIFs"]):
             raise Refusal("DEVICE_ALREADY_EXISTS", device)
         vif = self.vifs.add(

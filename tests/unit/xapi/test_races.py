@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The pool changes between two calls of one plug or unplug."""
+
+from concurrent import futures
+
+import pytest
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.testing import ports
+from os_vif_xenbridge.testing.xapi.database import Refusal
+
+
+@pytest.mark.parametrize("method", ["network.create", "VIF.create"])
+def test_another_member_plugs_the_port_first(
+    xapi, here, there, vm, port, method
+):
+    xapi.before(method, lambda: there.plug(port))
+    here.plug(port)
+    assert (len(xapi.networks), xapi.nics(vm)) == (1, {0: port.bridge})
+
+
+def test_another_member_drops_the_empty_network(xapi, here, there, vm, port):
+    xapi.before("VIF.create", lambda: there.unplug(port))
+    here.plug(port)
+    assert xapi.nics(vm) == {0: port.bridge}
+
+
+def test_the_vm_starts(xapi, here, vm, port):
+    xapi.before("VIF.create", lambda: xapi.start(vm, here.ref))
+    here.plug(port)
+    assert xapi.is_connected(vm, port)
+
+
+def test_the_vm_stops(xapi, here, vm, port):
+    xapi.start(vm, here.ref)
+    xapi.before("VIF.plug", lambda: xapi.shut_down(vm))
+    here.plug(port)
+    assert xapi.nics(vm) == {0: port.bridge}
+
+
+def test_the_vm_vanishes(xapi, here, vm, port):
+    xapi.before("VIF.create", lambda: xapi.destroy_vm(vm))
+    here.plug(port)
+    assert (here.dom0.bridges, xapi.vifs) == ({port.bridge}, {})
+
+
+@pytest.mark.parametrize("method", ["VM.get_record", "VIF.unplug"])
+def test_the_vm_vanishes_during_an_unplug(xapi, here, running, port, method):
+    def vanish():
+        xapi.shut_down(running)
+        xapi.destroy_vm(running)
+
+    xapi.before(method, vanish)
+    here.unplug(port)
+    assert (here.dom0.bridges, xapi.networks) == (set(), {})
+
+
+def test_a_plug_that_always_loses_gives_up(xapi, here, vm, port):
+    def lose(method, carry_out):
+        if method == "VIF.create":
+            raise Refusal("DEVICE_ALREADY_EXISTS", "0")
+        return carry_out()
+
+    xapi.intercept = lose
+    with (
+        xapi.unchanged(),
+        pytest.raises(exceptions.ConflictError, match="keeps changing"),
+    ):
+        here.plug(port)
+
+
+def test_sixteen_nics_of_one_vm_at_once(xapi, here, vm):
+    xapi.start(vm, here.ref)
+    nics = [ports.port(number, vm=1) for number in range(16)]
+    with futures.ThreadPoolExecutor(16) as threads:
+        list(threads.map(here.plug, nics))
+    assert sorted(xapi.nics(vm)) == list(range(16))
+    assert all(xapi.is_connected(vm, nic) for nic in nics)
