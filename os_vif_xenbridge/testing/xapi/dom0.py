@@ -58,6 +58,7 @@ class Dom0(PaperDom0):
         super().__init__()
         self.ovs = ovs
         self._devices: dict[str, list[guests.Device]] = {}
+        self._vanished: set[guests.Device] = set()
 
     def devices(self, mac: str) -> list[guests.Device]:
         """Return a NIC's vif, and then its tap if it has one."""
@@ -66,7 +67,14 @@ class Dom0(PaperDom0):
             for devices in self._devices.values()
             for device in devices
             if device.mac.lower() == mac.lower()
+            and device not in self._vanished
         ]
+
+    def load_pv_drivers(self, mac: str) -> None:
+        """Take a NIC's tap away. Its row stays until the VIF is unplugged."""
+        for tap in self.devices(mac)[1:]:
+            tap.vanish()
+            self._vanished.add(tap)
 
     def has_bridge(self, name: str) -> bool:
         return name in self.ovs.bridges()
@@ -110,4 +118,5 @@ class Dom0(PaperDom0):
         super().unplug(vif)
         for device in self._devices.pop(vif):
             self.ovs.vsctl("--if-exists", "del-port", device.name)
-            device.vanish()
+            if device not in self._vanished:
+                device.vanish()

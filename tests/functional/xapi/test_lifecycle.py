@@ -23,6 +23,8 @@ def test_boot_and_delete(xapi, here, vm, port, router, quiet):
     before = here.ovs.configuration()
     here.boot(vm, port)
     assert here.working(port, router) == both(1)
+    here.dom0.load_pv_drivers(port.mac)
+    assert here.working(port, router) == ["vif1.0"]
     xapi.shut_down(vm)
     here.unplug(port)
     assert here.ovs.configuration() == before
