@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 import functools
+import time
 
 from os_vif_xenbridge import backend, exceptions, marks, wiring
 from os_vif_xenbridge.deadline import Deadline
@@ -62,7 +63,11 @@ class Changes:
             bridge=nic.interim_bridge,
             managed=False,
             MTU=str(nic.mtu),
-            other_config={marks.KEY: marks.brief(nic), **_NETWORK_CONFIG},
+            other_config={
+                marks.KEY: marks.brief(nic),
+                records.SINCE_KEY: str(int(time.time())),
+                **_NETWORK_CONFIG,
+            },
         )
 
     def set_mtu(self, network: Network) -> None:

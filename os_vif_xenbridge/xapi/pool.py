@@ -125,12 +125,12 @@ class Pool:
             if (guest := reports.guest(survey, nic))
         }
 
-    def unused_networks(self, deadline: Deadline) -> dict[str, str]:
-        """Return the bridge of each network of ours with no VIF, by port."""
+    def unused_networks(self, deadline: Deadline) -> dict[str, int | None]:
+        """Return when each network of ours with no VIF was made, by port."""
         survey = self._surveyor(deadline).pool()
         return {
-            network.port_id: bridge
-            for bridge, network in survey.networks.items()
+            network.port_id: network.since
+            for network in survey.networks.values()
             if network.port_id and not survey.vifs_of(network)
         }
 

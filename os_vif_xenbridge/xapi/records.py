@@ -17,6 +17,8 @@ BEFORE_RESIZE = "-orig"
 """Ends the name of the VM that is kept until a resize is confirmed."""
 DEVICE_KEY = f"{marks.KEY}-device-"
 """With a device number: where a VM remembers which port last had it."""
+SINCE_KEY = f"{marks.KEY}-since"
+"""When a network was made, in seconds since 1970."""
 IFACE_ID_KEY = "nicira-iface-id"
 """What stock ovs-xapi-sync copies to the iface-id of a VIF's devices."""
 
@@ -34,11 +36,19 @@ class Network:
     bridge: str
     mtu: int
     mark: str
+    since: int | None
 
     @classmethod
     def read(cls, ref: str, record: Record) -> Network:
-        mark = record["other_config"].get(marks.KEY, "")
-        return cls(ref, record["bridge"], int(record["MTU"]), mark)
+        other = record["other_config"]
+        since = other.get(SINCE_KEY, "")
+        return cls(
+            ref=ref,
+            bridge=record["bridge"],
+            mtu=int(record["MTU"]),
+            mark=other.get(marks.KEY, ""),
+            since=int(since) if since.isdecimal() else None,
+        )
 
     @property
     def port_id(self) -> str | None:

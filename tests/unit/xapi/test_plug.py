@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 import itertools
+import time
 
 import pytest
 
@@ -15,6 +16,8 @@ def test_what_a_plug_stores(xapi, here, vm, quiet):
     (network,), (vif,) = xapi.networks.values(), xapi.vifs.values()
     assert network["bridge"] == network["name_label"] == port.bridge
     assert (network["managed"], network["MTU"]) == (False, "1450")
+    since = network["other_config"].pop("xenbridge-since")
+    assert int(since) == pytest.approx(time.time(), abs=600)
     assert network["other_config"] == {
         "xenbridge": mark,
         "automatic": "false",

@@ -29,7 +29,10 @@ def test_guests(xapi, here, there, running, port, vacant, deadline):
 def test_networks(xapi, here, port, vacant, deadline):
     xapi.add_network("strangers")
     assert set(here.pool.marks(deadline)) == {port.bridge, vacant.bridge}
-    assert here.pool.unused_networks(deadline) == {vacant.id: vacant.bridge}
+    other_config = xapi.networks[xapi.network_of(vacant)]["other_config"]
+    for stored, since in (("1234", 1234), ("garbled", None)):
+        other_config["xenbridge-since"] = stored
+        assert here.pool.unused_networks(deadline) == {vacant.id: since}
 
 
 def test_an_older_drivers_vifs(xapi, here, there, vm, port, deadline):
