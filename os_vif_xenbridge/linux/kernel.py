@@ -68,6 +68,9 @@ class Kernel:
         """Return a device's MAC address, or None if there is no device."""
         return sysfs.attribute(device, "address")
 
+    def ifindex_of(self, device: str) -> int | None:
+        return sysfs.ifindex(device)
+
     def device(self, name: str) -> sysfs.Link | None:
         return sysfs.link(name)
 

@@ -1,10 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """What the Linux back end's tests share."""
 
+import contextlib
 import dataclasses
+import fcntl
 import itertools
 import json
+import os
 import pathlib
+import struct
 import subprocess
 import sys
 import types
@@ -13,7 +17,7 @@ import os_vif
 
 from os_vif_xenbridge import vifs, wiring
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import kernel
+from os_vif_xenbridge.linux import kernel, sysfs
 from os_vif_xenbridge.testing import commands, guests, loading, ports
 
 KINDS = ["linuxbridge", "hybrid", "ovs"]
@@ -22,6 +26,10 @@ KINDS = ["linuxbridge", "hybrid", "ovs"]
 GUEST = "10.0.0.10"
 PEER = "10.0.0.2"
 SHORT_TIMEOUT = 2
+
+_TUNSETIFF = 0x400454CA
+_IFF_TAP_NO_PI = 0x1002
+_BROADCAST_HEADER = bytes.fromhex("ffffffffffff 020000000001 88b5")
 
 _numbers = itertools.count(1)
 
@@ -68,6 +76,22 @@ def differences(port):
     looker = kernel.Kernel(loading.settings())
     found = looker.compare([wiring_of(port)], Deadline.after(30))
     return [str(difference) for difference in found[port.id]]
+
+
+@contextlib.contextmanager
+def opened_tap(device, multiqueue):
+    """Hold a tap as QEMU does. Yield what sends as `frames.Wire.send` does."""
+
+    def send():
+        token = os.urandom(16)
+        tap.write(_BROADCAST_HEADER + token + bytes(30))
+        return token
+
+    flags = _IFF_TAP_NO_PI | (sysfs.IFF_MULTI_QUEUE if multiqueue else 0)
+    request = struct.pack("16sH22x", device.encode(), flags)
+    with open("/dev/net/tun", "r+b", buffering=0) as tap:
+        fcntl.ioctl(tap, _TUNSETIFF, request)
+        yield send
 
 
 @dataclasses.dataclass

@@ -1,10 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Frames through each wiring that has kernel devices."""
 
-import contextlib
-import fcntl
 import json
-import os
 import select
 import socket
 import struct
@@ -162,14 +159,6 @@ def test_a_plain_bridge_fails_each_of_those_probes(shared_ovs, host_service):
         rig.ip("link del plain")
 
 
-@contextlib.contextmanager
-def _opened_tap(name, flags=0):
-    with open("/dev/net/tun", "r+b", buffering=0) as tap:
-        request = struct.pack("16sH22x", name.encode(), 0x1002 | flags)
-        fcntl.ioctl(tap, 0x400454CA, request)
-        yield tap
-
-
 @pytest.mark.parametrize("multiqueue", [False, True])
 def test_create_tap_makes_a_tap_that_carries_frames(tenant, multiqueue):
     it = tenant("ovs", create_tap=True, multiqueue=multiqueue)
@@ -179,16 +168,10 @@ def test_create_tap_makes_a_tap_that_carries_frames(tenant, multiqueue):
     assert name in it.ovs.ports(it.port.bridge)
     assert it.ovs.carriers(it.port.id) == [rig.name("xbu", it.port)]
 
-    with (
-        _opened_tap(name, 0x100 if multiqueue else 0) as tap,
-        peer.wire() as wire,
-    ):
+    with rig.opened_tap(name, multiqueue) as send, peer.wire() as wire:
         it.port.vif.network.mtu = 1400
         it.port.plug()
-        token = os.urandom(16)
-        source = bytes.fromhex(it.port.mac.replace(":", ""))
-        tap.write(b"\xff" * 6 + source + b"\x88\xb5" + token + bytes(30))
-        assert wire.hear(token) == 0
+        assert wire.hear(send()) == 0
         assert rig.links()[name]["mtu"] == 1400
 
     it.port.unplug()
