@@ -169,6 +169,9 @@ class Client:
         session = XenAPI.Session(
             f"http://{address.authority}/", self._dial(address, settings)
         )
+        # Older releases ask for it within the login, and log in again
+        # without end if XAPI drops the session meanwhile.
+        session._get_api_version = lambda: ""
         with _explained(address, "login"), transport.until(deadline):
             try:
                 session.xenapi.login_with_password(

@@ -48,7 +48,14 @@ def _actions(pool: Lifecycle) -> dict[str, Method]:
             pool.pause(vm)
 
     by_role: dict[str, dict[str, Callable[..., Any]]] = {
-        "read-only": {"VM.get_allowed_VIF_devices": pool.allowed_devices},
+        "read-only": {
+            "VM.get_allowed_VIF_devices": pool.allowed_devices,
+            # Older releases of the client ask these at every login.
+            "pool.get_all": lambda: ["OpaqueRef:pool"],
+            "pool.get_master": lambda _: pool.coordinator,
+            "host.get_API_version_major": lambda _: "2",
+            "host.get_API_version_minor": lambda _: "21",
+        },
         "vm-operator": {
             "VM.hard_shutdown": pool.shut_down,
             "VM.hard_reboot": pool.reboot,
