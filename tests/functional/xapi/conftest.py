@@ -57,10 +57,12 @@ class Member:
 
 
 def _trade_frames(device, router):
+    # When an address has moved, the datapath's cached flows lag a moment.
     with device.wire() as near, router.wire() as far:
-        return (
-            far.hear(near.send(far.mac), 10) == 0
-            and near.hear(far.send(near.mac), 10) == 0
+        return any(
+            far.hear(near.send(far.mac), 1) == 0
+            and near.hear(far.send(near.mac), 1) == 0
+            for _ in range(15)
         )
 
 
