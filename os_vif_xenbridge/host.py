@@ -30,7 +30,9 @@ class Host:
         self._address_of: Callable[[str], str | None] = (
             (lambda device: None) if self.is_remote else self.kernel.address_of
         )
-        self.switch = switch.Switch(settings, self._address_of)
+        self.switch = switch.Switch(
+            settings, self._address_of, self.kernel.ifindex_of
+        )
         self._port_locks: weakref.WeakValueDictionary[str, threading.Lock]
         self._port_locks = weakref.WeakValueDictionary()
         self._port_locks_lock = threading.Lock()

@@ -15,6 +15,7 @@ from os_vif_xenbridge import marks, wiring
 from os_vif_xenbridge.ovs import ownership, plans, records
 
 _USUAL_INTEGRATION_BRIDGE = "br-int"
+_IFINDEX = "xenbridge-ifindex"
 
 # The tag alone is not enough: frames would miss neutron's drop flow.
 _ON_DEAD_VLAN: dict[str, Any] = {
@@ -31,6 +32,7 @@ class Surroundings:
 
     address_of: Callable[[str], str | None]
     """Gives a kernel device's MAC address, or None if there is none."""
+    ifindex_of: Callable[[str], int | None]
     under_xapi: bool
     clock: Callable[[], float] = time.time
 
@@ -58,11 +60,19 @@ class _Comparison:
         self.local = view.port(nic.interim_bridge)
         self.inner = view.port(nic.inner_end)
         self.uplink = view.port(nic.uplink)
+        self.ifindexes = {
+            name: {_IFINDEX: str(index)}
+            for name in _devices_we_make(nic)
+            if (index := surroundings.ifindex_of(name))
+        }
 
     def run(self) -> plans.Plan:
         datapath = self._datapath()
         self._refuse_names_in_use()
         if self.plan.differences:
+            return self.plan
+        self._drop_rows_of_replaced_devices()
+        if self.plan.changes:
             return self.plan
         self._trunk_bridge(datapath)
         guests: list[records.Port] = []
@@ -152,6 +162,18 @@ class _Comparison:
             remedy = "rename or remove that"
         wanted = f"the name for port {self.nic.port_id}"
         self.plan.note(subject, wanted, found, remedy)
+
+    def _drop_rows_of_replaced_devices(self) -> None:
+        """Have ovs-vswitchd let go of a device that has been made anew.
+
+        It can keep the ofport, and listen to the old device for ever. It
+        knows ports by name, so the new row must wait for the next plan.
+        """
+        for name, ids in self.ifindexes.items():
+            port = self.view.port(name)
+            held = port and port.external_ids.get(_IFINDEX)
+            if port and held not in (None, ids[_IFINDEX]):
+                self.plan.remove(port, f"it made for ifindex {held}")
 
     def _trunk_bridge(self, datapath: str) -> None:
         """Create it with the uplink: neutron deletes one that is empty."""
@@ -267,6 +289,7 @@ class _Comparison:
         ids: dict[str, str],
         **settings: Any,
     ) -> None:
+        ids = ids | self.ifindexes.get(name, {})
         if found:
             self.plan.adjust(found, ids, **settings)
         else:
@@ -307,9 +330,10 @@ class _Comparison:
             nic.makes_tap and guest.name == nic.vif_name
         ):
             wanted["mtu_request"] = nic.mtu
+        ids: dict[str, str | None] = {"iface-id": None} if carries_id else {}
         self.plan.adjust(
             guest,
-            {"iface-id": None} if carries_id else {},
+            ids | self.ifindexes.get(guest.name, {}),
             harmless=in_place and mtu > nic.mtu,
             **wanted,
         )
@@ -334,7 +358,10 @@ class _Comparison:
                 bridge=nic.interim_bridge,
                 qos=nic.port_id,
                 mtu_request=None if nic.makes_tap else nic.mtu,
-                external_ids={"attached-mac": nic.mac},
+                external_ids={
+                    "attached-mac": nic.mac,
+                    **self.ifindexes.get(nic.vif_name, {}),
+                },
             )
         )
 
@@ -375,6 +402,15 @@ class _Comparison:
             if port and not port.is_live:
                 found = f"none ({port.error})" if port.error else "none"
                 self.plan.note(port.label, "an ofport", found)
+
+
+def _devices_we_make(nic: wiring.Wiring) -> list[str]:
+    """Return the ports whose devices come from the Linux back end."""
+    if nic.kind is wiring.Kind.HYBRID:
+        return [nic.uplink]
+    is_veth = nic.link_type is wiring.LinkType.VETH
+    link = [nic.inner_end, nic.uplink] if is_veth else []
+    return [*link, nic.vif_name] if nic.makes_tap else link
 
 
 def _has_no_device(port: records.Port) -> bool:
