@@ -54,8 +54,9 @@ class _WriteCommand(command.BaseCommand):  # type: ignore[misc]
         txn.add_comment("os-vif-xenbridge")
         self._copy.root.increment("next_cfg")
         if not self._changes:
-            # The IDL would not send an increment that stands alone.
-            self._copy.root.fetch("next_cfg")
+            # The IDL would not send an increment that stands alone. Not
+            # next_cfg: its reply would put the old value in our copy.
+            self._copy.root.fetch("cur_cfg")
         for change in self._changes:
             if isinstance(change.record, records.Bridge):
                 self._write_bridge(change)
