@@ -49,8 +49,17 @@ class Switch:
         self._run(f"port {nic.port_id}", job, deadline)
 
     def unplug(self, port_id: str, deadline: Deadline) -> None:
-        job = jobs.Converge(functools.partial(unplugging.plan, port_id))
-        self._run(f"port {port_id}", job, deadline)
+        planner = functools.partial(unplugging.plan, port_id)
+        self.apply(f"port {port_id}", planner, deadline)
+
+    def apply(
+        self,
+        subject: str,
+        planner: Callable[[records.View], plans.Plan],
+        deadline: Deadline,
+    ) -> None:
+        """Carry out a planner's changes until it has none left."""
+        self._run(subject, jobs.Converge(planner), deadline)
 
     def plan(self, nic: wiring.Wiring, view: records.View) -> plans.Plan:
         return plugging.plan(nic, view, self._surroundings)
