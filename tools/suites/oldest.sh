@@ -10,4 +10,6 @@ mapfile -t oldest < <(
     sed -n '/^install_requires/,/^$/s/^ *\(.*\)>=\([0-9.]*\).*/\1~=\2.0/p' setup.cfg
 )
 need_venv oldest --editable '.[test]' "${oldest[@]}"
-pytest_in_sandbox -q --numprocesses 4 tests/unit tests/functional "$@"
+# That os-vif's port profile has no create_tap.
+pytest_in_sandbox -q --numprocesses 4 -k "not create_tap" \
+    tests/unit tests/functional "$@"
