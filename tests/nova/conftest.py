@@ -1,0 +1,22 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Two hypervisors for the whole run: os-vif's ovs plugin never reconnects."""
+
+import pytest
+
+from tests.nova import hypervisors
+
+pytest.register_assert_rewrite("tests.nova.cloud", "tests.nova.scenarios")
+
+
+@pytest.fixture(scope="session")
+def both_hypervisors(tmp_path_factory):
+    with (
+        hypervisors.local("alpha") as alpha,
+        hypervisors.remote("beta", tmp_path_factory.mktemp("beta")) as beta,
+    ):
+        yield alpha, beta
+
+
+@pytest.fixture
+def with_hypervisors(request, both_hypervisors):
+    request.instance.alpha, request.instance.beta = both_hypervisors

@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: Apache-2.0
+# shellcheck shell=bash
+#
+# Unmodified nova, in its own functional fixtures, on real Open vSwitch.
+source tools/nova.sh
+
+LINUX_BRIDGE=tests/nova/test_nova_linuxbridge.py
+is_narrowed=$#
+
+function run_tests {
+    local status=0
+    # Nova must choose native threads before anything imports eventlet.
+    pytest_in_sandbox -q -p nova.tests.functional --disable-warnings \
+        --tb short "$@" || status=$?
+    # 5 means that -k left nothing for this release.
+    ((status == 5 && is_narrowed)) || return "$status"
+}
+
+need_rig
+need_nova34
+run_tests tests/nova --ignore "$LINUX_BRIDGE" "$@"
+
+need_nova nova33 'nova==33.*' 'os-vif==4.3.*'
+run_tests "$LINUX_BRIDGE" "$@"
