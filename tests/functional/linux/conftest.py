@@ -12,6 +12,7 @@ import pytest
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.testing import loading, openvswitch, sandbox
 from tests.functional.linux import rig
+from tests.support import processes
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +40,12 @@ def hurried(network, load_plugin):
 
 
 @pytest.fixture
-def callers(network, tmp_path):
-    """Start a `rig.Caller` with the given options."""
+def start_worker(network, tmp_path):
+    """Start another process that has the plugin, with the given options."""
     with contextlib.ExitStack() as cleanup:
 
-        def start(mode="threads", *user, **options):
+        def start(threads="native", user="", **options):
             path = loading.write_config(tmp_path / "nova.conf", **options)
-            caller = rig.Caller(path, mode, *user)
-            cleanup.callback(caller.kill)
-            return caller
+            return cleanup.enter_context(processes.Worker(path, threads, user))
 
         yield start

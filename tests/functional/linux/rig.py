@@ -9,8 +9,6 @@ import json
 import os
 import pathlib
 import struct
-import subprocess
-import sys
 import types
 
 import os_vif
@@ -133,28 +131,3 @@ class Tenant:
         peer = guests.Device(f"peer{self.number}", mac, PEER, mtu=mtu)
         peer.enslave(self.port.vif.bridge_name)
         return peer
-
-
-class Caller:
-    """Another process that plugs and unplugs: see caller.py."""
-
-    def __init__(self, config_file, *arguments):
-        script = pathlib.Path(__file__).with_name("caller.py")
-        self.process = subprocess.Popen(
-            [sys.executable, script, config_file, *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        assert self.errors() == []
-
-    def begin(self, action, numbers, kind="linuxbridge"):
-        order = json.dumps([action, kind, list(numbers)])
-        print(order, file=self.process.stdin, flush=True)
-
-    def errors(self):
-        return json.loads(self.process.stdout.readline())
-
-    def kill(self):
-        with self.process:
-            self.process.kill()

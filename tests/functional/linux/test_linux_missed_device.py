@@ -79,16 +79,16 @@ def test_only_a_linux_bridge_port_that_was_here_is_held_off(
     assert naps == [3]
 
 
-def test_holdoff_outlives_the_process_that_began_it(callers, load_plugin):
+def test_holdoff_outlives_the_process_that_began_it(start_worker, load_plugin):
     port = ports.port(1, "linuxbridge")
     tap = port.vif.vif_name
     load_plugin(replug_holdoff=1)
     port.plug()
     # Another process dies while it holds the device off.
-    other = callers(timeout=120, replug_holdoff=60)
-    other.begin("unplug", [1])
+    other = start_worker(timeout=120, replug_holdoff=60)
+    other.start("unplug", [1], kind="linuxbridge")
     commands.wait_until(lambda: tap not in rig.links(), "the tap to go")
-    other.kill()
+    other.process.kill()
 
     began = time.monotonic()
     port.plug()

@@ -84,7 +84,6 @@ def test_only_a_change_starts_the_helper(plugin, quiet):
     plugged = [ports.port(n, kind) for n, kind in enumerate(rig.KINDS)]
     for port in plugged:
         port.plug()
-    rig.loaded_kernel().close()
     plugin(link_type="veth")
     wait_for_helpers(0)
 
@@ -100,14 +99,14 @@ def test_only_a_change_starts_the_helper(plugin, quiet):
     assert privsep.helpers() == []
 
 
-@pytest.mark.parametrize("mode", ["threads", "eventlet"])
+@pytest.mark.parametrize("threads", ["native", "eventlet"])
 def test_fifty_plugs_by_an_unprivileged_user_outlive_the_helper(
-    sudo_for_nobody, callers, mode
+    sudo_for_nobody, start_worker, threads
 ):
-    nova = callers(mode, "nobody", timeout=120)
+    nova = start_worker(threads, "nobody", timeout=120)
     assert int(status(nova.process.pid, "CapEff"), 16) == 0
 
-    nova.begin("plug", range(50))
+    nova.start("plug", range(50), kind="linuxbridge")
     commands.wait_until(taps, "the first device", 60)
     (first,) = privsep.helpers()
     with frozen(first):
@@ -120,21 +119,20 @@ def test_fifty_plugs_by_an_unprivileged_user_outlive_the_helper(
     assert second != first
     for number in range(50):
         assert rig.differences(ports.port(number, "linuxbridge")) == []
-    nova.begin("unplug", range(50))
-    assert nova.errors() == []
+    nova.call("unplug", range(50), kind="linuxbridge")
     assert set(rig.links()) == {"lo", "brq-test"}
 
-    nova.kill()
+    nova.process.kill()
     wait_for_helpers(0)
 
 
-def test_two_processes_race_on_the_same_ports(callers):
-    both = [callers(timeout=120), callers(timeout=120)]
+def test_two_processes_race_on_the_same_ports(start_worker):
+    both = [start_worker(timeout=120), start_worker(timeout=120)]
 
     def race(*actions):
-        for caller, action in zip(both, actions, strict=True):
-            caller.begin(action, range(4))
-        assert [caller.errors() for caller in both] == [[], []]
+        for worker, action in zip(both, actions, strict=True):
+            worker.start(action, range(4), kind="linuxbridge")
+        assert [worker.errors() for worker in both] == [[], []]
 
     for _ in range(2):
         race("plug", "plug")
