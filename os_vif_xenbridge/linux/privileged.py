@@ -34,7 +34,8 @@ class _Context(priv_context.PrivContext):
             "from oslo_privsep import daemon; daemon.helper_main()"
         )
         arguments = command[command.index("privsep-helper") + 1 :]
-        return [sys.executable, "-c", program, *arguments]
+        # Whatever its libraries print would be logged as a warning.
+        return [sys.executable, "-Wignore", "-c", program, *arguments]
 
 
 CONTEXT = _Context(
