@@ -90,3 +90,15 @@ def test_a_replug_after_a_restart_is_no_news(load_plugin):
         agent.list_devices()
         assert agent.read_ifindexes() == news
         assert agent.ifindexes == {tap: rig.ifindex(tap)}
+
+
+def test_a_rebuild_between_two_scans_is_reported(load_plugin, agents):
+    """No scan sees the device gone, so only its new ifindex tells."""
+    load_plugin()
+    port = ports.port(1, "linuxbridge")
+    for _ in range(2):
+        port.unplug()
+        port.plug()
+        for agent in agents.values():
+            agent.list_devices()
+            assert agent.read_ifindexes() == {port.vif.vif_name}
