@@ -109,7 +109,8 @@ def idle_past_probe(trial):
 
 def caller_killed(trial):
     helpers = set(privsep.helpers())
-    with _second_process(trial.stage) as worker:
+    with processes.Worker(trial.stage.config_file) as worker:
+        _warm_up(worker, trial.stage)
         worker.start(trial.verb, [trial.seat.number], **trial.seat.fields)
         trial.await_random_moment()
         trial.struck = not worker.has_answered()
@@ -120,38 +121,37 @@ def caller_killed(trial):
 
 
 def second_process_on_same_port(trial):
+    worker = trial.stage.second_process
     verb = trial.random.choice(["plug", "unplug"])
-    with _second_process(trial.stage) as worker:
-        worker.start(verb, [trial.seat.number], **trial.seat.fields)
-        if verb == trial.verb:
-            outcome = trial.call(timeout=30)
-            assert worker.errors() == []
-            return outcome
-        trial.call()
-        worker.errors()
+    _warm_up(worker, trial.stage)
+    worker.start(verb, [trial.seat.number], **trial.seat.fields)
+    if verb == trial.verb:
+        outcome = trial.call(timeout=30)
+        assert worker.errors() == []
+        return outcome
+    trial.call()
+    worker.errors()
     return Outcome.CONTESTED
 
 
 def second_process_on_other_port(trial):
-    stage, other = trial.stage, trial.stage.seats[1]
-    with _second_process(stage) as worker:
-        worker.start("plug", [other.number], **other.fields)
-        outcome = trial.call(timeout=30)
-        assert worker.errors() == []
-        stage.require_working(other)
-        stage.stop_guest(other)
-        worker.call("unplug", [other.number], **other.fields)
+    stage = trial.stage
+    worker, other = stage.second_process, stage.seats[1]
+    _warm_up(worker, stage)
+    worker.start("plug", [other.number], **other.fields)
+    outcome = trial.call(timeout=30)
+    assert worker.errors() == []
+    stage.require_working(other)
+    stage.stop_guest(other)
+    worker.call("unplug", [other.number], **other.fields)
     return outcome
 
 
-@contextlib.contextmanager
-def _second_process(stage):
-    """Yield a process that has connected, and started its helper."""
+def _warm_up(worker, stage):
+    """Have it connect and start its helper, so that it acts at once."""
     other = stage.seats[1]
-    with processes.Worker(stage.config_file) as worker:
-        for verb in ("plug", "unplug"):
-            worker.call(verb, [other.number], **other.fields)
-        yield worker
+    for verb in ("plug", "unplug"):
+        worker.call(verb, [other.number], **other.fields)
 
 
 def for_stage(stage):

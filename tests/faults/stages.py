@@ -3,6 +3,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -19,7 +20,7 @@ from os_vif_xenbridge.testing import (
 )
 from os_vif_xenbridge.testing.xapi import dom0, fake, servers
 from tests.faults import watcher
-from tests.support import proxy
+from tests.support import processes, proxy
 
 VLANS = (3, 4)
 PROBE_SECONDS = 1
@@ -71,6 +72,10 @@ class Stage:
 
     def __exit__(self, *exception):
         self._stack.close()
+
+    @functools.cached_property
+    def second_process(self):
+        return self._stack.enter_context(processes.Worker(self.config_file))
 
     def _start_services(self, stack):
         managers = "--remote=db:Open_vSwitch,Open_vSwitch,manager_options"
