@@ -3,7 +3,9 @@ import collections
 
 import pytest
 
-from tests.faults import stages
+pytest.register_assert_rewrite("tests.faults")
+
+from tests.faults import stages  # noqa: E402
 
 
 def pytest_addoption(parser):

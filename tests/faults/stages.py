@@ -261,6 +261,12 @@ class XapiStage(Stage):
         super().settle()
         # XAPI answers this only after the requests before it.
         self.xapi.session().xenapi.session.logout()
+        # A killed ovs-vswitchd orphans the device of a bridge that is deleted
+        # meanwhile, which the plugin cannot reach from another machine. The
+        # kernel datapath of a real dom0 drops it at the restart.
+        for seat in self.seats:
+            if (name := seat.port.bridge) not in self.ovs.bridges():
+                commands.run("ip", "link", "delete", name, check=False)
 
     def contents(self):
         records = [*self.xapi.networks, *self.xapi.vifs]

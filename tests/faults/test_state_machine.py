@@ -60,7 +60,7 @@ class Machine(stateful.RuleBasedStateMachine):
         self.stage.call("plug", seat)
         self._require_mended(seat)
 
-    @seat_rule()
+    @seat_rule(lambda self, seat: seat.number in self.damage_to)
     def unplug(self, seat):
         self._remove(seat)
 
