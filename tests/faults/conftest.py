@@ -29,6 +29,12 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"{total:9} {name}")
 
 
+@pytest.fixture
+def seed(request):
+    """Differs for each wiring, so that together they try more."""
+    return f"{request.config.getoption('seed')} {request.node.name}"
+
+
 @pytest.fixture(params=stages.STAGES)
 def stage(request, network):
     with stages.STAGES[request.param]() as made:

@@ -16,8 +16,8 @@ SITUATIONS = ("first plug", "first plug", "new MTU", "unplug", "unplug")
 
 
 @pytest.mark.timeout(0)
-def test_every_fault_is_survived(stage, pytestconfig, record_property):
-    dice = random.Random(pytestconfig.getoption("seed"))
+def test_every_fault_is_survived(stage, seed, pytestconfig, record_property):
+    dice = random.Random(seed)
     counts, worst = collections.Counter(), 0.0
     faults = itertools.cycle(injectors.for_stage(stage).items())
     for name, fault in itertools.islice(

@@ -55,6 +55,13 @@ class Machine(stateful.RuleBasedStateMachine):
     def can_take_damage(self, seat):
         return self.damage_to.get(seat.number, MOST_DAMAGE) < MOST_DAMAGE
 
+    @stateful.initialize()
+    def begin_with_a_running_guest(self):
+        seat = self.stage.seats[0]
+        self.stage.call("plug", seat)
+        self._require_mended(seat)
+        self.stage.start_guest(seat)
+
     @seat_rule()
     def plug(self, seat):
         self.stage.call("plug", seat)
@@ -120,10 +127,10 @@ class Machine(stateful.RuleBasedStateMachine):
 
 @pytest.mark.timeout(0)
 def test_any_sequence_keeps_the_invariants(
-    stage, pytestconfig, record_property
+    stage, seed, pytestconfig, record_property
 ):
     counts = collections.Counter()
-    seeded = hypothesis.seed(pytestconfig.getoption("seed"))
+    seeded = hypothesis.seed(seed)
     stateful.run_state_machine_as_test(
         seeded(lambda: Machine(stage, counts)),
         settings=hypothesis.settings(
