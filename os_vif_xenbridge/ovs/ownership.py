@@ -104,18 +104,3 @@ def _is_wired_to_another_port(port: records.Port, view: records.View) -> bool:
     return port.iface_id not in not_neutrons or bool(
         bridge and bridge.owner and not wiring.is_trunk_bridge(bridge.name)
     )
-
-
-def is_spare_trunk_bridge(
-    name: str, leaving: set[str], view: records.View
-) -> bool:
-    """Say whether only neutron's own ports will be left on a trunk bridge.
-
-    Neutron removes their peers from br-int when it sees the uplink go.
-    """
-    return wiring.is_trunk_bridge(name) and all(
-        port.name == name
-        or port.name in leaving
-        or port.name.startswith(("tpt-", "spt-"))
-        for port in view.ports_on(name)
-    )

@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 from os_vif_xenbridge import marks, wiring
-from os_vif_xenbridge.ovs import ownership, plans, records
+from os_vif_xenbridge.ovs import ownership, plans, records, trunks
 
 _USUAL_INTEGRATION_BRIDGE = "br-int"
 _IFINDEX = "xenbridge-ifindex"
@@ -307,7 +307,9 @@ class _Comparison:
         # normal, and Xen removes it when the domain ends.
         domain_is_gone = all(map(_has_no_device, guests))
         for guest in guests:
-            if domain_is_gone and wiring.xen_nic(guest.name):
+            is_stale = domain_is_gone and wiring.xen_nic(guest.name)
+            # One with neutron's note loses that first, and goes next round.
+            if is_stale and not trunks.has_note(guest):
                 self.plan.remove(guest, "a row with no device", harmless=True)
             else:
                 self._settle(guest)
@@ -321,7 +323,7 @@ class _Comparison:
         nic = self.nic
         carries_id = guest.iface_id == nic.iface_id
         wanted = {"bridge": nic.interim_bridge, **_ON_EVERY_VLAN}
-        in_place = not carries_id and all(
+        in_place = all(
             getattr(guest, field) == value for field, value in wanted.items()
         )
         mtu = guest.mtu_request or guest.mtu or nic.mtu
@@ -331,10 +333,13 @@ class _Comparison:
         ):
             wanted["mtu_request"] = nic.mtu
         ids: dict[str, str | None] = {"iface-id": None} if carries_id else {}
+        if trunks.has_note(guest):
+            # Or neutron would take the trunk down when this device goes.
+            ids |= trunks.NO_NOTE
         self.plan.adjust(
             guest,
             ids | self.ifindexes.get(guest.name, {}),
-            harmless=in_place and mtu > nic.mtu,
+            harmless=in_place and not ids and mtu > nic.mtu,
             **wanted,
         )
 
@@ -373,18 +378,22 @@ class _Comparison:
             if record.name in handled:
                 continue
             is_old_trunk = record.name != nic.integration_bridge and (
-                ownership.is_spare_trunk_bridge(
-                    record.name, handled | guests, self.view
-                )
+                trunks.is_spare(record.name, handled | guests, self.view)
             )
             if is_old_trunk or isinstance(record, records.Port):
-                self.plan.remove(record, "it left by an earlier plug")
+                for old in (*trunks.far_ends(record.name, self.view), record):
+                    self.plan.remove(old, "it left by an earlier plug")
             else:
                 self.plan.adjust(record, self.mark)
 
     def _refuse_other_carriers(self, guests: list[records.Port]) -> None:
         known = {self.nic.uplink, *(guest.name for guest in guests)}
+        on_trunk = self.nic.is_trunk or (
+            self.uplink and wiring.is_trunk_bridge(self.uplink.bridge)
+        )
         for port in self.view.carriers(self.nic.iface_id):
+            if on_trunk and trunks.is_parents_link(port):
+                continue
             if port.name not in known and port.owner != self.nic.port_id:
                 self.plan.note(
                     port.label,

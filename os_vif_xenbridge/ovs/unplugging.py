@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import dataclasses
 
 from os_vif_xenbridge import marks, wiring
-from os_vif_xenbridge.ovs import ownership, plans, records
+from os_vif_xenbridge.ovs import ownership, plans, records, trunks
 
 
 def plan(port_id: str, view: records.View) -> plans.Plan:
@@ -22,8 +22,10 @@ def plan(port_id: str, view: records.View) -> plans.Plan:
             removal.remove(record, "it present")
     for name in filter(wiring.is_trunk_bridge, sorted(places)):
         bridge = view.bridge(name)
-        if bridge and ownership.is_spare_trunk_bridge(name, names, view):
-            removal.remove(bridge, "it present")
+        if bridge and trunks.is_spare(name, names, view):
+            # The agent removes those only if it is running now.
+            for record in (*trunks.far_ends(name, view), bridge):
+                removal.remove(record, "it present")
         elif bridge and bridge.owner == port_id:
             removal.adjust(bridge, {marks.KEY: None})
     return removal

@@ -15,16 +15,23 @@ def trunk(plugin):
     return ports.port(bridge=TRUNK)
 
 
-def add_subport(ovs, name, guest_vlan, host_vlan):
+def add_subport(ovs, name, guest_vlan, host_vlan, kind="sp"):
     """Join the trunk's bridge to br-int, as neutron's agent does."""
+    near, far = f"{kind}t-{name}", f"{kind}i-{name}"
     for bridge, end, peer, tag in (
-        (TRUNK, f"spt-{name}", f"spi-{name}", guest_vlan),
-        ("br-int", f"spi-{name}", f"spt-{name}", host_vlan),
+        (TRUNK, near, far, guest_vlan),
+        ("br-int", far, near, host_vlan),
     ):
         ovs.vsctl(
             *("add-port", bridge, end, f"tag={tag}", "--", "set"),
             *("Interface", end, "type=patch", f"options:peer={peer}"),
         )
+
+
+def wire_parent(ovs, trunk):
+    add_subport(ovs, "p", guest_vlan=0, host_vlan=4, kind="tp")
+    for end in ("tpt-p", "tpi-p"):
+        ovs.vsctl("set", "Interface", end, f"external_ids:iface-id={trunk.id}")
 
 
 def test_the_bridge_comes_and_goes_with_the_uplink(
@@ -59,7 +66,14 @@ def test_a_bridge_that_another_made_goes_with_neutrons_ports(ovs, trunk):
     trunk.plug()
     add_subport(ovs, "a", guest_vlan=100, host_vlan=3)
     trunk.unplug()
-    assert ovs.bridges() == ["br-int"]
+    assert (ovs.bridges(), ovs.ports("br-int")) == (["br-int"], [])
+
+
+def test_neutrons_link_for_the_parent_is_no_conflict(ovs, trunk, unchanged):
+    trunk.plug()
+    wire_parent(ovs, trunk)
+    with unchanged():
+        trunk.plug()
 
 
 def test_a_bridge_that_is_still_in_use_stays_unmarked(ovs, trunk):
@@ -74,6 +88,7 @@ def test_a_port_becomes_a_trunk_and_back(ovs, port, trunk, running, router):
     trunk.plug()
     (uplink,) = ovs.ports(TRUNK)
     assert ovs.row("Port", uplink)["tag"] == []
+    wire_parent(ovs, trunk)
     port.plug()
     assert ovs.bridges() == ["br-int", port.bridge]
     assert ovs.row("Port", uplink)["tag"] == 4095
