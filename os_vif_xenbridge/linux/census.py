@@ -4,8 +4,9 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Collection
 
-from os_vif_xenbridge import wiring
+from os_vif_xenbridge import marks, wiring
 from os_vif_xenbridge.linux import netlink, plan, sysfs
 
 _PREFIX = len("xbr")
@@ -43,13 +44,14 @@ class Census:
     def __init__(self, names: list[str]) -> None:
         plugged = {n[_PREFIX:] for n in names if n.startswith(("xbr", "xbi"))}
         self._named_after = collections.defaultdict(list)
-        self._others = []
+        others = []
         for name in names:
             if name[_PREFIX:] in plugged:
                 self._named_after[name[_PREFIX:]].append(name)
             elif not wiring.xen_nic(name):
-                self._others.append(name)
+                others.append(name)
         self._identities: dict[str, tuple[str, str]] = {}
+        self._others_by_owner = self._by_owner(others)
 
     @classmethod
     def take(cls) -> Census:
@@ -68,15 +70,29 @@ class Census:
         return _read(names + self._candidates(nic.port_id, known=names))
 
     def _candidates(
-        self, port_id: str, known: list[str] | None = None
+        self, port_id: str, known: Collection[str] = ()
     ) -> list[str]:
-        named = self._named_after.get(wiring.device_name("", port_id), [])
+        names = [
+            *self._named_after.get(wiring.device_name("", port_id), ()),
+            *self._others_by_owner.get(port_id, ()),
+            *self._others_by_owner.get(None, ()),
+        ]
         return [
             name
-            for name in named + self._others
-            if name not in (known or ())
+            for name in names
+            if name not in known
             and plan.is_ours(port_id, name, *self._identity(name))
         ]
+
+    def _by_owner(self, names: list[str]) -> dict[str | None, list[str]]:
+        """Under None are those that only a birthmark could show as ours."""
+        by_owner = collections.defaultdict(list)
+        for name in names:
+            mark, address = self._identity(name)
+            owner = marks.owner(mark)
+            if owner or _may_have_birthmark(name, address):
+                by_owner[owner].append(name)
+        return by_owner
 
     def _identity(self, name: str) -> tuple[str, str]:
         if name not in self._identities:
@@ -85,6 +101,17 @@ class Census:
                 sysfs.attribute(name, "address") or "",
             )
         return self._identities[name]
+
+
+def _may_have_birthmark(name: str, address: str) -> bool:
+    """Rule out most strangers, so as not to hash each for every port.
+
+    libvirt's taps begin with fe too, but ours are never up with ARP on.
+    """
+    if not address.startswith("fe:"):
+        return False
+    flags = int(sysfs.attribute(name, "flags") or "0", 0)
+    return flags & (sysfs.IFF_UP | sysfs.IFF_NOARP) != sysfs.IFF_UP
 
 
 def _read(names: list[str]) -> Found:

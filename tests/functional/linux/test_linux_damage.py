@@ -181,6 +181,20 @@ def test_a_damaged_mark_blocks_nothing(tenant, back_end):
     assert rig.own_links(port) == {}
 
 
+def test_an_unmarked_tap_of_any_name_is_found_by_its_birthmark(
+    tenant, back_end
+):
+    nic = dataclasses.replace(
+        rig.wiring_of(tenant("ovs").port),
+        create=wiring.Create.TAP,
+        vif_name="guest1",
+    )
+    back_end.plug(nic, Deadline.after(30), [])
+    rig.ip("link set guest1 alias mine")
+    back_end.unplug(nic.port_id, Deadline.after(30))
+    assert "guest1" not in rig.links()
+
+
 def test_a_mark_of_a_later_format_is_refused(tenant):
     port = tenant("hybrid").port
     port.plug()
