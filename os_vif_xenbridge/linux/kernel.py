@@ -82,6 +82,19 @@ class Kernel:
         """Raise unless the privsep helper starts and may change devices."""
         self._helper.call("no device can be changed", deadline, "probe")
 
+    def has_local_port(self, port_id: str) -> bool:
+        """Say whether an OVS interim bridge's own device is in the kernel."""
+        link = sysfs.link(wiring.interim_bridge_name(port_id))
+        return link is not None and plan.is_local_port(port_id, link)
+
+    def remove_local_port(self, port_id: str, deadline: Deadline) -> None:
+        """Delete the tap of a bridge that went while ovs-vswitchd was dead."""
+        link = sysfs.link(wiring.interim_bridge_name(port_id))
+        if link and plan.is_local_tap(port_id, link):
+            self._helper.call(
+                f"removing {link.name}", deadline, "remove_local_port", port_id
+            )
+
     def lower_local_port(self, port_id: str, deadline: Deadline) -> None:
         """Set down an OVS interim bridge's own device, if it is up."""
         name = wiring.interim_bridge_name(port_id)

@@ -116,6 +116,25 @@ def owns(port_id: str, link: Link) -> bool:
     return is_ours(port_id, link.name, link.alias, link.address)
 
 
+def is_local_port(port_id: str, link: Link) -> bool:
+    """Say whether ``xbr<id>`` is an OVS interim bridge's own device.
+
+    ovs-vswitchd makes it promiscuous first, and may die before it has set
+    the birthmark.
+    """
+    is_newborn = (
+        link.kind is Type.TAP
+        and link.promiscuous
+        and not (link.up or link.alias)
+    )
+    return is_newborn or link.address == wiring.local_port_mac(port_id)
+
+
+def is_local_tap(port_id: str, link: Link) -> bool:
+    """Only the userspace datapath's kind can be deleted through netlink."""
+    return link.kind is Type.TAP and is_local_port(port_id, link)
+
+
 def recorded(port_id: str, aliases: Iterable[str]) -> wiring.Wiring | None:
     """Return the wiring in the first of the port's marks that is whole."""
     for mark in aliases:

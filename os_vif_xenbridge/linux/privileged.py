@@ -88,6 +88,14 @@ def lower_local_port(port_id: str, give_up_at: float) -> None:
         change.lower(link)
 
 
+@CONTEXT.entrypoint
+def remove_local_port(port_id: str, give_up_at: float) -> None:
+    link = sysfs.link(wiring.interim_bridge_name(port_id))
+    if link and plan.is_local_tap(port_id, link):
+        with links.changing(Deadline(give_up_at)) as change:
+            change.remove([link])
+
+
 def _create_missing(nic: wiring.Wiring, change: links.Links) -> None:
     _, faults = _look(nic)
     missing = {f.device for f in faults if f.fix is plan.Fix.CREATE}

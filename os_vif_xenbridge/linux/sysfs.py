@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 IFF_UP = 0x1
 IFF_NOARP = 0x80
+_IFF_PROMISC = 0x100
 IFF_MULTI_QUEUE = 0x100
 
 IPV6_OFF = "/proc/sys/net/ipv6/conf/{}/disable_ipv6"
@@ -53,6 +54,7 @@ class Link:
     arp: bool
     ipv6: bool
     rp_filter: bool
+    promiscuous: bool = False
     ipv4_address: str = ""
     group: int = 0
     peer: int = 0
@@ -134,6 +136,7 @@ def _link(device: str, index: int) -> Link:
         arp=not flags & IFF_NOARP,
         ipv6=read(IPV6_OFF.format(device)) == "0",
         rp_filter=read(RP_FILTER.format(device)) != "0",
+        promiscuous=bool(flags & _IFF_PROMISC),
         ipv4_address=_ipv4_address(device),
         group=group,
         peer=peer if kind is Type.VETH else 0,

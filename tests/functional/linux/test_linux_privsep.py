@@ -96,6 +96,7 @@ def test_only_a_change_starts_the_helper(plugin, quiet):
     assert len(kernel.marks(Deadline.after(30))) == 3 + 6 + 2
     for kind in rig.KINDS:
         ports.port(9, kind).unplug()
+    kernel.remove_local_port(ports.port(9).id, Deadline.after(30))
     assert privsep.helpers() == []
 
 
