@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 import contextlib
 import dataclasses
 import threading
@@ -26,12 +26,8 @@ class Host:
         self.pool = pool.Pool(settings) if settings.xenapi_url else None
         self.is_remote = self.pool is not None and self.pool.is_remote
         self.kernel = kernel.Kernel(settings)
-        # No method of ours: a cycle would keep a dropped Host connected.
-        self._address_of: Callable[[str], str | None] = (
-            (lambda device: None) if self.is_remote else self.kernel.address_of
-        )
         self.switch = switch.Switch(
-            settings, self._address_of, self.kernel.ifindex_of
+            settings, None if self.is_remote else self.kernel
         )
         self._port_locks: weakref.WeakValueDictionary[str, threading.Lock]
         self._port_locks = weakref.WeakValueDictionary()
@@ -76,6 +72,7 @@ class Host:
             if self._may_be_in_ovs(port_id, kind):
                 self.switch.unplug(port_id, deadline)
             if not self.is_remote:
+                self.kernel.remove_local_port(port_id, deadline)
                 self.kernel.unplug(port_id, deadline)
 
     def backends_for(self, nic: wiring.Wiring) -> list[backend.Backend]:
@@ -124,11 +121,10 @@ class Host:
     def _may_be_in_ovs(self, port_id: str, kind: wiring.Kind) -> bool:
         if found := self._in_kernel(port_id):
             return found.needs_ovs
-        bridge = wiring.interim_bridge_name(port_id)
         return (
             kind is not wiring.Kind.LINUX_BRIDGE
             or self.is_remote
-            or self._address_of(bridge) == wiring.local_port_mac(port_id)
+            or self.kernel.has_local_port(port_id)
         )
 
     @contextlib.contextmanager

@@ -87,6 +87,11 @@ class Kernel:
         link = sysfs.link(wiring.interim_bridge_name(port_id))
         return link is not None and plan.is_local_port(port_id, link)
 
+    def blocks_local_port(self, port_id: str) -> bool:
+        """Say whether some other device has that device's name."""
+        link = sysfs.link(wiring.interim_bridge_name(port_id))
+        return link is not None and not plan.is_local_port(port_id, link)
+
     def remove_local_port(self, port_id: str, deadline: Deadline) -> None:
         """Delete the tap of a bridge that went while ovs-vswitchd was dead."""
         link = sysfs.link(wiring.interim_bridge_name(port_id))

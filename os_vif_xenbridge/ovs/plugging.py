@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 import dataclasses
 import time
-from typing import Any
+from typing import Any, Protocol
 
 from os_vif_xenbridge import marks, wiring
 from os_vif_xenbridge.ovs import ownership, plans, records, trunks
@@ -26,13 +26,19 @@ _ON_DEAD_VLAN: dict[str, Any] = {
 _ON_EVERY_VLAN: dict[str, Any] = {"tag": None, "vlan_mode": None, "trunks": ()}
 
 
+class Devices(Protocol):
+    """The hypervisor's kernel."""
+
+    def blocks_local_port(self, port_id: str) -> bool: ...
+
+    def ifindex_of(self, device: str) -> int | None: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class Surroundings:
     """What the comparison needs to know of the host, beyond OVSDB."""
 
-    address_of: Callable[[str], str | None]
-    """Gives a kernel device's MAC address, or None if there is none."""
-    ifindex_of: Callable[[str], int | None]
+    devices: Devices | None
     under_xapi: bool
     clock: Callable[[], float] = time.time
 
@@ -53,6 +59,7 @@ class _Comparison:
         self.nic = nic
         self.view = view
         self.surroundings = surroundings
+        self.devices = surroundings.devices
         self.plan = plans.Plan()
         self.mark = {marks.KEY: marks.encode(nic)}
         self.marked = ownership.marked_records(nic.port_id, view)
@@ -63,7 +70,7 @@ class _Comparison:
         self.ifindexes = {
             name: {_IFINDEX: str(index)}
             for name in _devices_we_make(nic)
-            if (index := surroundings.ifindex_of(name))
+            if self.devices and (index := self.devices.ifindex_of(name))
         }
 
     def run(self) -> plans.Plan:
@@ -129,14 +136,12 @@ class _Comparison:
                 record, nic.port_id, bool(self.marked)
             ):
                 self._refuse_name(record.label, record.owner)
-        if self.interim is None:
-            # The userspace datapath would take a stranger's tap for its own.
-            address = self.surroundings.address_of(nic.interim_bridge)
-            if self.local or address not in (
-                None,
-                wiring.local_port_mac(nic.port_id),
-            ):
-                self._refuse_name(f"device {nic.interim_bridge}", None)
+        # The userspace datapath would take a stranger's tap for its own.
+        if self.interim is None and (
+            self.local
+            or (self.devices and self.devices.blocks_local_port(nic.port_id))
+        ):
+            self._refuse_name(f"device {nic.interim_bridge}", None)
 
     def _refuse_hybrid_clash(self) -> None:
         nic, uplink = self.nic, self.uplink

@@ -25,20 +25,15 @@ T = TypeVar("T")
 class Switch:
     """A `backend.Backend`.
 
-    :param address_of: gives the MAC address of a device in the
-        hypervisor's kernel, or None if there is none to be seen.
-    :param ifindex_of: gives the ifindex of a device that we made.
+    :param devices: None if the hypervisor is another machine.
     """
 
     def __init__(
-        self,
-        settings: config.Settings,
-        address_of: Callable[[str], str | None],
-        ifindex_of: Callable[[str], int | None],
+        self, settings: config.Settings, devices: plugging.Devices | None
     ) -> None:
         self._database = database.Database(settings)
         self._surroundings = plugging.Surroundings(
-            address_of, ifindex_of, under_xapi=bool(settings.xenapi_url)
+            devices, under_xapi=bool(settings.xenapi_url)
         )
 
     def plug(

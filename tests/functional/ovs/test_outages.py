@@ -148,3 +148,15 @@ def test_a_plug_rides_out_a_restart(ovs, port):
     port.plug()
     restart.join()
     assert ovs.row("Interface", port.bridge)["ofport"] == 65534
+
+
+def test_no_device_outlives_an_unplug_that_vswitchd_missed(
+    ovs, plugin, port, fails, unchanged
+):
+    with unchanged():
+        port.plug()
+        plugin(timeout=1)
+        with ovs.vswitchd.dead(), fails(TimedOutError, "ovs-vswitchd"):
+            port.unplug()
+        plugin()
+        port.unplug()
