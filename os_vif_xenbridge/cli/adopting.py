@@ -4,13 +4,14 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 import contextlib
 import functools
 from typing import Any
 
 from os_vif_xenbridge import backend, exceptions, wiring
 from os_vif_xenbridge.cli import base, exits, inventory, strays
-from os_vif_xenbridge.ovs import adoption, database, jobs
+from os_vif_xenbridge.ovs import adoption, plans
 
 
 class Adopt(base.Action):
@@ -34,9 +35,7 @@ class Adopt(base.Action):
                 self.status = exits.TROUBLE
                 why = f"{stray}: {stray.obstacle}"
                 skipped.append((stray.port_id, base.SKIPPED, why))
-        self._database = database.Database(self.host.settings)
-        with contextlib.closing(self._database):
-            return self.carry_out(steps) + skipped
+        return self.carry_out(steps) + skipped
 
     def _rehearse(
         self, old: adoption.Candidate, nic: wiring.Wiring, label: str
@@ -77,6 +76,14 @@ class Adopt(base.Action):
             inventory.deadline(self.host),
         )
 
-    def _apply(self, planner: Any, *arguments: object) -> None:
-        job = jobs.Converge(functools.partial(planner, *arguments))
-        self._database.run(job, inventory.deadline(self.host))
+    def _apply(
+        self,
+        planner: Callable[..., plans.Plan],
+        old: adoption.Candidate,
+        *arguments: object,
+    ) -> None:
+        self.host.switch.apply(
+            f"bridge {old.bridge}",
+            functools.partial(planner, old, *arguments),
+            inventory.deadline(self.host),
+        )

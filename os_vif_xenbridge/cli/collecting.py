@@ -10,11 +10,11 @@ import os
 import time
 from typing import Any
 
+from os_vif_xenbridge import marks
 from os_vif_xenbridge.cli import base, exits, inventory, plugging, port_list
 
 LOG = logging.getLogger(__name__)
 
-_SINCE_KEY = "xenbridge-since"
 _AN_HOUR = 3600
 
 
@@ -97,12 +97,16 @@ def _unknown_to_xapi(
     nics = [found.nics[port_id].wanted for port_id in suspects]
     # A VM may be about to get the VIF, unless neutron has dropped the port.
     expected = {} if has_list else pool.guests(nics, deadline)
-    return {
+    unknown = {
         nic.port_id: suspects[nic.port_id]
         for nic in nics
         if nic.port_id not in expected
         and (nic.port_id in unused or nic.interim_bridge not in networks)
     }
+    # A reboot takes a host's bridges, and leaves their networks in XAPI.
+    for port_id in unused.keys() - set(found.port_ids):
+        unknown[port_id] = _rounded_up(unused[port_id] or 0)
+    return unknown
 
 
 def _require_this_clouds(
@@ -122,14 +126,18 @@ def _require_this_clouds(
 def _plugged_at(nic: inventory.Nic, is_remote: bool) -> float:
     """Return when the wiring was made, or else some time after that."""
     if nic.uplink:
-        since = nic.uplink.external_ids.get(_SINCE_KEY, "")
+        since = nic.uplink.external_ids.get(marks.SINCE_KEY, "")
         if since.isdecimal():
-            return int(since) + 1  # It was rounded down.
+            return _rounded_up(int(since))
     if is_remote or not nic.wanted.needs_netlink:
         return 0
     # sysfs dates a device from the first look at it, which a plug takes.
     names = (nic.wanted.interim_bridge, nic.wanted.inner_end)
     return max(map(_first_seen, names))
+
+
+def _rounded_up(since: int) -> float:
+    return since + 1
 
 
 def _first_seen(device: str) -> float:
@@ -142,9 +150,9 @@ def _first_seen(device: str) -> float:
 def _remove(
     found: inventory.Inventory, port_id: str, why: str
 ) -> base.Outcome:
-    before = found.nics[port_id].wanted
-    now = inventory.afresh(found.host, before)
-    if now and (now.devices or now.wanted != before):
-        return base.Outcome(base.SKIPPED, "it has come into use")
+    if before := found.nics.get(port_id):
+        now = inventory.afresh(found.host, before.wanted)
+        if now and (now.devices or now.wanted != before.wanted):
+            return base.Outcome(base.SKIPPED, "it has come into use")
     plugging.unplug(found, port_id)
     return base.Outcome("removed", why)

@@ -167,11 +167,21 @@ def look_around(here: host.Host, nics: Collection[Nic]) -> None:
                 if name != nic.wanted.inner_end
                 and (link := here.kernel.device(name))
             ]
-        elif nic.wanted.makes_tap:
-            # The tap that we made is there whether or not its guest is.
-            tap = here.kernel.device(nic.wanted.vif_name)
-            if tap and not tap.in_use:
-                nic.devices = [d for d in nic.devices if d.name != tap.name]
+        elif not here.is_remote:
+            nic.devices = [
+                device
+                for device in nic.devices
+                if _has_guest(here, nic.wanted, device.name)
+            ]
+
+
+def _has_guest(here: host.Host, nic: wiring.Wiring, device: str) -> bool:
+    if nic.makes_tap and device == nic.vif_name:
+        # The tap that we made is there whether or not its guest is.
+        tap = here.kernel.device(device)
+        return tap is not None and tap.in_use
+    # On the userspace datapath, an ofport outlives its device.
+    return here.kernel.address_of(device) is not None
 
 
 def _look_in_ovs(nics: Iterable[Nic], view: records.View) -> None:

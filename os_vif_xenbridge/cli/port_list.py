@@ -21,6 +21,7 @@ from os_vif_xenbridge import exceptions, wiring
 from os_vif_xenbridge.cli import exits
 
 _DELIMITER = re.compile(r"[|,;\t]")
+_HAS_ID = re.compile(r"\w{8}(-\w{4}){3}-\w{12}")
 _HOW = "save 'openstack port list -f value -c ID'"
 
 _Entries = Iterator[tuple[str, object]]
@@ -94,19 +95,21 @@ def _from_json(text: str) -> _Entries:
 
 def _from_lines(text: str) -> _Entries:
     lines = text.splitlines()
-    for number, line in enumerate(lines):
-        for delimiter in _DELIMITER.findall(line)[:1] or [","]:
-            (cells,) = csv.reader([line], delimiter=delimiter)
-            headings = [cell.strip().lower() for cell in cells]
-            if "id" in headings:
-                column = headings.index("id")
-                return _from_table(lines, number + 1, delimiter, column)
-        if not _is_filler(line):
+    filled = {
+        n: line for n, line in enumerate(lines, 1) if not _is_filler(line)
+    }
+    for number, line in filled.items():
+        # The value format has no headings, whatever a port may be called.
+        if _HAS_ID.search(line):
             break
+        delimiter = next(iter(_DELIMITER.findall(line)), ",")
+        (cells,) = csv.reader([line], delimiter=delimiter)
+        headings = [cell.strip().lower() for cell in cells]
+        if "id" in headings:
+            return _from_table(lines, number, delimiter, headings.index("id"))
     return (
         (f"line {number}", re.split(r"[\s,;]", line.strip())[0].strip('"'))
-        for number, line in enumerate(lines, 1)
-        if not _is_filler(line)
+        for number, line in filled.items()
     )
 
 
