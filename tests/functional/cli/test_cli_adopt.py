@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: Apache-2.0
+import pytest
+
+from os_vif_xenbridge.testing import commands, guests, ports
+
+
+@pytest.fixture
+def on_br_int(ovs):
+    """Start a guest with the original fault: the wrong device is wired."""
+
+    def start(number, bridge="br-int", **ids):
+        port = ports.port(number)
+        nic = guests.XenNic(number, port.mac, f"10.0.3.{number + 10}", xl=True)
+        usual = {"iface-id": port.id, "xen-vm-uuid": port.instance.uuid}
+        ids = {k.replace("_", "-"): v for k, v in ids.items()}
+        nic.attach(ovs, bridge, {k: v for k, v in (usual | ids).items() if v})
+        ovs.tag(nic.vif.name, 3)
+        return port, nic
+
+    return start
+
+
+def per_port_bridge(ovs, port):
+    """Make the rows that os-vif's ``ovs`` plugin does, and wire them."""
+    bridge, near, far = f"pb{port.id[:12]}", f"pbp{port.id}", f"ibp{port.id}"
+    ovs.add_bridge(bridge)
+    ovs.vsctl(
+        *("add-port", bridge, port.vif.vif_name),
+        *("--", "add-port", bridge, near, "--", "set", "Interface", near),
+        *("type=patch", f"options:peer={far}"),
+        *("--", "add-port", "br-int", far, "--", "set", "Interface", far),
+        *("type=patch", f"options:peer={near}"),
+        f"external_ids:iface-id={port.id}",
+        f'external_ids:attached-mac="{port.mac}"',
+        f"external_ids:vm-uuid={port.instance.uuid}",
+    )
+    ovs.bind(port.id, 3)
+    return bridge
+
+
+def test_adopt_cures_the_original_fault(
+    xenbridge, ovs, router, on_br_int, unchanged
+):
+    (port, nic), (pv_port, pv_nic) = on_br_int(1), on_br_int(2)
+    pv_nic.load_pv_drivers()
+    both = [port.id, pv_port.id]
+    assert nic.ping(router.address, count=1) == 0
+
+    with unchanged():
+        found = xenbridge.by_port("check", status=1)
+        forecast = xenbridge.results("adopt", "--dry-run")
+    assert found[port.id]["found"] == "it directly on br-int"
+    assert "xenbridge adopt" in found[pv_port.id]["remedy"]
+    assert forecast == dict.fromkeys(both, "would-adopt")
+
+    assert xenbridge.results("adopt") == dict.fromkeys(both, "adopted")
+    for port_id in both:
+        ovs.bind(port_id, 3)
+    assert (nic.ping(router.address), pv_nic.ping(router.address)) == (3, 3)
+    assert xenbridge.json("check") == []
+    # Nova's next plug finds the port to be its own.
+    port.plug()
+    assert nic.ping(router.address) == 3
+
+    nic.destroy(ovs)
+    _, nic = on_br_int(1, iface_id=None)
+    assert xenbridge.results("adopt") == {port.id: "adopted"}
+    ovs.settle()
+    assert nic.ping(router.address) == 3
+
+
+def test_adopt_says_why_not_and_goes_on(xenbridge, ovs, on_br_int):
+    good, _ = on_br_int(1)
+    on_br_int(2, iface_id=None)
+    twin, _ = on_br_int(3)
+    on_br_int(4, iface_id=twin.id)
+    on_br_int(5, xs_vif_uuid=ports.port(99).id)
+    on_br_int(6, xen_vm_uuid=None)
+    blocked, _ = on_br_int(7)
+    ovs.add_bridge(blocked.bridge)
+    ovs.add_bridge("br-other")
+    on_br_int(8, "br-other")
+    commands.run("ip", "link", "add", "brq-test", "type", "bridge")
+    guests.Device("vif9.0", ports.port(9).mac).enslave("brq-test")
+
+    rows = xenbridge.json("adopt", status=1)
+
+    by_port = {row["port"]: row for row in rows}
+    assert by_port[good.id]["result"] == "adopted"
+    assert by_port[blocked.id]["result"] == "failed"
+    assert "not ours" in by_port[blocked.id]["detail"]
+    why = {
+        int(row["detail"][3]): row["detail"]
+        for row in rows
+        if row["result"] == "skipped"
+    }
+    assert why.keys() == {2, 3, 4, 5, 6, 9}
+    assert f"--mac {ports.port(2).mac}" in why[2]
+    assert "same port id" in why[3]
+    assert "set xenapi_url" in why[5]
+    assert "its instance" in why[6]
+    assert "Linux bridge" in why[9]
+    assert [
+        ovs.vsctl("port-to-br", f"vif{number}.0") for number in range(1, 9)
+    ] == [good.bridge, *["br-int"] * 6, "br-other"]
+
+
+def test_adopt_takes_over_from_per_port_bridge(
+    xenbridge, ovs, router, unchanged
+):
+    hvm, pv, stopped = (ports.port(n) for n in (1, 2, 3))
+    hvm_nic = guests.XenNic(1, hvm.mac, "10.0.3.11")
+    named_by_guest = per_port_bridge(ovs, hvm)
+    hvm_nic.attach(ovs, named_by_guest)
+    pv_device = guests.Device(pv.vif.vif_name, pv.mac, "10.0.3.12")
+    spare = per_port_bridge(ovs, pv)
+    per_port_bridge(ovs, stopped)
+    both = [hvm.id, pv.id]
+    assert xenbridge.json("check") == []
+
+    still_on = "[os_vif_ovs]\nper_port_bridge = true\n"
+    with unchanged():
+        forecast = xenbridge.results("adopt", "--dry-run")
+        xenbridge.configure(still_on, ovsdb_connection=ovs.connection)
+        refusal = xenbridge.results("adopt", status=1)
+    assert forecast == dict.fromkeys(both, "would-adopt")
+    assert refusal == dict.fromkeys(both, "skipped")
+
+    xenbridge.configure(ovsdb_connection=ovs.connection)
+    assert xenbridge.results("adopt") == dict.fromkeys(both, "adopted")
+    for port_id in both:
+        ovs.bind(port_id, 3)
+    assert hvm_nic.ping(router.address) == 3
+    assert pv_device.ping(router.address) == 3
+    assert spare not in ovs.bridges()
+    assert named_by_guest in ovs.bridges()
+    old_links = [name for name in ovs.ports("br-int") if "ibp" in name]
+    assert old_links == [f"ibp{stopped.id}"]
+    assert xenbridge.json("check") == []
+
+
+def test_a_failed_takeover_leaves_the_old_wiring_working(
+    xenbridge, ovs, router, unchanged
+):
+    port = ports.port()
+    nic = guests.XenNic(1, port.mac, "10.0.3.11")
+    nic.attach(ovs, per_port_bridge(ovs, port))
+    ovs.add_bridge(port.bridge)
+    with unchanged():
+        assert xenbridge.results("adopt", status=1) == {port.id: "failed"}
+    assert nic.ping(router.address) == 3
+
+
+@pytest.mark.parametrize("was_plugged", [False, True])
+def test_adopt_finishes_a_takeover_that_was_cut_short(
+    xenbridge, ovs, router, was_plugged
+):
+    port = ports.port()
+    nic = guests.XenNic(1, port.mac, "10.0.3.11")
+    old = f"ibp{port.id}"
+    nic.attach(ovs, per_port_bridge(ovs, port), {"neutron-port-uuid": port.id})
+    ovs.vsctl(
+        *("remove", "Interface", old, "external_ids", "iface-id", "--"),
+        *(
+            "set",
+            "Interface",
+            old,
+            f"external_ids:neutron-port-uuid={port.id}",
+        ),
+    )
+    if was_plugged:
+        port.plug()
+    assert xenbridge.results("adopt") == {port.id: "adopted"}
+    ovs.bind(port.id, 3)
+    assert nic.ping(router.address) == 3
+    assert old not in ovs.ports("br-int")

@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: Apache-2.0
+import time
+
+import pytest
+
+from os_vif_xenbridge.testing import certificates, guests, ports
+from os_vif_xenbridge.testing.xapi import dom0, fake, servers
+
+
+class Pool:
+    """The fake XAPI, of which one member has the real Open vSwitch."""
+
+    def __init__(self, ovs):
+        self.xapi = fake.FakeXapi()
+        self.dom0 = dom0.Dom0(ovs)
+        self.here = self.xapi.add_host("here", self.dom0)
+
+    def define(self, number):
+        port = ports.port(number)
+        return port, self.xapi.add_vm(port.instance.name, port.instance.uuid)
+
+    def start_on(self, bridge, port, vm, key):
+        """Start a VM as a driver that knows nothing of the plugin would."""
+        network = self.xapi.add_network(bridge)
+        self.xapi.add_vif(vm, network, 0, port.mac, {key: port.id})
+        self.xapi.start(vm, self.here)
+
+    def bridge_of(self, vm):
+        (vif,) = self.xapi.vms[vm]["VIFs"]
+        return self.xapi.networks[self.xapi.vifs[vif]["network"]]["bridge"]
+
+    def pings(self, port, peer):
+        """Count the replies through the vif, and then through the tap."""
+        counts = []
+        for device in self.dom0.devices(port.mac):
+            device.use("10.0.3.10")
+            self.dom0.ovs.settle()
+            counts.append(device.ping(peer.address))
+            device.disuse()
+        return counts
+
+
+@pytest.fixture
+def pool(ovs, plugin, xenbridge, tmp_path):
+    pool = Pool(ovs)
+    authority = certificates.Authority(tmp_path)
+    with servers.https(pool.xapi, pool.here, authority) as options:
+        plugin(**options)
+        xenbridge.configure(ovsdb_connection=ovs.connection, **options)
+        yield pool
+
+
+def test_a_nic_from_plug_to_unplug(xenbridge, pool, ovs, router):
+    port, vm = pool.define(1)
+    done = xenbridge(
+        *("--debug", "-v", "plug", "--port", port.id, "--mac", port.mac),
+        *("--instance", port.instance.uuid),
+    )
+    assert fake.PASSWORD not in done.stderr
+    pool.xapi.start(vm, pool.here)
+    ovs.bind(port.id, 3)
+    assert pool.pings(port, router) == [3, 3]
+    states = {row["part"]: row["state"] for row in xenbridge.json("status")}
+    assert (states["xapi"], states["privsep"]) == ("ok", "unused")
+
+    ovs.vsctl("del-br", port.bridge)
+    found = [row["wanted"] for row in xenbridge.json("check", status=1)]
+    assert "the running guest's devices on it" in found
+    pool.xapi.shut_down(vm)
+    pool.xapi.destroy_vif(*pool.xapi.vms[vm]["VIFs"])
+    assert xenbridge.results("repair") == {port.id: "repaired"}
+    pool.xapi.start(vm, pool.here)
+    assert pool.pings(port, router) == [3, 3]
+
+    assert xenbridge.results("unplug", "--all") == {port.id: "unplugged"}
+    assert not (pool.xapi.networks or pool.xapi.vifs)
+    assert ovs.bridges() == ["br-int"]
+
+
+def test_adopt_takes_over_from_novas_xenapi_driver(
+    xenbridge, pool, ovs, router
+):
+    direct, direct_vm = pool.define(1)
+    pool.start_on("br-int", direct, direct_vm, "nicira-iface-id")
+
+    patched, patched_vm = pool.define(2)
+    pool.start_on("old2", patched, patched_vm, "nicira-iface-id")
+    ovs.vsctl(
+        *("add-port", "old2", "pp1", "--", "set", "Interface", "pp1"),
+        *("type=patch", "options:peer=pp2"),
+        *("--", "add-port", "br-int", "pp2", "--", "set", "Interface", "pp2"),
+        *("type=patch", "options:peer=pp1"),
+        f"external_ids:iface-id={patched.id}",
+    )
+
+    hybrid, hybrid_vm = pool.define(3)
+    pool.start_on("old3", hybrid, hybrid_vm, "neutron-port-id")
+    guests.Device(f"vif{hybrid.id[:11]}", hybrid.mac).attach(ovs, "old3")
+    guests.Device(f"qvo{hybrid.id[:11]}", hybrid.mac).attach(
+        ovs, "br-int", {"iface-id": hybrid.id}
+    )
+
+    assert xenbridge.by_port("check", status=1).keys() == {direct.id}
+    rows = xenbridge.by_port("adopt", status=1)
+
+    assert rows[hybrid.id]["result"] == "skipped"
+    assert "iptables" in rows[hybrid.id]["detail"]
+    assert pool.bridge_of(hybrid_vm) == "old3"
+    for port, vm in ((direct, direct_vm), (patched, patched_vm)):
+        assert rows[port.id]["result"] == "adopted"
+        assert pool.bridge_of(vm) == port.bridge
+        ovs.bind(port.id, 3)
+        assert pool.pings(port, router) == [3, 3]
+    assert "pp2" not in ovs.ports("br-int")
+    pool.xapi.reboot(direct_vm)
+    assert pool.pings(direct, router) == [3, 3]
+    assert xenbridge.json("check") == []
+
+
+def test_gc_takes_xapis_word(xenbridge, pool, ovs):
+    other = pool.xapi.add_host("other")
+    (stopped, _), (arriving, arriving_vm), (deleted, deleted_vm) = (
+        pool.define(number) for number in (1, 2, 3)
+    )
+    wiped = ports.port(4)
+    for port in (stopped, arriving, deleted, wiped):
+        port.plug()
+    pool.xapi.dom0[other].add_bridge(arriving.bridge, "")
+    pool.xapi.start(arriving_vm, other)
+    pool.xapi.destroy_vm(deleted_vm)
+    ovs.vsctl("del-br", wiped.bridge, "--", "del-port", f"xbu{wiped.id[:11]}")
+    time.sleep(1)
+
+    assert xenbridge.results("gc") == {}
+    assert xenbridge.results("gc", "--min-age", 0, "--remove") == {
+        deleted.id: "removed",
+        wiped.id: "removed",
+    }
+    kept = {stopped.bridge, arriving.bridge}
+    assert set(ovs.bridges()) == {"br-int", *kept}
+    assert {n["bridge"] for n in pool.xapi.networks.values()} == kept
