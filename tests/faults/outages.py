@@ -14,8 +14,15 @@ from os_vif_xenbridge.testing import privsep
 
 
 @contextlib.contextmanager
+def _stalling_the_datapath(stage):
+    with stage.watcher.excusing_loss():
+        yield
+        stage.ovs.await_vswitchd()
+
+
+@contextlib.contextmanager
 def ovsdb_server_restarted(stage):
-    with stage.watcher.excusing_loss(), stage.ovs.server.dead():
+    with _stalling_the_datapath(stage), stage.ovs.server.dead():
         yield
 
 
@@ -35,23 +42,21 @@ def ovsdb_server_cut_off(stage):
 
 @contextlib.contextmanager
 def vswitchd_restarted(stage):
-    with stage.watcher.excusing_loss():
-        with stage.ovs.vswitchd.dead():
-            yield
-        stage.ovs.await_vswitchd()
-        stage.ovs.drop_dead_vlan()
+    with _stalling_the_datapath(stage), stage.ovs.vswitchd.dead():
+        yield
+    stage.ovs.drop_dead_vlan()
 
 
 @contextlib.contextmanager
 def vswitchd_frozen(stage):
-    with stage.watcher.excusing_loss(), stage.ovs.vswitchd.frozen():
+    with _stalling_the_datapath(stage), stage.ovs.vswitchd.frozen():
         yield
 
 
 @contextlib.contextmanager
 def vswitchd_cut_off(stage):
     server, remote = stage.ovs.server, f"p{stage.ovs.connection}"
-    with stage.watcher.excusing_loss():
+    with _stalling_the_datapath(stage):
         server.appctl("ovsdb-server/remove-remote", remote)
         try:
             yield
