@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One dom0 serves the whole run, since it takes a minute to boot."""
+
+import contextlib
+import os
+import pathlib
+
+import pytest
+
+from os_vif_xenbridge.testing import sandbox
+
+pytest.register_assert_rewrite("tests.xen.hosts")
+
+from tests.xen import hosts, machine  # noqa: E402
+
+_DOM0_LOGS = "journalctl --output short-monotonic; tail -vn+1 " + " ".join(
+    f"/var/log/{pattern}"
+    for pattern in ("xen/*.log", "openvswitch/*.log", "libvirt/libxl/*.log")
+)
+
+
+@pytest.fixture(scope="session")
+def dom0(request, tmp_path_factory):
+    sandbox.require_inside()
+    files = pathlib.Path(os.environ["XENBRIDGE_XEN"])
+    (wheel,) = files.glob("wheel/*.whl")
+    logs = files / "logs"
+    logs.mkdir(exist_ok=True)
+    sockets = tmp_path_factory.mktemp("xen")
+    with (
+        machine.powered_on(files / "image", sockets, logs),
+        contextlib.closing(hosts.Dom0(sockets)) as host,
+    ):
+        host.run("systemctl", "is-system-running", "--wait")
+        host.install(wheel)
+        host.add_networks()
+        yield host
+        if request.session.testsfailed:
+            journal = host.attempt("sh", "-c", _DOM0_LOGS).stdout
+            (logs / "journal.log").write_text(journal)
+
+
+@pytest.fixture(scope="session")
+def mtu_edit(pytestconfig):
+    """The manual's command that has vif-openvswitch set the MTU."""
+    manual = (pytestconfig.rootpath / "docs/xen.md").read_text()
+    start = manual.index("sed -i")
+    return manual[start : manual.index("```", start)]

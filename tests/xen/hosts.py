@@ -1,0 +1,236 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A compute host with two kinds of tenant network, and neutron's part in it.
+
+Every network uses the same subnet, as tenants' networks may, so a frame
+that reached the wrong one would be answered.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+
+from os_vif_xenbridge import config, wiring
+from os_vif_xenbridge.testing import ports
+from tests.xen import machine
+
+ADDRESS = "10.0.0.254"
+"""Dom0's own, which no guest may reach."""
+
+JUMBO = 9000
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """A VLAN on br-int or a Linux bridge, with one other machine on it."""
+
+    name: str
+    number: int
+    linux_bridge: str = ""
+
+    @property
+    def vlan(self):
+        return None if self.linux_bridge else self.number
+
+    @property
+    def neighbour(self):
+        return f"10.0.0.{self.number}"
+
+    @property
+    def neighbour_mac(self):
+        return f"02:00:00:00:00:{self.number:02x}"
+
+    @property
+    def neighbour_link_local(self):
+        return f"fe80::ff:fe00:{self.number:x}"
+
+
+RED = Network("red", 201)
+BLUE = Network("blue", 202)
+GREEN = Network("green", 203, linux_bridge="brq-green")
+NETWORKS = (RED, BLUE, GREEN)
+
+_port_numbers = itertools.count(1)
+
+
+class Nic:
+    """A new neutron port on a network.
+
+    :param wiring: ``patch``, ``veth`` or ``hybrid``, if it is on a VLAN.
+    """
+
+    def __init__(self, network, mtu=1500, wiring="patch"):
+        number = next(_port_numbers)
+        port = ports.port(number)
+        self.network = network
+        self.mtu = mtu
+        self.wiring = wiring
+        self.id = port.id
+        self.instance_id = port.instance.uuid
+        self.mac = port.mac
+        self.bridge = port.bridge
+        self.address = f"10.0.0.{number}"
+
+    def device(self, prefix):
+        return wiring.device_name(prefix, self.id)
+
+
+class Dom0(machine.Machine):
+    def install(self, wheel):
+        self.write(f"/tmp/{wheel.name}", wheel.read_bytes())
+        self.run(
+            *("python3", "-m", "installer", "--compile-bytecode", 0),
+            f"/tmp/{wheel.name}",
+        )
+        for link_type in ("patch", "veth"):
+            self.write(
+                f"/etc/xenbridge-{link_type}.conf",
+                f"[{config.GROUP}]\n"
+                "ovsdb_connection = unix:/run/openvswitch/db.sock\n"
+                f"link_type = {link_type}\n",
+            )
+
+    def add_networks(self):
+        self.vsctl("add-br", "br-int")
+        drop = f"priority=65535,dl_vlan={wiring.DEAD_VLAN},actions=drop"
+        self.run("ovs-ofctl", "add-flow", "br-int", drop)
+        self.ip(
+            "link add management up type dummy",
+            f"address add {ADDRESS}/24 dev management",
+        )
+        for network in NETWORKS:
+            self._add_neighbour(network)
+
+    def _add_neighbour(self, network):
+        name, bridge = network.name, network.linux_bridge
+        self.ip(
+            f"netns add {name}",
+            f"link add {name} up mtu {JUMBO} type veth peer name eth0 "
+            f"mtu {JUMBO} address {network.neighbour_mac} netns {name}",
+        )
+        self.ip(
+            f"address add {network.neighbour}/24 dev eth0",
+            "link set eth0 up",
+            namespace=name,
+        )
+        if bridge:
+            # The shared bridge is neutron's, and so is keeping it silent.
+            self.ip(
+                f"link add {bridge} arp off type bridge",
+                f"link set {bridge} addrgenmode none",
+                f"link set {bridge} up",
+                f"link set {name} master {bridge}",
+            )
+            self.run("sysctl", f"net.ipv4.conf.{bridge}.rp_filter=1")
+        else:
+            self.vsctl("add-port", "br-int", name, f"tag={network.vlan}")
+
+    def ip(self, *lines, namespace=None):
+        where = ("-netns", namespace) if namespace else ()
+        self.run("ip", *where, "-batch", "-", stdin="\n".join(lines).encode())
+
+    def vsctl(self, *arguments):
+        return self.run("ovs-vsctl", *arguments)
+
+    def xenbridge(self, *arguments, link_type="patch"):
+        return self.run(*_xenbridge(link_type), *arguments)
+
+    def check(self):
+        """Return the findings of ``xenbridge check``."""
+        done = self.attempt(*_xenbridge("patch"), "check", "-f", "json")
+        assert done.stdout, done.stderr
+        findings = json.loads(done.stdout)
+        assert done.returncode == (1 if findings else 0)
+        return findings
+
+    def plug(self, nic, form="xl", bind=True):
+        """Plug and bind a port, and return the printed configuration."""
+        printed = self.xenbridge(
+            *("plug", "--port", nic.id, "--instance", nic.instance_id),
+            *("--mac", nic.mac, "--mtu", nic.mtu, "--print", form),
+            *_bridge_options(nic),
+            link_type="veth" if nic.wiring == "veth" else "patch",
+        )
+        if bind and nic.network.vlan:
+            self.bind(nic)
+        return printed
+
+    @contextlib.contextmanager
+    def unplugging(self, *nics):
+        """Unplug afterwards, and fail if anything at all is left."""
+        before = self.inventory()
+        try:
+            yield
+        finally:
+            self.xenbridge("unplug", *(nic.id for nic in nics))
+        assert self.inventory() == before
+
+    def carriers(self, nic):
+        """Return the interfaces that neutron would take for a port."""
+        where = f"external_ids:iface-id={nic.id}"
+        found = self.vsctl(
+            "--bare", "--columns=name", "find", "Interface", where
+        )
+        return sorted(found.split())
+
+    def bind(self, nic):
+        """Tag the one interface that carries a port's id."""
+        (carrier,) = self.carriers(nic)
+        self.tag(carrier, nic.network.vlan)
+
+    def tag(self, port, vlan):
+        self.vsctl(
+            *("set", "Port", port, f"tag={vlan}"),
+            *("--", "clear", "Port", port, "vlan_mode", "trunks"),
+        )
+        self.drop_cached_flows()
+
+    def drop_cached_flows(self):
+        """The datapath's flows lag behind a change."""
+        self.run("ovs-appctl", "revalidator/purge")
+
+    @contextlib.contextmanager
+    def hotplug_script_edited(self, command):
+        """Run a shell command that edits vif-openvswitch, and undo it."""
+        script = "/etc/xen/scripts/vif-openvswitch"
+        self.run("cp", "-p", script, "/tmp/stock-script")
+        try:
+            self.run("sh", "-c", command)
+            yield
+        finally:
+            self.run("mv", "/tmp/stock-script", script)
+
+    def pings_heard(self):
+        """Count the echo requests that dom0's own stack has taken in."""
+        counter = self.run("nstat", "-asz", "IcmpInEchos")
+        return int(counter.split()[2])
+
+    def datapath_flows(self):
+        flows = self.run("ovs-appctl", "dpctl/dump-flows", "--names")
+        return flows.splitlines()
+
+    def links(self):
+        listing = json.loads(self.run("ip", "-json", "link"))
+        return {link["ifname"]: link for link in listing}
+
+    def inventory(self):
+        """Name every device and every row that a plug might leave."""
+        rows = {
+            table: sorted(
+                self.vsctl("--bare", "--columns=name", "list", table).split()
+            )
+            for table in ("Bridge", "Port", "Interface")
+        }
+        return {**rows, "devices": sorted(self.links())}
+
+
+def _bridge_options(nic):
+    if nic.wiring == "hybrid":
+        return "--bridge", "br-int", "--linux-bridge", nic.device("qbr")
+    if nic.network.linux_bridge:
+        return "--linux-bridge", nic.network.linux_bridge
+    return ()
+
+
+def _xenbridge(link_type):
+    return "xenbridge", "--config-file", f"/etc/xenbridge-{link_type}.conf"
