@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
+import sys
+
 import pytest
 
 from os_vif_xenbridge.testing import commands, guests, ports
@@ -20,22 +22,33 @@ def on_br_int(ovs):
     return start
 
 
-def per_port_bridge(ovs, port):
-    """Make the rows that os-vif's ``ovs`` plugin does, and wire them."""
-    bridge, near, far = f"pb{port.id[:12]}", f"pbp{port.id}", f"ibp{port.id}"
-    ovs.add_bridge(bridge)
-    ovs.vsctl(
-        *("add-port", bridge, port.vif.vif_name),
-        *("--", "add-port", bridge, near, "--", "set", "Interface", near),
-        *("type=patch", f"options:peer={far}"),
-        *("--", "add-port", "br-int", far, "--", "set", "Interface", far),
-        *("type=patch", f"options:peer={near}"),
-        f"external_ids:iface-id={port.id}",
-        f'external_ids:attached-mac="{port.mac}"',
-        f"external_ids:vm-uuid={port.instance.uuid}",
+PLUG_WITH_OS_VIF = """
+import sys
+import os_vif
+from oslo_config import cfg
+from os_vif_xenbridge.testing import ports
+
+cfg.CONF(["--config-file", sys.argv[1]])
+os_vif.initialize()
+for number in map(int, sys.argv[2:]):
+    ports.port(number, plugin="ovs", datapath_type="netdev", mtu=None).plug()
+"""
+
+
+def per_port_bridges(ovs, *numbers):
+    """Have os-vif's own ``ovs`` plugin plug ports; return their bridges."""
+    path = ovs.directory / "os-vif.conf"
+    path.write_text(
+        f"[os_vif_ovs]\novsdb_connection = {ovs.connection}\n"
+        "per_port_bridge = true\n[vif_plug_ovs_privileged]\n"
+        f"helper_command = {sys.prefix}/bin/privsep-helper "
+        f"--config-file {path}\n"
     )
-    ovs.bind(port.id, 3)
-    return bridge
+    commands.run(sys.executable, "-c", PLUG_WITH_OS_VIF, path, *numbers)
+    ids = [ports.port(number).id for number in numbers]
+    for port_id in ids:
+        ovs.bind(port_id, 3)
+    return [f"pb{port_id[:12]}" for port_id in ids]
 
 
 def test_adopt_cures_the_original_fault(
@@ -110,11 +123,9 @@ def test_adopt_takes_over_from_per_port_bridge(
 ):
     hvm, pv, stopped = (ports.port(n) for n in (1, 2, 3))
     hvm_nic = guests.XenNic(1, hvm.mac, "10.0.3.11")
-    named_by_guest = per_port_bridge(ovs, hvm)
-    hvm_nic.attach(ovs, named_by_guest)
     pv_device = guests.Device(pv.vif.vif_name, pv.mac, "10.0.3.12")
-    spare = per_port_bridge(ovs, pv)
-    per_port_bridge(ovs, stopped)
+    named_by_guest, spare, _ = per_port_bridges(ovs, 1, 2, 3)
+    hvm_nic.attach(ovs, named_by_guest)
     both = [hvm.id, pv.id]
     assert xenbridge.json("check") == []
 
@@ -144,7 +155,7 @@ def test_a_failed_takeover_leaves_the_old_wiring_working(
 ):
     port = ports.port()
     nic = guests.XenNic(1, port.mac, "10.0.3.11")
-    nic.attach(ovs, per_port_bridge(ovs, port))
+    nic.attach(ovs, *per_port_bridges(ovs, 1))
     ovs.add_bridge(port.bridge)
     with unchanged():
         assert xenbridge.results("adopt", status=1) == {port.id: "failed"}
@@ -158,7 +169,7 @@ def test_adopt_finishes_a_takeover_that_was_cut_short(
     port = ports.port()
     nic = guests.XenNic(1, port.mac, "10.0.3.11")
     old = f"ibp{port.id}"
-    nic.attach(ovs, per_port_bridge(ovs, port), {"neutron-port-uuid": port.id})
+    nic.attach(ovs, *per_port_bridges(ovs, 1), {"neutron-port-uuid": port.id})
     ovs.vsctl(
         *("remove", "Interface", old, "external_ids", "iface-id", "--"),
         *(

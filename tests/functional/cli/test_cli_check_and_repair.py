@@ -1,6 +1,4 @@
 # SPDX-License-Identifier: Apache-2.0
-from concurrent import futures
-
 from os_vif_xenbridge.testing import commands, guests, ports
 
 
@@ -137,19 +135,3 @@ def test_devices_that_lost_their_bridge_are_not_forgotten(
     ovs.vsctl("del-br", port.bridge)
     assert xenbridge.results("repair") == {port.id: "repaired"}
     assert "vif1.0: it on an interim bridge" in reported(xenbridge)[None]
-
-
-def test_repair_leaves_alone_what_nova_plugs_meanwhile(xenbridge, ovs, boot):
-    broken, _ = boot(1)
-    ovs.vsctl("del-port", named("xbi", broken))
-    plugged = []
-    with futures.ThreadPoolExecutor() as pool:
-        repair = pool.submit(xenbridge.results, "repair")
-        while not repair.done() and len(plugged) < 40:
-            plugged.append(ports.port(len(plugged) + 2))
-            plugged[-1].plug()
-    assert repair.result()[broken.id] == "repaired"
-    listed = xenbridge.by_port("list")
-    assert [listed[port.id]["state"] for port in plugged] == (
-        ["idle"] * len(plugged)
-    )

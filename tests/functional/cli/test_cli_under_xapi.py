@@ -25,6 +25,17 @@ class Pool:
         self.xapi.add_vif(vm, network, 0, port.mac, {key: port.id})
         self.xapi.start(vm, self.here)
 
+    def meanwhile(self, action):
+        """Act once the command has read the host, and turns to XAPI."""
+        pending = [action]
+
+        def intercept(method, carry_out):
+            if method == "VIF.get_all_records" and pending:
+                pending.pop()()
+            return carry_out()
+
+        self.xapi.intercept = intercept
+
     def bridge_of(self, vm):
         (vif,) = self.xapi.vms[vm]["VIFs"]
         return self.xapi.networks[self.xapi.vifs[vif]["network"]]["bridge"]
@@ -139,3 +150,23 @@ def test_gc_takes_xapis_word(xenbridge, pool, ovs):
     kept = {stopped.bridge, arriving.bridge}
     assert set(ovs.bridges()) == {"br-int", *kept}
     assert {n["bridge"] for n in pool.xapi.networks.values()} == kept
+
+
+def test_repair_does_not_bring_back_what_nova_unplugs(xenbridge, pool, ovs):
+    port, _ = pool.define(1)
+    port.plug()
+    ovs.vsctl("del-port", f"xbi{port.id[:11]}")
+    pool.meanwhile(port.unplug)
+    assert xenbridge.results("repair") == {port.id: "absent"}
+    assert ovs.bridges() == ["br-int"]
+
+
+def test_gc_spares_an_orphan_that_comes_into_use(xenbridge, pool, ovs):
+    port = ports.port()
+    port.plug()
+    time.sleep(1)
+    device = guests.Device("vif1.0", port.mac)
+    pool.meanwhile(lambda: device.attach(ovs, port.bridge))
+    results = xenbridge.results("gc", "--min-age", 0, "--remove", status=1)
+    assert results == {port.id: "skipped"}
+    assert device.name in ovs.ports(port.bridge)
