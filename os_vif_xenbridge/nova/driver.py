@@ -5,13 +5,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from nova import exception
 from nova.virt.libvirt import driver as libvirt_driver
 from oslo_config import cfg
+from oslo_log import log as logging
 
 from os_vif_xenbridge import config
 from os_vif_xenbridge.nova import hooks, migration, vif_driver
 
 __all__ = ["DrainingLibvirtDriver", "LibvirtDriver"]
+
+LOG = logging.getLogger(__name__)
 
 
 class LibvirtDriver(libvirt_driver.LibvirtDriver):  # type: ignore[misc]
@@ -45,6 +49,32 @@ class LibvirtDriver(libvirt_driver.LibvirtDriver):  # type: ignore[misc]
         )
         migration.answer(instance, data)
         return data
+
+    def migrate_disk_and_power_off(
+        self,
+        context: Any,
+        instance: Any,
+        dest: str,
+        flavor: Any,
+        network_info: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """Have each port leave with the guest, as nova's own tap does.
+
+        On a revert, neutron would report a waiting uplink as plugged before
+        nova listens for that, and nova would time out (bug 1832028).
+        """
+        disk_info = super().migrate_disk_and_power_off(
+            context, instance, dest, flavor, network_info, *args, **kwargs
+        )
+        for vif in network_info:
+            try:
+                self.vif_driver.remove_interim_bridge(instance, vif)
+            except exception.InternalError as error:
+                # The disks have moved, and a confirm will unplug again.
+                LOG.warning("%s", error)
+        return disk_info
 
 
 class DrainingLibvirtDriver(LibvirtDriver):

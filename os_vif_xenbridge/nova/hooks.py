@@ -35,7 +35,8 @@ def _hooks(compute_driver: Any) -> list[tuple[object, str]]:
         (compute_driver, "vif_driver"),
         (
             driver.LibvirtDriver,
-            "check_can_live_migrate_destination check_can_live_migrate_source",
+            "check_can_live_migrate_destination check_can_live_migrate_source "
+            "migrate_disk_and_power_off",
         ),
         (vif.LibvirtGenericVIFDriver, "get_config plug unplug"),
         (os_vif_util, "nova_to_osvif_instance nova_to_osvif_vif"),

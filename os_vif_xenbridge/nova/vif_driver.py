@@ -59,9 +59,15 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
 
         Each plugin succeeds for a port that it never plugged.
         """
-        routed = _for_plugin(vif)
-        if not routed:
-            super().unplug(instance, vif)
+        try:
+            self.remove_interim_bridge(instance, vif)
+        finally:
+            # The linux_bridge plugin undoes nothing, and os-vif 5 lacks it.
+            if vif["type"] != "bridge":
+                super().unplug(instance, vif)
+
+    def remove_interim_bridge(self, instance: Any, vif: Any) -> None:
+        if not (routed := _for_plugin(vif)):
             return
         try:
             os_vif.unplug(routed, os_vif_util.nova_to_osvif_instance(instance))
@@ -69,10 +75,6 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
             raise exception.InternalError(
                 f"Cannot unplug port {vif['id']}: {error.__context__ or error}"
             ) from error
-        finally:
-            # The linux_bridge plugin undoes nothing, and os-vif 5 lacks it.
-            if vif["type"] != "bridge":
-                super().unplug(instance, vif)
 
     def _belongs_on_interim_bridge(self, instance: Any, vif: Any) -> bool:
         """A NIC keeps the wiring that its domain's definition names.

@@ -218,26 +218,41 @@ class TestOtherOperations(cloud.Cloud):
         self.delete(old, new)
 
     def test_cold_migration_takes_the_wiring_of_the_destination(self):
-        def with_no_disk(driver, context, instance, *args, **kwargs):
-            driver.power_off(instance)
-            return "{}"
-
-        self.patch_in(
-            "nova.virt.libvirt.LibvirtDriver.migrate_disk_and_power_off",
-            with_no_disk,
-        )
+        self._have_no_disks()
         self.start(cloud.ON)
         self.start(cloud.STOCK, self.beta)
         server, port = self.boot()
         self.act(server, "migrate", status="VERIFY_RESIZE")
         self.bind(port, self.beta)
         self.assert_works(port, self.beta, interim=False)
+        self.assert_nothing_left_on(self.alpha)
 
         self.act(server, "revertResize")
         self.bind(port)
         self.assert_works(port, interim=True)
         self.assert_nothing_left_on(self.beta)
         self.delete(server)
+
+    def test_resize_on_one_host(self):
+        self._have_no_disks()
+        self.flags(allow_resize_to_same_host=True)
+        self.start(cloud.ON)
+        server, port = self.boot()
+        self.act(server, "resize", {"flavorRef": "2"}, status="VERIFY_RESIZE")
+        self.bind(port)
+        self.act(server, "confirmResize")
+        self.assert_works(port, interim=True)
+        self.delete(server)
+
+    def _have_no_disks(self):
+        def only_power_off(driver, context, instance, *args, **kwargs):
+            driver.power_off(instance)
+            return "{}"
+
+        self.patch_in(
+            "nova.virt.libvirt.LibvirtDriver.migrate_disk_and_power_off",
+            only_power_off,
+        )
 
     def test_words_of_a_live_migration_are_stored_nowhere(self):
         self.start(cloud.ON)
