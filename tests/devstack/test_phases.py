@@ -39,6 +39,7 @@ def state(ovs):
     return ovs.configuration(), {link["ifname"] for link in links}
 
 
+@pytest.mark.timeout(900)
 def test_stack_plug_unstack_and_clean_each_twice(node, ovs):
     peer = guests.neighbour(ovs, 7, "10.0.0.1")
     commands.run("ip", "link", "add", "brq-test", "up", "type", "bridge")
