@@ -3,7 +3,7 @@
 
 Nova looks for a compute driver only below ``nova.virt``. A file of ours in
 ``site-packages/nova`` would not do: if nova is an editable install, as under
-devstack, that directory would hide the whole of it.
+devstack, Python looks in nova's source tree instead.
 
 The ``.pth`` file beside this one runs `install` whenever Python starts, so
 nothing more is imported until nova asks for the driver.
