@@ -86,6 +86,9 @@ def _in_words(change: records.Change) -> Iterator[tuple[str, str]]:
                         f"{field}:{key} {_shown(new.get(key))}",
                         _shown(old.get(key)),
                     )
+        elif field == "mtu_request":
+            actual = old or getattr(change.before, "mtu", None)
+            yield f"MTU {new}", f"MTU {_shown(actual)}"
         else:
             yield f"{field} {_shown(new)}", _shown(old)
 
