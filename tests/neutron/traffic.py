@@ -9,6 +9,7 @@ import re
 import socket
 import struct
 import tempfile
+import time
 
 from os_vif_xenbridge.testing import commands, frames
 from tests.neutron import processes
@@ -96,10 +97,12 @@ def breaches(device, port, peer):
     )
 
 
-def assert_tagged_link(device, subport, peer, vlan):
+def assert_tagged_link(ovs, device, subport, peer, vlan):
     """Check that a trunk's subport reaches a peer, filtered, on one VLAN."""
     forged = Endpoint(subport.mac, FORGED_ADDRESS)
     assert delivery(device, peer, udp(subport, peer, vlan=vlan)) == 0
+    # That taught the interim bridge which device has the subport's address.
+    ovs.settle()
     assert delivery(peer, device, udp(peer, subport)) == vlan
     passed = arrivals(
         device,
@@ -130,8 +133,10 @@ def arrivals(sender, receiver, control=None, **probes):
             _send(sender, frame)
         if control:
             delivery(sender, receiver, control)
+        else:
+            time.sleep(1)
         heard = {
-            name: wires[name].hear(frame.token, timeout=0.1 if control else 1)
+            name: wires[name].hear(frame.token, timeout=0.1)
             for name, frame in probes.items()
         }
     return {name: vlan for name, vlan in heard.items() if vlan is not None}

@@ -39,7 +39,7 @@ def test_nothing_passes_before_the_controller_binds(ovn, peer):
     traffic.await_ping_on_each_device(nic, peer)
 
 
-def test_a_trunks_subport_works(ovn, peer, link_type):
+def test_a_trunks_subport_works(ovn, ovs, peer, link_type):
     parent = ovn.add_port("net", 1)
     subport = ovn.add_port("other", 2, parent=(parent.id, VLAN))
     other_peer = ovn.add_peer("other", 201)
@@ -49,7 +49,7 @@ def test_a_trunks_subport_works(ovn, peer, link_type):
 
     traffic.await_ping_on_each_device(nic, peer)
     for device in nic.devices:
-        traffic.assert_tagged_link(device, subport, other_peer, VLAN)
+        traffic.assert_tagged_link(ovs, device, subport, other_peer, VLAN)
 
 
 @pytest.mark.parametrize(
