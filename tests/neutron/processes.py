@@ -51,6 +51,15 @@ class Service:
             self._process.wait()
             self._process = None
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """Hold the process up, but not its children."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
     def run(self):
         """Run a command that ends by itself."""
         with self:

@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One neutron for the whole suite, and a new network for each test."""
+
+import contextlib
+import functools
+
+import pytest
+
+from os_vif_xenbridge.testing import commands, loading
+from tests.neutron import deployment, processes, tenants
+
+# These restart the agent with other options. Going last saves changing back.
+_RECONFIGURING = ("test_neutron_bandwidth", "test_neutron_hybrid")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem in _RECONFIGURING)
+    # Whichever test is first waits for neutron to start.
+    for item in items:
+        item.add_marker(pytest.mark.timeout(900))
+
+
+@pytest.fixture(scope="session")
+def neutron(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("neutron")
+    with deployment.Deployment(directory).running() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def security_group(neutron):
+    return tenants.security_group()
+
+
+@pytest.fixture
+def agent_options():
+    """What the agent reads on top of neutron.conf. Modules override it."""
+    return ""
+
+
+@pytest.fixture
+def ovs(neutron, agent_options):
+    """Neutron's switch, which the `plugin` fixture then uses."""
+    neutron.configure_agent(agent_options)
+    is_hybrid = "iptables_hybrid" in agent_options
+    commands.wait_until(
+        lambda: any(
+            agent["configurations"]["ovs_hybrid_plug"] == is_hybrid
+            for agent in tenants.call("GET", "agents")
+        ),
+        "the agent to report its firewall",
+        120,
+    )
+    yield neutron.ovs
+    # pytest shows this if the test has failed.
+    print(processes.tail(neutron.agent.log))
+
+
+@pytest.fixture
+def xenbridge(ovs, tmp_path):
+    """Run the operator's command, and return what it printed."""
+    config = tmp_path / "xenbridge.conf"
+    loading.write_config(config, ovsdb_connection=ovs.connection)
+    return functools.partial(
+        commands.run, "xenbridge", f"--config-file={config}"
+    )
+
+
+@pytest.fixture
+def make_network(ovs, plugin, security_group):
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(
+            contextlib.closing(tenants.Network(ovs, security_group))
+        )
+
+
+@pytest.fixture
+def net(make_network):
+    return make_network()

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The iptables firewall, for which neutron asks for a hybrid plug."""
+
+import pytest
+
+from tests.neutron import tenants, traffic
+
+
+@pytest.fixture
+def agent_options():
+    return "[securitygroup]\nfirewall_driver = iptables_hybrid"
+
+
+def test_the_qvo_is_bound_and_iptables_filters_both_devices(net, ovs, quiet):
+    port = net.port()
+    nic = net.boot(port)
+
+    qvo = f"qvo{port.id[:11]}"
+    assert ovs.carriers(port.id) == [qvo]
+    assert net.local_vlan(qvo) == net.local_vlan(net.peer.name)
+    traffic.await_ping_on_each_device(nic, net.peer)
+    for device in nic.devices:
+        assert traffic.breaches(device, port, net.peer) == {}
+
+    nic.load_pv_drivers()
+    with traffic.PingStream(nic.vif, net.peer) as stream:
+        port.plug()
+        net.await_agent()
+    assert (stream.lost, port.status) == (0, "ACTIVE")
+
+    port.unplug()
+    tenants.await_status("DOWN", port)
+    assert qvo not in ovs.ports("br-int")

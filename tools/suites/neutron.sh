@@ -1,0 +1,10 @@
+# SPDX-License-Identifier: Apache-2.0
+# shellcheck shell=bash
+#
+# Unmodified neutron with its OVS agent, RabbitMQ and MariaDB.
+source tools/lib.sh
+
+need_rig
+need_packages conntrack ipset iptables mariadb-server-core rabbitmq-server
+need_venv neutron --editable '.[test]' 'neutron~=29.0.0' PyMySQL
+pytest_in_sandbox -q tests/neutron "$@"
