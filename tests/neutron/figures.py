@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Measure what docs/neutron.md quotes. No part of the suite; run it with
 
-tools/test neutron -- -s -o python_files=figures.py
+tools/test neutron -- -o python_files=figures.py
 """
 
 import os
@@ -30,10 +30,11 @@ def gap_of_one_cure(net):
     return stream.longest_silence
 
 
-def test_the_gap_in_a_cured_guests_traffic(net):
+def test_the_gap_in_a_cured_guests_traffic(net, capsys):
     gaps = sorted(gap_of_one_cure(net) for _ in range(CURES))
-    print(
-        f"\nGap in {CURES} cures: median {statistics.median(gaps):.1f} s, "
-        f"from {gaps[0]:.1f} to {gaps[-1]:.1f} s; "
-        f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores"
-    )
+    with capsys.disabled():
+        print(
+            f"\nGap in {CURES} cures: median {statistics.median(gaps):.1f} s, "
+            f"from {gaps[0]:.1f} to {gaps[-1]:.1f} s; "
+            f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores"
+        )
