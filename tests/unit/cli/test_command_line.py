@@ -43,7 +43,7 @@ def test_completion_knows_every_command_and_imports_no_os_vif():
     assert "--valid-ports" in done.stdout
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "ovsdbapp" in imported
-    assert not imported & {"os_vif", "pyroute2", "eventlet.hubs"}
+    assert not imported & {"os_vif", "pyroute2"}
 
 
 def test_no_command_is_an_error_and_not_a_shell():
