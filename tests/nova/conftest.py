@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Two hypervisors for the whole run: os-vif's ovs plugin never reconnects."""
 
+import logging
+
 import pytest
 
 from tests.nova import hypervisors
@@ -15,6 +17,8 @@ def both_hypervisors(tmp_path_factory):
         hypervisors.remote("beta", tmp_path_factory.mktemp("beta")) as beta,
     ):
         yield alpha, beta
+        # That plugin's thread would log its lost server to a closed stream.
+        logging.disable()
 
 
 @pytest.fixture

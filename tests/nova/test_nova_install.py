@@ -9,8 +9,6 @@ import pytest
 
 from tests.nova import installs
 
-pytestmark = pytest.mark.timeout(900)
-
 LOAD_THE_DRIVER = """
 import sys
 assert not {"nova", "os_vif_xenbridge"} & set(sys.modules)

@@ -9,9 +9,9 @@ is_narrowed=$#
 
 function run_tests {
     local status=0
-    # Nova must choose native threads before anything imports eventlet.
+    # Nova must choose its kind of thread before anything else is imported.
     pytest_in_sandbox -q -p nova.tests.functional --disable-warnings \
-        --tb short "$@" || status=$?
+        --tb short --timeout 600 "$@" || status=$?
     # 5 means that -k left nothing for this release.
     ((status == 5 && is_narrowed)) || return "$status"
 }
@@ -21,4 +21,5 @@ need_nova34
 run_tests tests/nova --ignore "$LINUX_BRIDGE" "$@"
 
 need_nova nova33 'nova==33.*' 'os-vif==4.3.*'
-run_tests "$LINUX_BRIDGE" "$@"
+# This release's fixtures, like its compute service by default, use eventlet.
+OS_NOVA_DISABLE_EVENTLET_PATCHING=0 run_tests "$LINUX_BRIDGE" "$@"
