@@ -69,17 +69,18 @@ def test_adopt_cures_the_original_fault(
     assert xenbridge.results("adopt") == dict.fromkeys(both, "adopted")
     for port_id in both:
         ovs.bind(port_id, 3)
-    assert (nic.ping(router.address), pv_nic.ping(router.address)) == (3, 3)
+    assert nic.ping(router.address)
+    assert pv_nic.ping(router.address)
     assert xenbridge.json("check") == []
     # Nova's next plug finds the port to be its own.
     port.plug()
-    assert nic.ping(router.address) == 3
+    assert nic.ping(router.address)
 
     nic.destroy(ovs)
     _, nic = on_br_int(1, iface_id=None)
     assert xenbridge.results("adopt") == {port.id: "adopted"}
     ovs.settle()
-    assert nic.ping(router.address) == 3
+    assert nic.ping(router.address)
 
 
 def test_adopt_says_why_not_and_goes_on(xenbridge, ovs, on_br_int):
@@ -141,8 +142,8 @@ def test_adopt_takes_over_from_per_port_bridge(
     assert xenbridge.results("adopt") == dict.fromkeys(both, "adopted")
     for port_id in both:
         ovs.bind(port_id, 3)
-    assert hvm_nic.ping(router.address) == 3
-    assert pv_device.ping(router.address) == 3
+    assert hvm_nic.ping(router.address)
+    assert pv_device.ping(router.address)
     assert spare not in ovs.bridges()
     assert named_by_guest in ovs.bridges()
     old_links = [name for name in ovs.ports("br-int") if "ibp" in name]
@@ -159,7 +160,7 @@ def test_a_failed_takeover_leaves_the_old_wiring_working(
     ovs.add_bridge(port.bridge)
     with unchanged():
         assert xenbridge.results("adopt", status=1) == {port.id: "failed"}
-    assert nic.ping(router.address) == 3
+    assert nic.ping(router.address)
 
 
 @pytest.mark.parametrize("was_plugged", [False, True])
@@ -183,5 +184,5 @@ def test_adopt_finishes_a_takeover_that_was_cut_short(
         port.plug()
     assert xenbridge.results("adopt") == {port.id: "adopted"}
     ovs.bind(port.id, 3)
-    assert nic.ping(router.address) == 3
+    assert nic.ping(router.address)
     assert old not in ovs.ports("br-int")

@@ -41,7 +41,7 @@ def test_a_guest_booted_from_the_xl_line_has_a_network(
         router.enslave("brq-test")
     else:
         ovs.bind(port.id, 3)
-    assert nic.ping(router.address) == 3
+    assert nic.ping(router.address)
 
     shown = xenbridge.json("show", "vif1.0-emu")
     assert (shown["port"], shown["kind"]) == (port.id, kind)

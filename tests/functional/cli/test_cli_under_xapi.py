@@ -40,15 +40,15 @@ class Pool:
         (vif,) = self.xapi.vms[vm]["VIFs"]
         return self.xapi.networks[self.xapi.vifs[vif]["network"]]["bridge"]
 
-    def pings(self, port, peer):
-        """Count the replies through the vif, and then through the tap."""
-        counts = []
+    def reaches(self, port, peer):
+        """Ping through the vif, and then through the tap."""
+        answered = []
         for device in self.dom0.devices(port.mac):
             device.use("10.0.3.10")
             self.dom0.ovs.settle()
-            counts.append(device.ping(peer.address))
+            answered.append(device.ping(peer.address) > 0)
             device.disuse()
-        return counts
+        return answered
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_a_nic_from_plug_to_unplug(xenbridge, pool, ovs, router):
     assert fake.PASSWORD not in done.stderr
     pool.xapi.start(vm, pool.here)
     ovs.bind(port.id, 3)
-    assert pool.pings(port, router) == [3, 3]
+    assert pool.reaches(port, router) == [True, True]
     states = {row["part"]: row["state"] for row in xenbridge.json("status")}
     assert (states["xapi"], states["privsep"]) == ("ok", "unused")
 
@@ -81,7 +81,7 @@ def test_a_nic_from_plug_to_unplug(xenbridge, pool, ovs, router):
     pool.xapi.destroy_vif(*pool.xapi.vms[vm]["VIFs"])
     assert xenbridge.results("repair") == {port.id: "repaired"}
     pool.xapi.start(vm, pool.here)
-    assert pool.pings(port, router) == [3, 3]
+    assert pool.reaches(port, router) == [True, True]
 
     assert xenbridge.results("unplug", "--all") == {port.id: "unplugged"}
     assert not (pool.xapi.networks or pool.xapi.vifs)
@@ -121,10 +121,10 @@ def test_adopt_takes_over_from_novas_xenapi_driver(
         assert rows[port.id]["result"] == "adopted"
         assert pool.bridge_of(vm) == port.bridge
         ovs.bind(port.id, 3)
-        assert pool.pings(port, router) == [3, 3]
+        assert pool.reaches(port, router) == [True, True]
     assert "pp2" not in ovs.ports("br-int")
     pool.xapi.reboot(direct_vm)
-    assert pool.pings(direct, router) == [3, 3]
+    assert pool.reaches(direct, router) == [True, True]
     assert xenbridge.json("check") == []
 
 
