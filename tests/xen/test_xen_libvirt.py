@@ -11,17 +11,21 @@ def _as_nova_writes(path, nic):
     interface = ElementTree.parse(path).getroot()
     interface.find("mac").set("address", nic.mac)
     interface.find("source").set("bridge", nic.bridge)
+    interface.find("mtu").set("size", str(nic.mtu))
     return ElementTree.tostring(interface, encoding="unicode")
 
 
-def test_libvirt_takes_what_nova_and_xenbridge_write(dom0, pytestconfig):
+def test_libvirt_takes_what_nova_and_xenbridge_write(
+    dom0, mtu_edit, pytestconfig
+):
     samples = pytestconfig.rootpath / "tests/nova"
     from_nova = {
         hosts.Nic(hosts.RED, 1450): samples / "interface-ovs.xml",
-        hosts.Nic(hosts.GREEN, 1450): samples / "interface-linuxbridge.xml",
+        hosts.Nic(hosts.GREEN, hosts.JUMBO): samples
+        / "interface-linuxbridge.xml",
     }
     nics = [*from_nova, hosts.Nic(hosts.BLUE)]
-    with dom0.unplugging(*nics):
+    with dom0.unplugging(*nics), dom0.hotplug_script_edited(mtu_edit):
         interfaces = {nic: dom0.plug(nic, "libvirt") for nic in nics}
         for nic, path in from_nova.items():
             interfaces[nic] = _as_nova_writes(path, nic)
