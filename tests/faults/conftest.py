@@ -3,7 +3,7 @@ import collections
 
 import pytest
 
-pytest.register_assert_rewrite("tests.faults")
+pytest.register_assert_rewrite("tests.faults.injectors", "tests.faults.stages")
 
 from tests.faults import stages  # noqa: E402
 
