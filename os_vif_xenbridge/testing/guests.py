@@ -4,8 +4,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from concurrent import futures
 import json
-import re
 
 from os_vif_xenbridge.testing import commands, frames, namespaces, openvswitch
 
@@ -88,13 +88,18 @@ class Device:
     def ping(self, address: str, count: int = 3, size: int = 56) -> int:
         """Return how many echoes came back."""
         self.guest.run("ip", "neigh", "flush", "dev", "eth0")
-        printed = self.guest.run(
-            *("ping", "-qn", "-c", count, "-i", 0.02, "-W", 1),
-            *("-s", size, "-M", "do", address),
-            check=False,
-        )
-        received = re.search(r"(\d+) received", printed)
-        return int(received[1]) if received else 0
+
+        def is_answered(_: int) -> bool:
+            return " 1 received" in self.guest.run(
+                *("ping", "-qn", "-c", 1, "-W", 1),
+                *("-s", size, "-M", "do", address),
+                check=False,
+            )
+
+        # One process for each: having had a reply, ping would wait only
+        # twice that round trip for its last, and a busy host misses that.
+        with futures.ThreadPoolExecutor(count) as pool:
+            return sum(pool.map(is_answered, range(count)))
 
     def wire(self) -> frames.Wire:
         """Open a raw socket on the guest's side."""
