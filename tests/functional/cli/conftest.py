@@ -1,12 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
-import contextlib
 import json
 import subprocess
 import sys
 
 import pytest
 
-from os_vif_xenbridge.testing import commands, guests, loading, ports
+from os_vif_xenbridge.testing import guests, loading, ports
 
 
 class Command:
@@ -69,12 +68,6 @@ def xenbridge(ovs, plugin, bare_xenbridge):
 
 
 @pytest.fixture
-def router(ovs):
-    """Another machine on VLAN 3."""
-    return guests.neighbour(ovs, 3, "10.0.3.1")
-
-
-@pytest.fixture
 def boot(ovs, plugin):
     """Plug a port as nova would, start its guest, and bind it to VLAN 3."""
 
@@ -91,23 +84,3 @@ def boot(ovs, plugin):
         return port, nic
 
     return boot
-
-
-@pytest.fixture
-def unchanged(ovs):
-    """Expect every row and device to be afterwards as it was before."""
-
-    def state():
-        links = json.loads(commands.run("ip", "-json", "link"))
-        return ovs.configuration(), {
-            (link["ifname"], link["ifindex"], "UP" in link["flags"])
-            for link in links
-        }
-
-    @contextlib.contextmanager
-    def expect():
-        before = state()
-        yield
-        assert state() == before
-
-    return expect

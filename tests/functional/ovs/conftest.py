@@ -5,19 +5,13 @@ import time
 import os_vif.exception
 import pytest
 
-from os_vif_xenbridge.testing import commands, guests, ports
+from os_vif_xenbridge.testing import guests, ports
 from tests.support import proxy as proxies
 
 
 @pytest.fixture
 def port(plugin):
     return ports.port()
-
-
-@pytest.fixture
-def router(ovs):
-    """Another machine on VLAN 3."""
-    return guests.neighbour(ovs, 3, "10.0.3.1")
 
 
 @pytest.fixture
@@ -53,22 +47,5 @@ def fails():
             yield
         assert time.monotonic() - started < within
         assert type(info.value.__context__) is kind
-
-    return expect
-
-
-@pytest.fixture
-def unchanged(ovs):
-    """Expect every row and device to be afterwards as it was before."""
-
-    def state():
-        links = commands.run("ip", "-brief", "link").splitlines()
-        return ovs.configuration(), {link.split()[0] for link in links}
-
-    @contextlib.contextmanager
-    def expect():
-        before = state()
-        yield
-        assert state() == before
 
     return expect
