@@ -72,7 +72,7 @@ class Host:
             if self._may_be_in_ovs(port_id, kind):
                 self.switch.unplug(port_id, deadline)
             if not self.is_remote:
-                self.kernel.remove_local_port(port_id, deadline)
+                self._remove_orphaned_local_port(port_id, deadline)
                 self.kernel.unplug(port_id, deadline)
 
     def backends_for(self, nic: wiring.Wiring) -> list[backend.Backend]:
@@ -117,6 +117,15 @@ class Host:
 
     def _in_kernel(self, port_id: str) -> wiring.Wiring | None:
         return None if self.is_remote else self.kernel.recorded(port_id)
+
+    def _remove_orphaned_local_port(
+        self, port_id: str, deadline: Deadline
+    ) -> None:
+        name = wiring.interim_bridge_name(port_id)
+        if self.kernel.has_local_port(port_id) and not self.switch.read(
+            lambda view: view.port(name), deadline
+        ):
+            self.kernel.remove_local_port(port_id, deadline)
 
     def _may_be_in_ovs(self, port_id: str, kind: wiring.Kind) -> bool:
         if found := self._in_kernel(port_id):
