@@ -39,12 +39,13 @@ def encode(nic: wiring.Wiring) -> str:
     """Return the whole mark, from which `decode` rebuilds the wiring.
 
     Defaults are left out and keys are short, because a link alias holds
-    255 bytes at most.
+    255 bytes at most. It avoids "mtu": Xen's vif-bridge searches the output
+    of ``ip link``, alias and all, and sets no MTU if that is on two lines.
     """
     fields = {
         "kind": nic.kind.value,
         "mac": nic.mac,
-        "mtu": str(nic.mtu),
+        "MTU": str(nic.mtu),
         "iface": nic.iface_id if nic.iface_id != nic.port_id else "",
         "ovs": nic.integration_bridge,
         "br": nic.linux_bridge,
@@ -54,7 +55,9 @@ def encode(nic: wiring.Wiring) -> str:
         "make": ""
         if nic.create is wiring.Create.NOTHING
         else nic.create.value,
-        "name": parse.quote(nic.instance_name, safe=""),
+        "name": parse.quote(nic.instance_name, safe="").replace(
+            "mtu", "%6Dtu"
+        ),
     }
     words = (f"{key}={value}" for key, value in fields.items() if value)
     return " ".join((brief(nic), *words))
@@ -79,7 +82,7 @@ def decode(mark: str) -> wiring.Wiring:
             port_id=fields["port"],
             instance_id=fields["vm"],
             mac=fields["mac"],
-            mtu=int(fields["mtu"]),
+            mtu=int(fields["MTU"]),
             iface_id=fields.get("iface", fields["port"]),
             instance_name=parse.unquote(fields.get("name", "")),
             integration_bridge=fields.get("ovs", ""),

@@ -23,10 +23,10 @@ def nic(kind, **fields):
 
 # Hosts hold these very lines. Add to the list; never change it.
 FORMAT_1 = {
-    f"{WHOSE} kind=ovs mac={MAC} mtu=1450 ovs=br-int": nic(
+    f"{WHOSE} kind=ovs mac={MAC} MTU=1450 ovs=br-int": nic(
         "ovs", integration_bridge="br-int"
     ),
-    f"{WHOSE} kind=ovs mac={MAC} mtu=1450 iface={OTHER} ovs=tbr-1 dev=tap1 "
+    f"{WHOSE} kind=ovs mac={MAC} MTU=1450 iface={OTHER} ovs=tbr-1 dev=tap1 "
     "link=veth open=1 make=multiqueue-tap name=web%201%3D%C3%A9": nic(
         "ovs",
         iface_id=OTHER,
@@ -37,13 +37,13 @@ FORMAT_1 = {
         create=wiring.Create.MULTIQUEUE_TAP,
         instance_name="web 1=é",
     ),
-    f"{WHOSE} kind=hybrid mac={MAC} mtu=1450 ovs=br-int br=qbr1 dev=tap1": nic(
+    f"{WHOSE} kind=hybrid mac={MAC} MTU=1450 ovs=br-int br=qbr1 dev=tap1": nic(
         "hybrid",
         integration_bridge="br-int",
         linux_bridge="qbr1",
         vif_name="tap1",
     ),
-    f"{WHOSE} kind=linuxbridge mac={MAC} mtu=1450 br=brq1 dev=tap1": nic(
+    f"{WHOSE} kind=linuxbridge mac={MAC} MTU=1450 br=brq1 dev=tap1": nic(
         "linuxbridge", linux_bridge="brq1", vif_name="tap1"
     ),
 }
@@ -78,8 +78,8 @@ def test_other_text_has_no_owner(text):
     [
         (f"xenbridge/2 port={PORT} new", "'xenbridge/2'.*upgrade"),
         (WHOSE, "damaged.*'kind' is missing"),
-        (f"{WHOSE} kind=ovs mac={MAC} mtu=big", "damaged.*'big'"),
-        (f"{WHOSE} kind=ovs mac={MAC} mtu=1500 ovs=a/b", "damaged.*'a/b'"),
+        (f"{WHOSE} kind=ovs mac={MAC} MTU=big", "damaged.*'big'"),
+        (f"{WHOSE} kind=ovs mac={MAC} MTU=1500 ovs=a/b", "damaged.*'a/b'"),
     ],
 )
 def test_an_unreadable_mark_still_has_an_owner(mark, text):

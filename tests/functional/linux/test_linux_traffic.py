@@ -54,6 +54,17 @@ def test_mtu_follows_the_network(tenant, kind):
     assert it.boot(mtu=9000).ping(rig.PEER, size=9000 - 28) == 3
 
 
+@each_linux_kind
+def test_xens_script_can_read_the_bridges_mtu(tenant, kind):
+    """vif-bridge takes the fifth word of every line that says "mtu"."""
+    it = tenant(kind, mtu=9000)
+    it.port.instance.name = "mtu-test"
+    it.port.plug()
+    shown = commands.run("ip", "link", "show", "dev", it.port.bridge)
+    lines = [line for line in shown.splitlines() if "mtu" in line]
+    assert [line.split()[4] for line in lines] == ["9000"]
+
+
 def test_bridge_keeps_its_mtu_when_a_smaller_device_joins(tenant):
     it = tenant("linuxbridge", mtu=9000)
     it.port.plug()
