@@ -9,36 +9,26 @@ from __future__ import annotations
 from collections.abc import Callable
 import dataclasses
 import time
-from typing import Any, Protocol
+from typing import Any
 
 from os_vif_xenbridge import marks, wiring
-from os_vif_xenbridge.ovs import ownership, plans, records, trunks
+from os_vif_xenbridge.ovs import (
+    guest_ports,
+    ownership,
+    plans,
+    records,
+    refusals,
+    trunks,
+)
 
-_USUAL_INTEGRATION_BRIDGE = "br-int"
 _IFINDEX = "xenbridge-ifindex"
-
-# The tag alone is not enough: frames would miss neutron's drop flow.
-_ON_DEAD_VLAN: dict[str, Any] = {
-    "tag": wiring.DEAD_VLAN,
-    "vlan_mode": "trunk",
-    "trunks": (wiring.DEAD_VLAN,),
-}
-_ON_EVERY_VLAN: dict[str, Any] = {"tag": None, "vlan_mode": None, "trunks": ()}
-
-
-class Devices(Protocol):
-    """The hypervisor's kernel."""
-
-    def blocks_local_port(self, port_id: str) -> bool: ...
-
-    def ifindex_of(self, device: str) -> int | None: ...
 
 
 @dataclasses.dataclass(frozen=True)
 class Surroundings:
     """What the comparison needs to know of the host, beyond OVSDB."""
 
-    devices: Devices | None
+    devices: refusals.Devices | None
     under_xapi: bool
     clock: Callable[[], float] = time.time
 
@@ -74,8 +64,9 @@ class _Comparison:
         }
 
     def run(self) -> plans.Plan:
-        datapath = self._datapath()
-        self._refuse_names_in_use()
+        refuse = refusals.Refusals(self.nic, self.view, self.plan)
+        datapath = refuse.datapath()
+        refuse.names_in_use(bool(self.marked), self.devices)
         if self.plan.differences:
             return self.plan
         self._drop_rows_of_replaced_devices()
@@ -87,86 +78,14 @@ class _Comparison:
             self._interim_bridge(datapath)
             self._local_port()
             self._inner_end()
-            guests = self._guest_devices()
+            guests = guest_ports.GuestPorts(
+                self.nic, self.view, self.plan, self.ifindexes
+            ).settle_all()
         self._uplink()
         self._leftovers({guest.name for guest in guests})
-        self._refuse_other_carriers(guests)
+        refuse.other_carriers(guests)
         self._await_ofports()
         return self.plan
-
-    def _datapath(self) -> str:
-        """Return the integration bridge's datapath; a patch joins no two."""
-        nic = self.nic
-        shared = self.view.bridge(nic.integration_bridge)
-        if shared is None and nic.is_trunk:
-            shared = self.view.bridge(_USUAL_INTEGRATION_BRIDGE)
-            if shared is None:
-                return nic.datapath_type or "system"
-        if shared is None:
-            self.plan.note(
-                f"integration bridge {nic.integration_bridge}",
-                "it present",
-                "it missing",
-                "start neutron's agent, which creates it",
-            )
-            return ""
-        if shared.owner and not nic.is_trunk:
-            self.plan.note(
-                shared.label,
-                "an integration bridge",
-                f"the interim bridge of port {shared.owner}",
-                "name br-int or a trunk's bridge as the network's bridge",
-            )
-        elif nic.datapath_type not in ("", shared.datapath):
-            self.plan.note(
-                shared.label,
-                f"datapath type {nic.datapath_type}",
-                shared.datapath,
-                "make the datapath_type of neutron's agent match the bridge's",
-            )
-        return shared.datapath
-
-    def _refuse_names_in_use(self) -> None:
-        nic = self.nic
-        if nic.kind is wiring.Kind.HYBRID:
-            self._refuse_hybrid_clash()
-            return
-        for record in (self.interim, self.inner, self.uplink):
-            if record and not ownership.is_ours(
-                record, nic.port_id, bool(self.marked)
-            ):
-                self._refuse_name(record.label, record.owner)
-        # The userspace datapath would take a stranger's tap for its own.
-        if self.interim is None and (
-            self.local
-            or (self.devices and self.devices.blocks_local_port(nic.port_id))
-        ):
-            self._refuse_name(f"device {nic.interim_bridge}", None)
-
-    def _refuse_hybrid_clash(self) -> None:
-        nic, uplink = self.nic, self.uplink
-        if self.interim and self.interim.owner == nic.port_id:
-            self.plan.note(
-                self.interim.label,
-                "a Linux bridge",
-                "an OVS bridge",
-                "unplug the port before plugging it as hybrid",
-            )
-        if uplink and (uplink.owner or uplink.iface_id) not in (
-            nic.port_id,
-            nic.iface_id,
-        ):
-            self._refuse_name(uplink.label, uplink.owner or uplink.iface_id)
-
-    def _refuse_name(self, subject: str, holder: str | None) -> None:
-        if holder:
-            found = f"it held by port {holder}"
-            remedy = "the two ids begin alike: use another port"
-        else:
-            found = "it held by something that is not ours"
-            remedy = "rename or remove that"
-        wanted = f"the name for port {self.nic.port_id}"
-        self.plan.note(subject, wanted, found, remedy)
 
     def _drop_rows_of_replaced_devices(self) -> None:
         """Have ovs-vswitchd let go of a device that has been made anew.
@@ -228,7 +147,7 @@ class _Comparison:
             bridge=self.nic.interim_bridge,
             type="internal",
             mtu_request=self.nic.mtu,
-            **_ON_DEAD_VLAN,
+            **records.ON_DEAD_VLAN,
         )
 
     def _inner_end(self) -> None:
@@ -238,7 +157,7 @@ class _Comparison:
             self.mark,
             bridge=self.nic.interim_bridge,
             **self._link_to(self.nic.uplink),
-            **_ON_EVERY_VLAN,
+            **records.ON_EVERY_VLAN,
         )
 
     def _uplink(self) -> None:
@@ -260,7 +179,7 @@ class _Comparison:
             ids[marks.SINCE_KEY] = str(int(self.surroundings.clock()))
         # On a trunk, neutron isolates the br-int end of its own patch pair.
         if found is None and nic.isolate and not nic.is_trunk:
-            wanted.update(_ON_DEAD_VLAN)
+            wanted.update(records.ON_DEAD_VLAN)
         self._ensure_port(found, nic.uplink, ids, **wanted)
 
     def _uplink_ids(self) -> dict[str, str]:
@@ -302,79 +221,6 @@ class _Comparison:
                 records.Port(name=name, external_ids=ids, **settings)
             )
 
-    def _guest_devices(self) -> list[records.Port]:
-        settled = ownership.guest_devices(self.nic.port_id, self.view)
-        guests = settled + ownership.stray_devices(
-            self.nic, settled, self.view
-        )
-        # Rows outlive a crashed host, and the next guest to get that domid
-        # would come up on this network. A dead tap beside a live vif is
-        # normal, and Xen removes it when the domain ends.
-        domain_is_gone = all(map(_has_no_device, guests))
-        for guest in guests:
-            is_stale = domain_is_gone and wiring.xen_nic(guest.name)
-            # One with neutron's note loses that first, and goes next round.
-            if is_stale and not trunks.has_note(guest):
-                self.plan.remove(guest, "a row with no device", harmless=True)
-            else:
-                self._settle(guest)
-        if self.nic.create is not wiring.Create.NOTHING and not any(
-            guest.name == self.nic.vif_name for guest in guests
-        ):
-            self._create_guest_port()
-        return guests
-
-    def _settle(self, guest: records.Port) -> None:
-        nic = self.nic
-        carries_id = guest.iface_id == nic.iface_id
-        wanted = {"bridge": nic.interim_bridge, **_ON_EVERY_VLAN}
-        in_place = all(
-            getattr(guest, field) == value for field, value in wanted.items()
-        )
-        mtu = guest.mtu_request or guest.mtu or nic.mtu
-        # The Linux back end looks after the MTU of a tap that it made.
-        if mtu != nic.mtu and not (
-            nic.makes_tap and guest.name == nic.vif_name
-        ):
-            wanted["mtu_request"] = nic.mtu
-        ids: dict[str, str | None] = {"iface-id": None} if carries_id else {}
-        if trunks.has_note(guest):
-            # Or neutron would take the trunk down when this device goes.
-            ids |= trunks.NO_NOTE
-        self.plan.adjust(
-            guest,
-            ids | self.ifindexes.get(guest.name, {}),
-            harmless=in_place and not ids and mtu > nic.mtu,
-            **wanted,
-        )
-
-    def _create_guest_port(self) -> None:
-        nic = self.nic
-        if found := self.view.port(nic.vif_name):
-            self._refuse_name(found.label, found.iface_id)
-            return
-        # Without this, OVS gives the device a slow default qdisc.
-        if self.view.qos(nic.port_id) is None:
-            self.plan.add(
-                records.Qos(
-                    name=nic.port_id,
-                    type="linux-noop",
-                    external_ids=self.mark,
-                )
-            )
-        self.plan.add(
-            records.Port(
-                name=nic.vif_name,
-                bridge=nic.interim_bridge,
-                qos=nic.port_id,
-                mtu_request=None if nic.makes_tap else nic.mtu,
-                external_ids={
-                    "attached-mac": nic.mac,
-                    **self.ifindexes.get(nic.vif_name, {}),
-                },
-            )
-        )
-
     def _leftovers(self, guests: set[str]) -> None:
         """Deal with what an earlier plug of this port marked."""
         nic = self.nic
@@ -390,23 +236,6 @@ class _Comparison:
                     self.plan.remove(old, "it left by an earlier plug")
             else:
                 self.plan.adjust(record, self.mark)
-
-    def _refuse_other_carriers(self, guests: list[records.Port]) -> None:
-        known = {self.nic.uplink, *(guest.name for guest in guests)}
-        on_trunk = self.nic.is_trunk or (
-            self.uplink and wiring.is_trunk_bridge(self.uplink.bridge)
-        )
-        for port in self.view.carriers(self.nic.iface_id):
-            if on_trunk and trunks.is_parents_link(port):
-                continue
-            if port.name not in known and port.owner != self.nic.port_id:
-                self.plan.note(
-                    port.label,
-                    f"iface-id {self.nic.iface_id} on {self.nic.uplink} alone",
-                    f"it here too, on {port.bridge}",
-                    "if a guest uses this port run 'xenbridge adopt', and "
-                    "otherwise delete the port",
-                )
 
     def _await_ofports(self) -> None:
         needed = [self.local, self.inner, self.uplink]
@@ -425,7 +254,3 @@ def _devices_we_make(nic: wiring.Wiring) -> list[str]:
     is_veth = nic.link_type is wiring.LinkType.VETH
     link = [nic.inner_end, nic.uplink] if is_veth else []
     return [*link, nic.vif_name] if nic.makes_tap else link
-
-
-def _has_no_device(port: records.Port) -> bool:
-    return port.ofport == -1 and "No such device" in (port.error or "")

@@ -7,7 +7,15 @@ from collections.abc import Iterator, Mapping
 import dataclasses
 from typing import Any, ClassVar, Protocol
 
-from os_vif_xenbridge import marks
+from os_vif_xenbridge import marks, wiring
+
+# The tag alone is not enough: frames would miss neutron's drop flow.
+ON_DEAD_VLAN: dict[str, Any] = {
+    "tag": wiring.DEAD_VLAN,
+    "vlan_mode": "trunk",
+    "trunks": (wiring.DEAD_VLAN,),
+}
+ON_EVERY_VLAN: dict[str, Any] = {"tag": None, "vlan_mode": None, "trunks": ()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

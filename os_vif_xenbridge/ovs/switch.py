@@ -16,6 +16,7 @@ from os_vif_xenbridge.ovs import (
     plans,
     plugging,
     records,
+    refusals,
     unplugging,
 )
 
@@ -29,7 +30,7 @@ class Switch:
     """
 
     def __init__(
-        self, settings: config.Settings, devices: plugging.Devices | None
+        self, settings: config.Settings, devices: refusals.Devices | None
     ) -> None:
         self._database = database.Database(settings)
         self._surroundings = plugging.Surroundings(
