@@ -47,18 +47,6 @@ def finish(process):
     return printed
 
 
-def childrens_cpu():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def summary(samples):
-    return {
-        "median": round(statistics.median(samples), 3),
-        "worst": round(max(samples), 3),
-    }
-
-
 def boot_all(ovs, nics, kind):
     """Give each NIC a device, and a VLAN, in as few steps as possible."""
     links, rows = [], []
@@ -94,13 +82,12 @@ def look(ovs, kind, count=500):
     with ovs.vswitchd.frozen():
         for _ in range(RUNS):
             for verb in ("list", "check"):
-                started, cpu = time.perf_counter(), childrens_cpu()
+                started = time.perf_counter()
                 finish(xenbridge(ovs, verb))
-                seconds[f"{verb}_s"].append(time.perf_counter() - started)
-                seconds[f"{verb}_cpu_s"].append(childrens_cpu() - cpu)
+                seconds[verb].append(time.perf_counter() - started)
         if finish(xenbridge(ovs, "list")).count("active") != len(nics):
             raise SystemExit("not every NIC is listed as active")
-    return {name: summary(took) for name, took in seconds.items()}
+    return {name: statistics.median(took) for name, took in seconds.items()}
 
 
 def longest_silence(ovs, router, number):
@@ -137,7 +124,7 @@ def longest_silence(ovs, router, number):
 def adopt(ovs):
     router = guests.neighbour(ovs, 3, "10.0.3.1")
     gaps = [longest_silence(ovs, router, n) for n in range(1, 2 * RUNS + 1)]
-    return {"gap_s": summary(gaps)}
+    return {"median": statistics.median(gaps), "worst": max(gaps)}
 
 
 def main(what, *arguments):

@@ -79,9 +79,9 @@ def compared(results, phase):
 
 def report_ovs(arguments):
     by_count = {}
-    for count in arguments.nics:
+    for count, rounds in arguments.nics:
         results = by_count[count] = plugging(
-            arguments.rounds, NAMES, "ovs", count
+            rounds or arguments.rounds, NAMES, "ovs", count
         )
         ours = results["ours"]
         table(
@@ -125,6 +125,26 @@ def report_traffic(arguments):
     )
 
 
+def report_command(arguments):
+    runs = [
+        (kind, sys.executable, "benchmarks.command", "look", kind)
+        for kind in ("ovs", "hybrid", "linuxbridge")
+    ]
+    runs.append(("adopt", sys.executable, "benchmarks.command", "adopt"))
+    # Each run repeats its own measurement.
+    results = medians(1, runs)
+    gap = results.pop("adopt")
+    table(
+        f"The command with 500 NICs. adopt's gap: {gap['median'] * 1000:.0f} "
+        f"ms, at worst {gap['worst'] * 1000:.0f} ms",
+        ["", "list", "check"],
+        [
+            [kind, f"{r['list']:.2f} s", f"{r['check']:.2f} s"]
+            for kind, r in results.items()
+        ],
+    )
+
+
 def plot(by_count, path):
     figure, panels = pyplot.subplots(1, 4, figsize=(12, 3.2), sharey=True)
     for panel, (phase, title) in zip(panels, PHASES.items(), strict=True):
@@ -141,15 +161,29 @@ def plot(by_count, path):
     figure.savefig(path, dpi=90, bbox_inches="tight")
 
 
+def count_and_rounds(text):
+    count, _, rounds = text.partition("x")
+    return int(count), int(rounds) if rounds else None
+
+
 def main():
     parts = {
         "ovs": report_ovs,
         "linux": report_linux,
         "traffic": report_traffic,
+        "command": report_command,
     }
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--nics", nargs="+", type=int, default=[100])
+    parser.add_argument(
+        "--only", nargs="+", choices=parts, default=["ovs", "linux", "traffic"]
+    )
+    parser.add_argument(
+        "--nics",
+        nargs="+",
+        type=count_and_rounds,
+        default=[(100, None)],
+        metavar="COUNT[xROUNDS]",
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--plot", metavar="FILE", help="time against NIC count"
