@@ -7,7 +7,6 @@ its specification; every later release must read what this one writes.
 
 from __future__ import annotations
 
-import functools
 import re
 from urllib import parse
 
@@ -34,7 +33,6 @@ def brief(nic: wiring.Wiring) -> str:
     return f"{_PREFIX} port={nic.port_id} vm={nic.instance_id}"
 
 
-@functools.lru_cache(maxsize=1024)
 def encode(nic: wiring.Wiring) -> str:
     """Return the whole mark, from which `decode` rebuilds the wiring.
 

@@ -11,8 +11,7 @@ from os_vif_xenbridge.testing import privsep
 from tests.faults import stages
 from tests.support import processes
 
-# Enough for the bounded caches to fill, and the heap to settle.
-MOST_GROWTH_KB = 4096
+MOST_GROWTH_KB = 2048
 # The privsep helper fills its pool lazily.
 MOST_NEW_THREADS = 2
 
@@ -44,8 +43,10 @@ def test_cycles_leave_nothing_behind(stage, pytestconfig, record_property):
             helpers = set(privsep.helpers()) - stage_helpers
             return usage([worker.process.pid, *helpers])
 
-        before = cycle(range(100, 150))
-        after = cycle(range(150, 150 + cycles))
+        # The heaps and the interpreter's caches fill in the first half.
+        numbers = range(100, 100 + cycles)
+        before = cycle(numbers[: cycles // 2])
+        after = cycle(numbers[cycles // 2 :])
 
     descriptors, threads, memory = (
         b - a for a, b in zip(before, after, strict=True)
