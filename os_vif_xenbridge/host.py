@@ -69,8 +69,9 @@ class Host:
                 stack.enter_context(
                     self.pool.unplugging(port_id, instance_id, deadline)
                 )
-            if self._may_be_in_ovs(port_id, kind):
-                self.switch.unplug(port_id, deadline)
+            found = self._in_kernel(port_id)
+            if found.needs_ovs if found else self._may_use_ovs(port_id, kind):
+                self.switch.unplug(port_id, deadline, found)
             if not self.is_remote:
                 self._remove_orphaned_local_port(port_id, deadline)
                 self.kernel.unplug(port_id, deadline)
@@ -127,9 +128,7 @@ class Host:
         ):
             self.kernel.remove_local_port(port_id, deadline)
 
-    def _may_be_in_ovs(self, port_id: str, kind: wiring.Kind) -> bool:
-        if found := self._in_kernel(port_id):
-            return found.needs_ovs
+    def _may_use_ovs(self, port_id: str, kind: wiring.Kind) -> bool:
         return (
             kind is not wiring.Kind.LINUX_BRIDGE
             or self.is_remote

@@ -94,6 +94,7 @@ class Refusals:
                 "unplug the port before plugging it as hybrid",
             )
         if uplink and (uplink.owner or uplink.iface_id) not in (
+            None,  # The device is ours, or the Linux back end had refused.
             nic.port_id,
             nic.iface_id,
         ):

@@ -44,8 +44,10 @@ class Switch:
         undo.append(functools.partial(self._take_back, nic, job))
         self._run(f"port {nic.port_id}", job, deadline)
 
-    def unplug(self, port_id: str, deadline: Deadline) -> None:
-        planner = functools.partial(unplugging.plan, port_id)
+    def unplug(
+        self, port_id: str, deadline: Deadline, in_kernel: wiring.Wiring | None
+    ) -> None:
+        planner = functools.partial(unplugging.plan, port_id, in_kernel)
         self.apply(f"port {port_id}", planner, deadline)
 
     def apply(

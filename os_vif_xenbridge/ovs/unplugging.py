@@ -10,9 +10,19 @@ from os_vif_xenbridge import marks, wiring
 from os_vif_xenbridge.ovs import ownership, plans, records, trunks
 
 
-def plan(port_id: str, view: records.View) -> plans.Plan:
-    """Remove all that is the port's, going by the marks alone."""
+def plan(
+    port_id: str, in_kernel: wiring.Wiring | None, view: records.View
+) -> plans.Plan:
+    """Remove all that is the port's, going by the marks alone.
+
+    :param in_kernel: what the port's Linux devices are marked with. They
+        vouch for a hybrid uplink, which has no other row to do so.
+    """
     doomed = _owned(port_id, view)
+    if in_kernel and in_kernel.kind is wiring.Kind.HYBRID:
+        uplink = view.port(in_kernel.uplink)
+        if uplink and uplink.owner is None:
+            doomed.append(uplink)
     names = {record.name for record in doomed}
     # A trunk's bridge goes with the uplink, whoever made it.
     places = {r.bridge for r in doomed if isinstance(r, records.Port)} | names

@@ -331,3 +331,16 @@ def test_what_a_death_at_any_request_leaves_is_finished(
             assert rig.links()[shared]["group"] == "default"
             rig.ip(f"link del {shared}")
     assert requests > 5
+
+
+@pytest.mark.parametrize("verb", ["plug", "unplug"])
+def test_a_hybrid_uplink_that_lost_its_ids_is_still_ours(tenant, verb):
+    it = tenant("hybrid")
+    it.port.plug()
+    uplink = rig.wiring_of(it.port).uplink
+    it.ovs.vsctl("clear", "Interface", uplink, "external_ids")
+
+    getattr(it.port, verb)()
+    expected = [uplink] if verb == "plug" else []
+    assert it.ovs.carriers(it.port.id) == expected
+    assert [p for p in it.ovs.ports("br-int") if p == uplink] == expected
