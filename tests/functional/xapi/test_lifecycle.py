@@ -185,7 +185,7 @@ def test_migration_rolled_back(
     [
         ({"kind": "hybrid"}, {}),
         ({"kind": "linuxbridge"}, {}),
-        ({"create_tap": True}, {}),
+        pytest.param({"create_tap": True}, {}, id="create_tap"),
         ({}, {"link_type": "veth"}),
     ],
 )
