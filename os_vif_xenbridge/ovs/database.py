@@ -21,6 +21,9 @@ _RECONNECT_PAUSE = 0.1
 # While ovs-vswitchd is busy, new jobs gather for the next transaction.
 _WAIT_FOR_VSWITCHD = 0.25
 _WAIT_FOR_OTHERS = 0.02
+# In a storm, each caller that a transaction finishes is soon back with another
+# job. Without a pause for each but the first, they would miss the next one.
+_WAIT_FOR_RETURN = 0.0004
 # Giving up on a request costs the connection, and then a full reload.
 _LEAST_TIME_FOR_A_ROUND = 0.25
 # Over TCP, ovsdb-server drops a client that ignores a probe for 5 s.
@@ -39,6 +42,7 @@ class Database:
         self._replica: replica.Replica | None = None
         self._stalled: set[jobs.Job] = set()
         self._stalled_at = 0
+        self._gathered = Deadline.after(0)
 
     def run(self, job: jobs.Job, deadline: Deadline) -> None:
         """Return once the job is finished, or raise."""
@@ -106,21 +110,37 @@ class Database:
 
     def _round(self, deadline: Deadline) -> None:
         copy = self._connected(deadline)
-        has_news = self._wait_for_news(copy, deadline)
-        copy.channel.deadline = _with_time_for_a_round(deadline)
+        if self._wait_for_news(copy, deadline):
+            # The news may finish these. Newer jobs get the next round.
+            waiting, self._stalled = list(self._stalled), set()
+            self._work_on(waiting, copy, deadline)
+            returning = sum(job.finished for job in waiting)
+            self._gathered = Deadline.after((returning - 1) * _WAIT_FOR_RETURN)
+            return
+        if pause := min(self._gathered.remaining(), deadline.remaining()):
+            time.sleep(pause)
         with self._turn:
             waiting = list(self._jobs)
         # A job must never be judged by a view older than itself. This also
         # keeps a transaction from going to a frozen server, which would
         # commit it on waking, long after we had reported failure.
-        if not (has_news and self._stalled.issuperset(waiting)):
-            copy.catch_up()
+        copy.channel.deadline = _with_time_for_a_round(deadline)
+        copy.catch_up()
+        self._stalled, self._stalled_at = set(waiting), copy.change_seqno
+        self._work_on(waiting, copy, deadline)
+        self._stalled = {job for job in self._stalled if not job.finished}
+
+    def _work_on(
+        self,
+        waiting: list[jobs.Job],
+        copy: replica.Replica,
+        deadline: Deadline,
+    ) -> None:
         with self._turn:
             batch = self._advance(waiting, copy)
-            self._stalled = {job for job in waiting if not job.finished}
-            self._stalled_at = copy.change_seqno
             self._turn.notify_all()
         if batch:
+            copy.channel.deadline = _with_time_for_a_round(deadline)
             self._commit(batch, copy)
 
     def _wait_for_news(
