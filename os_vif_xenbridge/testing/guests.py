@@ -4,8 +4,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from concurrent import futures
 import json
+import subprocess
 
 from os_vif_xenbridge.testing import commands, frames, namespaces, openvswitch
 
@@ -88,18 +88,20 @@ class Device:
     def ping(self, address: str, count: int = 3, size: int = 56) -> int:
         """Return how many echoes came back."""
         self.guest.run("ip", "neigh", "flush", "dev", "eth0")
-
-        def is_answered(_: int) -> bool:
-            return " 1 received" in self.guest.run(
-                *("ping", "-qn", "-c", 1, "-W", 1),
-                *("-s", size, "-M", "do", address),
-                check=False,
-            )
-
+        command = [commands.locate("ping"), "-qn", "-c1", "-W1", "-Mdo"]
+        command += ["-s", str(size), address]
         # One process for each: having had a reply, ping would wait only
         # twice that round trip for its last, and a busy host misses that.
-        with futures.ThreadPoolExecutor(count) as pool:
-            return sum(pool.map(is_answered, range(count)))
+        with self.guest.entered():
+            pings = [
+                subprocess.Popen(
+                    command,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                )
+                for _ in range(count)
+            ]
+        return [ping.wait() for ping in pings].count(0)
 
     def wire(self) -> frames.Wire:
         """Open a raw socket on the guest's side."""
