@@ -24,7 +24,7 @@ class PaperSwitch:
             undo.append(lambda _: self.unplug(nic.port_id, deadline))
             self._bridges.add(nic.interim_bridge)
 
-    def unplug(self, port_id, deadline, in_kernel):
+    def unplug(self, port_id, deadline, in_kernel=None):
         self._bridges.discard(wiring.interim_bridge_name(port_id))
 
     def close(self):
