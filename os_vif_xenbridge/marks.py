@@ -16,7 +16,7 @@ KEY = "xenbridge"
 """Where the mark goes in ``external_ids`` and ``other_config``."""
 
 SINCE_KEY = "xenbridge-since"
-"""Where an uplink's ``external_ids`` hold the Unix time of its creation."""
+"""Where an uplink or a XAPI network holds the Unix time of its creation."""
 
 _PREFIX = "xenbridge/1"
 _OWNER = re.compile(r"xenbridge/\d+ port=([0-9a-f-]{36})(?: |$)")

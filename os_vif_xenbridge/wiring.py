@@ -13,6 +13,9 @@ from os_vif_xenbridge import exceptions
 DEAD_VLAN = 4095
 """Neutron's agent drops this VLAN, and Linux cannot be a member of it."""
 
+USUAL_BRIDGE = "br-int"
+"""The integration bridge, where nothing names another."""
+
 MIN_MTU = 68
 MAX_MTU = 65535
 

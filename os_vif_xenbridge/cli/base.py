@@ -13,12 +13,11 @@ from typing import Any, ClassVar, NamedTuple
 
 from cliff import command, lister
 
-from os_vif_xenbridge import exceptions, host
+from os_vif_xenbridge import exceptions, host, wiring
 from os_vif_xenbridge.cli import configuration, exits, inventory
 
 LOG = logging.getLogger(__name__)
 
-USUAL_BRIDGE = "br-int"
 FAILED = "failed"
 SKIPPED = "skipped"
 PORT_HELP = "A port id, the start of one, or any of the NIC's devices."
@@ -130,14 +129,14 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
 def add_bridge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bridge",
-        help=f"Neutron's integration bridge (default: {USUAL_BRIDGE}).",
+        help=f"Neutron's integration bridge (default: {wiring.USUAL_BRIDGE}).",
     )
 
 
 def integration_bridge(found: inventory.Inventory, name: str | None) -> str:
     """Refuse a mistyped bridge, on which there would be nothing to find."""
     if name is None:
-        return USUAL_BRIDGE
+        return wiring.USUAL_BRIDGE
     deadline = inventory.deadline(found.host)
     if not found.host.switch.read(lambda view: view.bridge(name), deadline):
         raise exits.UsageError(f"Open vSwitch has no bridge {name!r}")

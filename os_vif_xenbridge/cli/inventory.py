@@ -128,7 +128,7 @@ def has_ovs(here: host.Host, in_kernel: Iterable[str]) -> bool:
     return bool(
         here.pool
         or configuration.names_ovsdb()
-        or any(map(here.kernel.address_of, _OVS_DATAPATHS))
+        or any(map(here.kernel.ifindex_of, _OVS_DATAPATHS))
         or any(" ovs=" in mark for mark in in_kernel)
     )
 
@@ -181,7 +181,7 @@ def _has_guest(here: host.Host, nic: wiring.Wiring, device: str) -> bool:
         tap = here.kernel.device(device)
         return tap is not None and tap.in_use
     # On the userspace datapath, an ofport outlives its device.
-    return here.kernel.address_of(device) is not None
+    return here.kernel.ifindex_of(device) is not None
 
 
 def _look_in_ovs(nics: Iterable[Nic], view: records.View) -> None:

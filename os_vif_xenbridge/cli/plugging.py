@@ -26,7 +26,7 @@ class Plug(base.HostCommand):
         add("--name", default="", help="The guest's name in xl or XAPI.")
         add(
             "--bridge",
-            help=f"The integration bridge (default: {base.USUAL_BRIDGE}).",
+            help=f"The integration bridge (default: {wiring.USUAL_BRIDGE}).",
         )
         add(
             "--linux-bridge",
@@ -74,7 +74,7 @@ def _wiring_from(
         fields = {"kind": kind, "linux_bridge": args.linux_bridge}
     if fields["kind"] is not wiring.Kind.LINUX_BRIDGE:
         fields["integration_bridge"] = (
-            base.USUAL_BRIDGE if args.bridge is None else args.bridge
+            wiring.USUAL_BRIDGE if args.bridge is None else args.bridge
         )
     if not args.name.isprintable():
         raise exits.UsageError(

@@ -31,7 +31,7 @@ class Status(base.Table):
         here = self.host
         self._in_kernel = inventory.kernel_marks(here)
         self._has_ovs = inventory.has_ovs(here, self._in_kernel)
-        verdicts = dict(self._of_ovs(args.bridge or base.USUAL_BRIDGE))
+        verdicts = dict(self._of_ovs(args.bridge or wiring.USUAL_BRIDGE))
         verdicts["privsep"] = self._of_privsep()
         verdicts["xapi"] = _attempt(self._of_xapi)
         verdicts["nova"] = _of_nova()

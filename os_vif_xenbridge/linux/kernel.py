@@ -64,10 +64,6 @@ class Kernel:
         )
         return plan.recorded(port_id, filter(None, aliases))
 
-    def address_of(self, device: str) -> str | None:
-        """Return a device's MAC address, or None if there is no device."""
-        return sysfs.attribute(device, "address")
-
     def ifindex_of(self, device: str) -> int | None:
         return sysfs.ifindex(device)
 

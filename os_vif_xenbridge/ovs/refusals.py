@@ -8,8 +8,6 @@ from typing import Protocol
 from os_vif_xenbridge import wiring
 from os_vif_xenbridge.ovs import ownership, plans, records, trunks
 
-_USUAL_INTEGRATION_BRIDGE = "br-int"
-
 
 class Devices(Protocol):
     """The hypervisor's kernel."""
@@ -36,7 +34,7 @@ class Refusals:
         nic = self.nic
         shared = self.view.bridge(nic.integration_bridge)
         if shared is None and nic.is_trunk:
-            shared = self.view.bridge(_USUAL_INTEGRATION_BRIDGE)
+            shared = self.view.bridge(wiring.USUAL_BRIDGE)
             if shared is None:
                 return nic.datapath_type or "system"
         if shared is None:

@@ -65,7 +65,7 @@ class Changes:
             MTU=str(nic.mtu),
             other_config={
                 marks.KEY: marks.brief(nic),
-                records.SINCE_KEY: str(int(time.time())),
+                marks.SINCE_KEY: str(int(time.time())),
                 **_NETWORK_CONFIG,
             },
         )

@@ -17,8 +17,6 @@ BEFORE_RESIZE = "-orig"
 """Ends the name of the VM that is kept until a resize is confirmed."""
 DEVICE_KEY = f"{marks.KEY}-device-"
 """With a device number: where a VM remembers which port last had it."""
-SINCE_KEY = f"{marks.KEY}-since"
-"""When a network was made, in seconds since 1970."""
 IFACE_ID_KEY = "nicira-iface-id"
 """What stock ovs-xapi-sync copies to the iface-id of a VIF's devices."""
 
@@ -41,7 +39,7 @@ class Network:
     @classmethod
     def read(cls, ref: str, record: Record) -> Network:
         other = record["other_config"]
-        since = other.get(SINCE_KEY, "")
+        since = other.get(marks.SINCE_KEY, "")
         return cls(
             ref=ref,
             bridge=record["bridge"],
