@@ -179,6 +179,15 @@ def interim_bridge_name(port_id: str) -> str:
     return device_name("xbr", normalise_port_id(port_id))
 
 
+def guest_device_name(port_id: str) -> str:
+    """Return what the nova drivers have libvirt call a guest's device.
+
+    Nova's ``tap<id>`` may be our veth, and leaves no room for the "-emu"
+    that Xen appends. This has as many of the id's digits as the bridge has.
+    """
+    return device_name("x", normalise_port_id(port_id)).replace("-", "")
+
+
 def is_trunk_bridge(name: str) -> bool:
     return name.startswith("tbr-")
 

@@ -93,6 +93,11 @@ def ifindex(device: str) -> int | None:
     return int(text) if text else None
 
 
+def mtu(device: str) -> int | None:
+    text = attribute(device, "mtu")
+    return int(text) if text else None
+
+
 def bridge_of(device: str) -> str:
     target = _unless_gone(os.readlink, f"{_NET}/{device}/brport/bridge")
     return os.path.basename(target or "")

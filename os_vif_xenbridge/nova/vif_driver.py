@@ -34,13 +34,14 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
         self, instance: Any, vif: Any, *args: Any, **kwargs: Any
     ) -> Any:
         interface = super().get_config(instance, vif, *args, **kwargs)
-        routed = _for_plugin(vif)
+        routed = for_plugin(vif)
         if routed and self._belongs_on_interim_bridge(instance, vif):
             _point_at_interim_bridge(interface, routed)
+            interface.target_dev = self._device_name(instance, vif)
         return interface
 
     def plug(self, instance: Any, vif: Any) -> None:
-        routed = _for_plugin(vif)
+        routed = for_plugin(vif)
         if routed and self._belongs_on_interim_bridge(instance, vif):
             # Nova asks for a port or a tap so that neutron has one early.
             # The uplink serves for that, and libvirt makes the guest's.
@@ -60,14 +61,14 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
         Each plugin succeeds for a port that it never plugged.
         """
         try:
-            self.remove_interim_bridge(instance, vif)
+            self._remove_interim_bridge(instance, vif)
         finally:
             # The linux_bridge plugin undoes nothing, and os-vif 5 lacks it.
             if vif["type"] != "bridge":
                 super().unplug(instance, vif)
 
-    def remove_interim_bridge(self, instance: Any, vif: Any) -> None:
-        if not (routed := _for_plugin(vif)):
+    def _remove_interim_bridge(self, instance: Any, vif: Any) -> None:
+        if not (routed := for_plugin(vif)):
             return
         try:
             os_vif.unplug(routed, os_vif_util.nova_to_osvif_instance(instance))
@@ -86,24 +87,37 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
         verdict = migration.verdict(vif)
         if verdict is not None:
             return verdict
-        if sources := self._defined_sources(instance, vif["address"]):
-            return wiring.interim_bridge_name(vif["id"]) in sources
+        if defined := self._defined(instance, vif):
+            bridge = wiring.interim_bridge_name(vif["id"])
+            return any(nic.source_dev == bridge for nic in defined)
         return self._wires_new_nics
 
-    def _defined_sources(self, instance: Any, mac: str) -> set[str | None]:
+    def _device_name(self, instance: Any, vif: Any) -> str | None:
+        """Name the guest's device, unless its definition leaves that open.
+
+        With no name, our XML matches the NIC whatever libvirt has called it.
+        """
+        name = wiring.guest_device_name(vif["id"])
+        if migration.verdict(vif):
+            return name
+        defined = {nic.target_dev for nic in self._defined(instance, vif)}
+        return None if defined and name not in defined else name
+
+    def _defined(self, instance: Any, vif: Any) -> list[Any]:
+        """Return the domain's interfaces that have the VIF's address."""
         try:
             domain = self.host.get_guest(instance).get_config()
         except exception.InstanceNotFound:
-            return set()
-        return {
-            device.source_dev
+            return []
+        return [
+            device
             for device in domain.devices
             if isinstance(device, libvirt_config.LibvirtConfigGuestInterface)
-            and device.mac_addr.lower() == mac.lower()
-        }
+            and device.mac_addr.lower() == vif["address"].lower()
+        ]
 
 
-def _for_plugin(vif: Any) -> Any:
+def for_plugin(vif: Any) -> Any:
     """Return the VIF as the plugin takes it, or None if it is not for us."""
     routed: Any = os_vif_util.nova_to_osvif_vif(vif) if vif["type"] else None
     if type(routed) not in _BRIDGED or routed.plugin not in _REPLACED_PLUGINS:
@@ -139,9 +153,8 @@ def _plug(instance: Any, vif: Any) -> None:
 def _point_at_interim_bridge(interface: Any, vif: Any) -> None:
     interface.net_type = "bridge"
     interface.source_dev = wiring.interim_bridge_name(vif.id)
-    # libvirt picks the device's name. Nova's tap<id> may be our veth, and
-    # leaves no room for the "-emu" that Xen appends.
-    interface.target_dev = interface.managed = None
+    # Nova 33 and later set this for a tap that they expect us to have made.
+    interface.managed = None
     is_ovs = isinstance(vif, vif_objects.VIFOpenVSwitch)
     interface.vporttype = "openvswitch" if is_ovs else None
     # No interfaceid: only the uplink may carry the port's.

@@ -7,7 +7,8 @@ import functools
 import pytest
 
 from os_vif_xenbridge.testing import commands, loading
-from tests.neutron import deployment, processes, tenants
+from tests.neutron import deployment, tenants
+from tests.support import services
 
 # These restart the agent with other options. Going last saves changing back.
 _RECONFIGURING = ("test_neutron_bandwidth", "test_neutron_hybrid")
@@ -53,7 +54,7 @@ def ovs(neutron, agent_options):
     )
     yield neutron.ovs
     # pytest shows this if the test has failed.
-    print(processes.tail(neutron.agent.log))
+    print(services.tail(neutron.agent.log))
 
 
 @pytest.fixture

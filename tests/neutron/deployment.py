@@ -6,14 +6,12 @@ import pathlib
 import sys
 
 from os_vif_xenbridge.testing import openvswitch
-from tests.neutron import processes
+from tests.support import services
 
 PHYSICAL_BRIDGE = "br-phys"
 BRIDGES = ["br-int", PHYSICAL_BRIDGE]
 
 _HERE = pathlib.Path(__file__).parent
-# Debian's wrapper in /usr/sbin changes user and writes to /var.
-_RABBITMQ = "/usr/lib/rabbitmq/bin/rabbitmq-server"
 _AGENT_IS_IN_SYNC = "rpc_loop - iteration:1 started"
 
 
@@ -30,19 +28,13 @@ class Deployment:
         with contextlib.ExitStack() as stack:
             start = stack.enter_context
             start(self.ovs).add_bridge(PHYSICAL_BRIDGE)
-            database = start(self._mariadb())
-            # Left to start epmd itself, Erlang would detach it.
-            epmd = start(processes.Service("epmd", self.directory, ["epmd"]))
-            epmd.wait_for(lambda: processes.is_listening(4369))
-            broker = start(self._rabbitmq())
-            database.wait_for(lambda: processes.is_listening(3306))
+            start(services.database_and_broker(self.directory, "neutron"))
             self.run("neutron-db-manage", "upgrade", "heads")
-            broker.wait_for(lambda: processes.is_listening(5672))
             api = start(self._api_server())
             start(self._neutron("neutron-rpc-server"))
             stack.callback(self.agent.kill)
             self._start_agent()
-            api.wait_for(lambda: processes.is_listening(9696))
+            api.wait_for(lambda: services.is_listening(9696))
             yield self
 
     def run(self, program, *arguments):
@@ -87,7 +79,7 @@ class Deployment:
         return [f"--config-file={file}" for file in files]
 
     def _neutron(self, program, *arguments):
-        return processes.Service(
+        return services.Service(
             program,
             self.directory,
             [program, *self._config_files(), *arguments],
@@ -96,40 +88,7 @@ class Deployment:
         )
 
     def _api_server(self):
-        command = [sys.executable, _HERE / "api_server.py"]
-        return processes.Service(
+        command = services.wsgi_command("neutron.wsgi.api", 9696)
+        return services.Service(
             "neutron-api", self.directory, command + self._config_files()
-        )
-
-    def _mariadb(self):
-        # Not SQLite: it fails one of two writers at once, and neutron's API
-        # and RPC server do not try again.
-        data = self.directory / "mariadb"
-        (data / "neutron").mkdir(parents=True)
-        return processes.Service(
-            "mariadb",
-            self.directory,
-            [
-                *("mariadbd", "--no-defaults", "--user=root"),
-                *(f"--datadir={data}", "--socket=socket"),
-                *("--bind-address=127.0.0.1", "--skip-grant-tables"),
-                "--character-set-server=utf8",
-                *("--debug-no-sync", "--innodb-flush-log-at-trx-commit=0"),
-            ],
-        )
-
-    def _rabbitmq(self):
-        home = self.directory / "rabbitmq"
-        return processes.Service(
-            "rabbitmq",
-            self.directory,
-            [_RABBITMQ],
-            RABBITMQ_NODENAME="rabbit@localhost",
-            RABBITMQ_LOGS="-",
-            RABBITMQ_LOG_BASE=home,
-            RABBITMQ_MNESIA_BASE=home,
-            RABBITMQ_CONF_ENV_FILE=home / "rabbitmq-env.conf",
-            RABBITMQ_CONFIG_FILE=home / "rabbitmq.conf",
-            RABBITMQ_ADVANCED_CONFIG_FILE=home / "advanced.config",
-            RABBITMQ_ENABLED_PLUGINS_FILE=home / "enabled_plugins",
         )

@@ -12,7 +12,7 @@ import tempfile
 import time
 
 from os_vif_xenbridge.testing import commands, frames
-from tests.neutron import processes
+from tests.support import services
 
 OPEN_PORT = 5000
 """Where the suites' security groups and ACLs let traffic in."""
@@ -159,7 +159,7 @@ class PingStream:
 
     def __init__(self, sender, receiver):
         self._sender = sender
-        self._ping = processes.Service(
+        self._ping = services.Service(
             "ping",
             pathlib.Path(tempfile.mkdtemp()),
             ["ping", "-nD", "-i", str(PING_INTERVAL), receiver.address],

@@ -4,7 +4,8 @@
 import contextlib
 
 from os_vif_xenbridge.testing import commands, guests, ports
-from tests.neutron import processes, traffic
+from tests.neutron import traffic
+from tests.support import services
 
 _ACLS = [
     ("from-lport", 1001, "inport == @secured && ip", "drop"),
@@ -120,7 +121,7 @@ class Ovn:
             yield
 
     def _service(self, program, *arguments):
-        return processes.Service(
+        return services.Service(
             program,
             self._directory,
             [program, "-vsyslog:off", *arguments],

@@ -13,11 +13,6 @@ pytest.register_assert_rewrite("tests.xen.hosts")
 
 from tests.xen import hosts, machine  # noqa: E402
 
-_DOM0_LOGS = "journalctl --output short-monotonic; tail -vn+1 " + " ".join(
-    f"/var/log/{pattern}"
-    for pattern in ("xen/*.log", "openvswitch/*.log", "libvirt/libxl/*.log")
-)
-
 
 @pytest.fixture(scope="session")
 def dom0(request, tmp_path_factory):
@@ -28,7 +23,7 @@ def dom0(request, tmp_path_factory):
     logs.mkdir(exist_ok=True)
     sockets = tmp_path_factory.mktemp("xen")
     with (
-        machine.powered_on(files / "image", sockets, logs),
+        machine.powered_on(files / "image", sockets, logs, machine.Hardware()),
         contextlib.closing(hosts.Dom0(sockets)) as host,
     ):
         host.run("systemctl", "is-system-running", "--wait")
@@ -36,8 +31,7 @@ def dom0(request, tmp_path_factory):
         host.add_networks()
         yield host
         if request.session.testsfailed:
-            journal = host.attempt("sh", "-c", _DOM0_LOGS).stdout
-            (logs / "journal.log").write_text(journal)
+            (logs / "journal.log").write_text(host.journal())
 
 
 @pytest.fixture(scope="session")

@@ -77,11 +77,7 @@ class Nic:
 
 class Dom0(machine.Machine):
     def install(self, wheel):
-        self.write(f"/tmp/{wheel.name}", wheel.read_bytes())
-        self.run(
-            *("python3", "-m", "installer", "--compile-bytecode", 0),
-            f"/tmp/{wheel.name}",
-        )
+        super().install(wheel)
         for link_type in ("patch", "veth"):
             self.write(
                 f"/etc/xenbridge-{link_type}.conf",
@@ -125,13 +121,6 @@ class Dom0(machine.Machine):
         else:
             self.vsctl("add-port", "br-int", name, f"tag={network.vlan}")
 
-    def ip(self, *lines, namespace=None):
-        where = ("-netns", namespace) if namespace else ()
-        self.run("ip", *where, "-batch", "-", stdin="\n".join(lines).encode())
-
-    def vsctl(self, *arguments):
-        return self.run("ovs-vsctl", *arguments)
-
     def xenbridge(self, *arguments, link_type="patch"):
         return self.run(*_xenbridge(link_type), *arguments)
 
@@ -164,14 +153,6 @@ class Dom0(machine.Machine):
         finally:
             self.xenbridge("unplug", *(nic.id for nic in nics))
         assert self.inventory() == before
-
-    def carriers(self, nic):
-        """Return the interfaces that neutron would take for a port."""
-        where = f"external_ids:iface-id={nic.id}"
-        found = self.vsctl(
-            "--bare", "--columns=name", "find", "Interface", where
-        )
-        return sorted(found.split())
 
     def bind(self, nic):
         """Tag the one interface that carries a port's id."""
@@ -208,20 +189,6 @@ class Dom0(machine.Machine):
     def datapath_flows(self):
         flows = self.run("ovs-appctl", "dpctl/dump-flows", "--names")
         return flows.splitlines()
-
-    def links(self):
-        listing = json.loads(self.run("ip", "-json", "link"))
-        return {link["ifname"]: link for link in listing}
-
-    def inventory(self):
-        """Name every device and every row that a plug might leave."""
-        rows = {
-            table: sorted(
-                self.vsctl("--bare", "--columns=name", "list", table).split()
-            )
-            for table in ("Bridge", "Port", "Interface")
-        }
-        return {**rows, "devices": sorted(self.links())}
 
 
 def _bridge_options(nic):

@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """A machine that runs Xen, emulated by QEMU, and the ways into it.
 
-It has no network card. Commands reach dom0 through QEMU's guest agent, and
-each guest's serial port is passed through dom0 to a socket here.
+Commands reach dom0 through QEMU's guest agent, and each guest's serial port
+is passed through dom0 to a socket here.
 """
 
 import base64
 import contextlib
+import dataclasses
 import itertools
 import json
 import shlex
@@ -22,13 +23,28 @@ PATIENCE = 900
 CONSOLES = 8
 """How many guests a run may start. Each keeps a log of its own."""
 
-_XEN_OPTIONS = (
-    "console=com1 com1=115200,8n1 dom0_mem=1536M,max:1536M noreboot "
-    "spec-ctrl=no"
-)
+_XEN_OPTIONS = "console=com1 com1=115200,8n1 noreboot spec-ctrl=no"
 _DOM0_OPTIONS = (
-    "console=hvc0 root=/dev/vda rw quiet mitigations=off cryptomgr.notests"
+    "console=hvc0 root=/dev/vda rw quiet mitigations=off cryptomgr.notests "
+    "net.ifnames=0"
 )
+
+
+_DOM0_LOGS = "journalctl --output short-monotonic; tail -vn+1 " + " ".join(
+    f"/var/log/{pattern}"
+    for pattern in ("xen/*.log", "openvswitch/*.log", "libvirt/libxl/*.log")
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """Dom0 gets one CPU, and `dom0_mb` of the memory."""
+
+    cpus: int = 1
+    memory_mb: int = 3072
+    dom0_mb: int = 1536
+    taps: tuple[str, ...] = ()
+    """Devices here, each of which leads to a network card of the machine."""
 
 
 class Line:
@@ -114,6 +130,45 @@ class Machine:
         data = content.encode() if isinstance(content, str) else content
         self.run("dd", f"of={path}", "bs=1M", stdin=data)
 
+    def install(self, wheel):
+        self.write(f"/tmp/{wheel.name}", wheel.read_bytes())
+        self.run(
+            *("python3", "-m", "installer", "--compile-bytecode", 0),
+            f"/tmp/{wheel.name}",
+        )
+
+    def ip(self, *lines, namespace=None):
+        where = ("-netns", namespace) if namespace else ()
+        self.run("ip", *where, "-batch", "-", stdin="\n".join(lines).encode())
+
+    def vsctl(self, *arguments):
+        return self.run("ovs-vsctl", *arguments)
+
+    def links(self):
+        listing = json.loads(self.run("ip", "-json", "link"))
+        return {link["ifname"]: link for link in listing}
+
+    def carriers(self, port):
+        """Return the interfaces that neutron would take for a port."""
+        where = f"external_ids:iface-id={port.id}"
+        found = self.vsctl(
+            "--bare", "--columns=name", "find", "Interface", where
+        )
+        return sorted(found.split())
+
+    def inventory(self):
+        """Name every device and every row that a plug might leave."""
+        rows = {
+            table: sorted(
+                self.vsctl("--bare", "--columns=name", "list", table).split()
+            )
+            for table in ("Bridge", "Port", "Interface")
+        }
+        return {**rows, "devices": sorted(self.links())}
+
+    def journal(self):
+        return self.attempt("sh", "-c", _DOM0_LOGS).stdout
+
     def _ask(self, verb, arguments):
         number = next(self._request_ids)
         self._agent.write(
@@ -128,10 +183,12 @@ class Machine:
 
 
 @contextlib.contextmanager
-def powered_on(image, sockets, logs):
+def powered_on(image, sockets, logs, hardware):
     """Run QEMU. Nothing is written to the image."""
     with subprocess.Popen(
-        _qemu_command(sockets, logs), cwd=image, stdin=subprocess.DEVNULL
+        _qemu_command(sockets, logs, hardware),
+        cwd=image,
+        stdin=subprocess.DEVNULL,
     ) as qemu:
         try:
             last_socket = sockets / f"guest{CONSOLES - 1}.sock"
@@ -141,7 +198,7 @@ def powered_on(image, sockets, logs):
             qemu.kill()
 
 
-def _qemu_command(sockets, logs):
+def _qemu_command(sockets, logs, hardware):
     def serial_port(name, known_as, *options):
         chardev = f"socket,id={name},path={sockets}/{name}.sock"
         return [
@@ -149,15 +206,15 @@ def _qemu_command(sockets, logs):
             *("-device", f"virtserialport,chardev={name},name={known_as}"),
         ]
 
+    size = f"{hardware.dom0_mb}M"
+    dom0 = f"dom0_mem={size},max:{size} dom0_max_vcpus=1"
     command = [
         "qemu-system-x86_64",
         # HVM guests need these two features, and "-cpu max" crashes dom0.
         *("-accel", "tcg", "-machine", "q35", "-cpu", "qemu64,+svm,+npt"),
-        # Its clock counts instructions. By the real one, Xen's fixed limit
-        # of 40 s for a hotplug script runs out whenever this host is busy.
-        *("-icount", "shift=1", "-smp", "1", "-m", "3072", "-no-reboot"),
-        *("-nodefaults", "-nic", "none", "-display", "none"),
-        *("-kernel", "xen", "-append", _XEN_OPTIONS),
+        *("-smp", str(hardware.cpus), "-m", str(hardware.memory_mb)),
+        *("-nodefaults", "-no-reboot", "-nic", "none", "-display", "none"),
+        *("-kernel", "xen", "-append", f"{_XEN_OPTIONS} {dom0}"),
         *("-initrd", f"vmlinuz {_DOM0_OPTIONS},initrd"),
         *("-drive", "file=dom0.img,format=raw,if=virtio,snapshot=on"),
         *("-serial", f"file:{logs}/dom0.log", "-device", "virtio-serial"),
@@ -165,4 +222,14 @@ def _qemu_command(sockets, logs):
     ]
     for name in (f"guest{number}" for number in range(CONSOLES)):
         command += serial_port(name, name, f"logfile={logs}/{name}.log")
+    if hardware.cpus == 1:
+        # Its clock counts instructions. By the real one, Xen's fixed limit
+        # of 40 s for a hotplug script runs out whenever this host is busy.
+        # QEMU cannot count while it runs several CPUs at once.
+        command += ["-icount", "shift=1"]
+    for tap in hardware.taps:
+        # With no header, dom0 must finish each frame's checksum itself.
+        options = "script=no,downscript=no,vnet_hdr=off"
+        command += ["-netdev", f"tap,id={tap},ifname={tap},{options}"]
+        command += ["-device", f"virtio-net-pci,netdev={tap},romfile="]
     return command

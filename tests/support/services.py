@@ -3,14 +3,19 @@
 
 import contextlib
 import os
+import pathlib
 import signal
 import socket
 import subprocess
+import sys
 import time
 
 from os_vif_xenbridge.testing import commands, sandbox
 
 START_TIMEOUT = 300
+
+# Debian's wrapper in /usr/sbin changes user and writes to /var.
+_RABBITMQ = "/usr/lib/rabbitmq/bin/rabbitmq-server"
 
 
 class Service:
@@ -77,6 +82,65 @@ class Service:
 
     def _failure(self, what):
         return commands.RigError(f"{self.name} {what}:\n{tail(self.log)}")
+
+
+@contextlib.contextmanager
+def database_and_broker(directory, *databases):
+    """Run MariaDB, with these databases empty, and RabbitMQ."""
+    with (
+        _mariadb(directory, databases) as database,
+        # Left to start epmd itself, Erlang would detach it.
+        Service("epmd", directory, ["epmd"]) as epmd,
+    ):
+        epmd.wait_for(lambda: is_listening(4369))
+        with _rabbitmq(directory) as broker:
+            database.wait_for(lambda: is_listening(3306))
+            broker.wait_for(lambda: is_listening(5672))
+            yield
+
+
+def _mariadb(directory, databases):
+    # Not SQLite: it fails one of two writers at once, and neutron's API
+    # and RPC server do not try again.
+    data = directory / "mariadb"
+    for name in databases:
+        (data / name).mkdir(parents=True)
+    return Service(
+        "mariadb",
+        directory,
+        [
+            *("mariadbd", "--no-defaults", "--user=root"),
+            *(f"--datadir={data}", "--socket=socket"),
+            *("--bind-address=127.0.0.1", "--skip-grant-tables"),
+            "--character-set-server=utf8",
+            *("--debug-no-sync", "--innodb-flush-log-at-trx-commit=0"),
+        ],
+    )
+
+
+def _rabbitmq(directory):
+    home = directory / "rabbitmq"
+    home.mkdir()
+    # A compute host logs in from another address.
+    (home / "rabbitmq.conf").write_text("loopback_users = none\n")
+    return Service(
+        "rabbitmq",
+        directory,
+        [_RABBITMQ],
+        RABBITMQ_NODENAME="rabbit@localhost",
+        RABBITMQ_LOGS="-",
+        RABBITMQ_LOG_BASE=home,
+        RABBITMQ_MNESIA_BASE=home,
+        RABBITMQ_CONF_ENV_FILE=home / "rabbitmq-env.conf",
+        RABBITMQ_CONFIG_FILE=home / "rabbitmq.conf",
+        RABBITMQ_ADVANCED_CONFIG_FILE=home / "advanced.config",
+        RABBITMQ_ENABLED_PLUGINS_FILE=home / "enabled_plugins",
+    )
+
+
+def wsgi_command(module, port):
+    server = pathlib.Path(__file__).with_name("wsgi_server.py")
+    return [sys.executable, server, module, str(port)]
 
 
 def tail(log, lines=60):

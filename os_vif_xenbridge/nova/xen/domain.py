@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Turn the domain that nova would give QEMU into one for Xen. No I/O."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nova import block_device, exception
+from nova.virt.libvirt import config
+
+_EMULATED_DISKS = 4
+
+
+def adapt(guest: Any, console_log: str) -> None:
+    guest.virt_type = "xen"
+    # libvirt would ignore these, and show them as though they held.
+    guest.cpu = guest.sysinfo = guest.os_smbios = guest.iothreads = None
+    guest.features = _only(
+        guest.features,
+        config.LibvirtConfigGuestFeatureACPI,
+        config.LibvirtConfigGuestFeatureAPIC,
+    )
+    # It would refuse nova's balloon and USB controller, and adds its own.
+    guest.devices = _only(
+        guest.devices,
+        config.LibvirtConfigGuestDisk,
+        config.LibvirtConfigGuestGraphics,
+        config.LibvirtConfigGuestInput,
+        config.LibvirtConfigGuestInterface,
+        config.LibvirtConfigGuestVideo,
+    )
+    guest.add_device(_serial_port(console_log))
+    disks = _only(guest.devices, config.LibvirtConfigGuestDisk)
+    for slot, disk in enumerate(disks):
+        _adapt_disk(disk, slot)
+    for video in _only(guest.devices, config.LibvirtConfigGuestVideo):
+        video.type = "cirrus"
+
+
+def _only(elements: list[Any], *kinds: type) -> list[Any]:
+    return [element for element in elements if isinstance(element, kinds)]
+
+
+def _adapt_disk(disk: Any, slot: int) -> None:
+    """Xen goes by a disk's name, which an image may have made ``vda``."""
+    if disk.source_device == "cdrom" and slot >= _EMULATED_DISKS:
+        raise exception.InvalidInput(
+            reason=f"Xen has room for a config drive beside "
+            f"{_EMULATED_DISKS - 1} disks, and this instance has {slot}"
+        )
+    disk.target_bus = "xen"
+    disk.target_dev = block_device.generate_device_name("xvd", slot)
+    disk.driver_cache = disk.driver_io = None
+
+
+def _serial_port(console_log: str) -> Any:
+    """Xen keeps no log of the pty that nova asks for."""
+    serial = config.LibvirtConfigGuestSerial()
+    serial.type = "file"
+    serial.source_path = console_log
+    return serial

@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The hypervisor as a whole, of which dom0 is only one guest."""
+
+from __future__ import annotations
+
+import pathlib
+from typing import Any
+
+from nova.virt.libvirt import driver as libvirt_driver
+from nova.virt.libvirt import guest as libvirt_guest
+from nova.virt.libvirt import host as libvirt_host
+
+from os_vif_xenbridge import exceptions
+
+_GUEST_TYPES = pathlib.Path("/sys/hypervisor/properties/capabilities")
+
+
+def require_xen() -> None:
+    if not _GUEST_TYPES.exists():
+        raise exceptions.UnavailableError(
+            "this host is not running Xen: boot the hypervisor, or on KVM "
+            "set compute_driver = xenbridge.LibvirtDriver"
+        )
+    if "hvm-" not in _GUEST_TYPES.read_text():
+        raise exceptions.UnavailableError(
+            "this Xen cannot run HVM guests: turn on VT-x or AMD-V in the "
+            "machine's firmware"
+        )
+
+
+class XenHost(libvirt_host.Host):  # type: ignore[misc]
+    def require_libvirt(self) -> None:
+        """Raise unless this is dom0, and we may use libvirt's Xen driver."""
+        libvirt = libvirt_host.libvirt
+        # Or the library prints each error as well.
+        libvirt.registerErrorHandler(self._libvirt_error_handler, None)
+        try:
+            self._connect(self._uri, self._read_only).close()
+        except libvirt.libvirtError as error:
+            raise exceptions.UnavailableError(
+                f"libvirt will not open {self._uri} ({error}): run "
+                "nova-compute in dom0, in the group libvirt, with "
+                "libvirt's Xen driver installed"
+            ) from error
+
+    def guest_by_uuid(self, uuid: str) -> Any:
+        domain = self.get_connection().lookupByUUIDString(uuid)
+        return libvirt_guest.Guest(domain)
+
+    def list_instance_domains(self, only_running: bool = True) -> list[Any]:
+        domains = super().list_instance_domains(only_running)
+        return [domain for domain in domains if domain.ID() != 0]
+
+    def get_online_cpus(self) -> set[int]:
+        """libvirt's Xen driver has a count of CPUs, but no map."""
+        return set(range(self.get_connection().getInfo()[2]))
+
+    get_available_cpus = get_online_cpus
+
+    def get_memory_mb_used(self) -> int:
+        """Nova would take dom0's free memory for the machine's."""
+        free_mb = self.get_connection().getFreeMemory() // 2**20
+        return int(self.get_memory_mb_total() - free_mb)
+
+    def has_min_version(
+        self, lv_ver: Any = None, hv_ver: Any = None, hv_type: Any = None
+    ) -> bool:
+        """Xen's version is below any QEMU's, which rightly hides features.
+
+        Only the versions that nova asks of every host must not apply.
+        """
+        if hv_ver in (
+            libvirt_driver.MIN_QEMU_VERSION,
+            libvirt_driver.NEXT_MIN_QEMU_VERSION,
+        ):
+            hv_ver = None
+        return bool(super().has_min_version(lv_ver, hv_ver, hv_type))

@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Give a guest's devices in dom0 their network's MTU.
+
+libvirt does not pass ``<mtu>`` on, and Xen's ``vif-openvswitch`` sets none.
+Plugging again would do it too, but could race with an unplug and leave a
+deleted guest's wiring behind.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nova import exception
+from nova.privsep import linux_net
+from nova.virt.libvirt import config
+
+from os_vif_xenbridge.linux import sysfs
+
+
+def apply(guest: Any) -> None:
+    for nic in guest.get_all_devices(config.LibvirtConfigGuestInterface):
+        if nic.mtu and nic.target_dev:
+            pv = nic.target_dev.removesuffix("-emu")
+            for device in (pv, f"{pv}-emu"):
+                _set(device, nic.mtu)
+
+
+def _set(device: str, mtu: int) -> None:
+    # The emulated device leaves when the guest loads PV drivers.
+    if sysfs.mtu(device) in (None, mtu):
+        return
+    linux_net.set_device_mtu(device, mtu)
+    # That call passes over the kernel's refusal.
+    if (found := sysfs.mtu(device)) not in (None, mtu):
+        raise exception.InternalError(
+            f"Device {device} has MTU {found}, and will not take its "
+            f"network's {mtu}"
+        )

@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A cloud's control plane, outside the emulator, where it is fast."""
+
+import contextlib
+import json
+import os
+import pathlib
+import subprocess
+import sys
+
+from os_vif_xenbridge.testing import commands
+from tests.support import services
+
+ADDRESS = "192.0.2.1"
+ETC = pathlib.Path(__file__).with_name("etc")
+
+_APIS = {
+    "keystone": ("keystone.wsgi.api", 5000),
+    "glance": ("glance.wsgi.api", 9292),
+    "placement": ("placement.wsgi.api", 8778),
+    "neutron": ("neutron.wsgi.api", 9696),
+    "nova": ("nova.wsgi.osapi_compute", 8774),
+}
+_CATALOG = {
+    "image": ":9292",
+    "placement": ":8778",
+    "network": ":9696",
+    "compute": ":8774/v2.1",
+}
+_CREDENTIALS = {
+    "OS_AUTH_URL": f"http://{ADDRESS}:5000",
+    "OS_USERNAME": "admin",
+    "OS_PASSWORD": "secret",
+    "OS_PROJECT_NAME": "admin",
+    "OS_USER_DOMAIN_ID": "default",
+    "OS_PROJECT_DOMAIN_ID": "default",
+    "no_proxy": "*",
+}
+
+
+def openstack(*arguments):
+    """Run the client, and return what it printed."""
+    done = subprocess.run(
+        ["openstack", *map(str, arguments)],
+        env={"PATH": os.environ["PATH"], **_CREDENTIALS},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise commands.RigError(f"openstack {arguments}: {done.stderr}")
+    return done.stdout
+
+
+def ask(*arguments):
+    return json.loads(openstack(*arguments, "--format", "json"))
+
+
+class Controller:
+    """Keeps its state in `directory`, and its logs in `logs`."""
+
+    def __init__(self, directory, logs):
+        self._directory = directory
+        self._logs = logs
+        for project in _APIS:
+            text = "".join(
+                (ETC / f"{name}.conf").read_text()
+                for name in ("common", project)
+            )
+            self._config(project).write_text(
+                text.format(directory=directory, etc=f"{sys.prefix}/etc")
+            )
+
+    @contextlib.contextmanager
+    def running(self):
+        with contextlib.ExitStack() as stack:
+            start = stack.enter_context
+            start(
+                services.database_and_broker(
+                    self._directory, *_APIS, "nova_api", "nova_cell0"
+                )
+            )
+            self._make_schemas()
+            self._await_api("keystone", start(self._api("keystone")))
+            self._make_catalog()
+            apis = {
+                project: start(self._api(project))
+                for project in _APIS
+                if project != "keystone"
+            }
+            for project, api in apis.items():
+                self._await_api(project, api)
+            for program in ("nova-conductor", "nova-scheduler"):
+                start(self._service("nova", program))
+            start(self._service("neutron", "neutron-rpc-server"))
+            yield self
+
+    def discover_hosts(self):
+        self._manage("nova", "cell_v2", "discover_hosts", "--strict")
+
+    def _make_schemas(self):
+        self._manage("keystone", "db_sync")
+        self._manage(
+            *("keystone", "fernet_setup"),
+            *("--keystone-user=root", "--keystone-group=root"),
+        )
+        self._manage(
+            *("keystone", "bootstrap", "--bootstrap-password=secret"),
+            f"--bootstrap-public-url=http://{ADDRESS}:5000",
+            f"--bootstrap-internal-url=http://{ADDRESS}:5000",
+        )
+        self._manage("glance", "db_sync")
+        self._manage("placement", "db", "sync")
+        self._service("neutron", "neutron-db-manage", "upgrade", "heads").run()
+        self._manage("nova", "api_db", "sync")
+        self._manage("nova", "cell_v2", "map_cell0")
+        self._manage("nova", "cell_v2", "create_cell")
+        self._manage("nova", "db", "sync")
+
+    def _make_catalog(self):
+        for kind, tail in _CATALOG.items():
+            openstack("service", "create", "--name", kind, kind)
+            url = f"http://{ADDRESS}{tail}"
+            openstack("endpoint", "create", kind, "public", url)
+        # Nova and neutron call each other as this same user.
+        openstack("role", "add", "--user=admin", "--project=admin", "service")
+
+    def _config(self, project):
+        name = "glance-api" if project == "glance" else project
+        return self._directory / f"{name}.conf"
+
+    def _manage(self, project, *arguments):
+        self._service(project, f"{project}-manage", *arguments).run()
+
+    def _service(self, project, program, *arguments):
+        config = f"--config-file={self._config(project)}"
+        return self._logged(program, [program, config, *arguments])
+
+    def _api(self, project):
+        prefix = f"OS_{project.upper()}_CONFIG"
+        return self._logged(
+            f"{project}-api",
+            services.wsgi_command(*_APIS[project]),
+            **{
+                f"{prefix}_DIR": self._directory,
+                f"{prefix}_FILES": self._config(project).name,
+            },
+        )
+
+    def _logged(self, name, command, **environment):
+        service = services.Service(
+            name, self._directory, command, no_proxy="*", **environment
+        )
+        service.log = self._logs / service.log.name
+        return service
+
+    @staticmethod
+    def _await_api(project, api):
+        api.wait_for(lambda: services.is_listening(_APIS[project][1]))

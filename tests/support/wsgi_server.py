@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Usage: wsgi_server.py MODULE PORT ARGUMENT...
+
+Serve an OpenStack API, which comes without a server.
+"""
+
+import importlib
+import sys
+
+from oslo_service import backend
+from werkzeug import serving
+
+if __name__ == "__main__":
+    module, port = sys.argv.pop(1), int(sys.argv.pop(1))
+    backend.init_backend(backend.BackendType.THREADING)
+    # Importing it reads the command line and loads every plugin.
+    application = importlib.import_module(module).application
+    serving.run_simple("0.0.0.0", port, application, threaded=True)
