@@ -13,6 +13,12 @@ function xenbridge_configure {
     if [[ -n ${XENBRIDGE_COMPUTE_DRIVER:-} ]]; then
         iniset "$NOVA_CONF" DEFAULT compute_driver "$XENBRIDGE_COMPUTE_DRIVER"
     fi
+    if [[ ${XENBRIDGE_COMPUTE_DRIVER:-} == xenbridge.XenDriver ]]; then
+        # Devstack has set these for KVM, and that driver would refuse them.
+        for option in virt_type cpu_mode cpu_model cpu_models; do
+            inidelete "$NOVA_CONF" libvirt "$option"
+        done
+    fi
     iniset "$NOVA_CONF" os_vif_xenbridge ovsdb_connection \
         "$XENBRIDGE_OVSDB_CONNECTION"
     # The subshell keeps the password out of the trace, and the trace on.

@@ -16,6 +16,8 @@ _UNUSED = "unused"
 _WARNING = "warning"
 _UNKNOWN = "unknown"
 
+_DRIVERS = ("xenbridge.XenDriver", "xenbridge.LibvirtDriver")
+
 _Verdict = tuple[str, str]
 
 
@@ -103,9 +105,9 @@ def _of_nova() -> _Verdict:
     if not driver:
         files = ", ".join(configuration.files_read()) or "no file was read"
         return _UNUSED, f"compute_driver is not set ({files})"
-    if driver == "xenbridge.LibvirtDriver":
+    if driver in _DRIVERS:
         return _OK, f"compute_driver is {driver}"
     return _WARNING, (
-        f"compute_driver is {driver}; xenbridge.LibvirtDriver is the one "
-        "that sends new NICs here"
+        f"compute_driver is {driver}; only {' and '.join(_DRIVERS)} send "
+        "new NICs here"
     )

@@ -5,9 +5,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 import dataclasses
+import re
 
 from os_vif_xenbridge import marks, wiring
 from os_vif_xenbridge.ovs import ownership, plans, records, refusals, trunks
+
+_LIBVIRTS_NAME = re.compile(r"vnet\d+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,14 +27,9 @@ class GuestPorts:
         guests = settled + ownership.stray_devices(
             self.nic, settled, self.view
         )
-        # Rows outlive a crashed host, and the next guest to get that domid
-        # would come up on this network. A dead tap beside a live vif is
-        # normal, and Xen removes it when the domain ends.
-        domain_is_gone = all(map(_has_no_device, guests))
         for guest in guests:
-            is_stale = domain_is_gone and wiring.xen_nic(guest.name)
             # One with neutron's note loses that first, and goes next round.
-            if is_stale and not trunks.has_note(guest):
+            if self._is_stale(guest, guests) and not trunks.has_note(guest):
                 self.plan.remove(guest, "a row with no device", harmless=True)
             else:
                 self._settle(guest)
@@ -40,6 +38,23 @@ class GuestPorts:
         ):
             self._create_port()
         return guests
+
+    def _is_stale(self, row: records.Port, rows: list[records.Port]) -> bool:
+        """Say whether the row has outlived its domain, as after a power cut.
+
+        The next guest to be given that name would come up on this network,
+        or under libvirt fail to start.
+        """
+        if row.name == self.nic.vif_name:
+            return False
+        if _LIBVIRTS_NAME.fullmatch(row.name):
+            return _has_no_device(row)
+        ours = wiring.guest_device_name(self.nic.port_id)
+        # A dead tap beside a live vif is normal, and Xen removes it when the
+        # domain ends.
+        return all(map(_has_no_device, rows)) and bool(
+            wiring.xen_nic(row.name) or row.name.removesuffix("-emu") == ours
+        )
 
     def _settle(self, guest: records.Port) -> None:
         nic = self.nic

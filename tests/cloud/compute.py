@@ -51,12 +51,12 @@ class Dom0(machine.Machine):
             *("add-br", "br-phys", "--", "add-port", "br-phys", "eth1"),
             *("--", "set-manager", "ptcp:6640:127.0.0.1"),
         )
-        self._configure("/etc/nova/nova.conf", "xen-host", "nova-compute")
-        self._configure("/etc/neutron/neutron.conf", "neutron-agent")
-
-    def _configure(self, path, *names):
-        files = (controller.ETC / f"{name}.conf" for name in names)
-        self.write(path, "".join(file.read_text() for file in files))
+        for project, *names in (
+            ("nova", "xen-host", "nova-compute"),
+            ("neutron", "neutron-agent"),
+        ):
+            path = f"/etc/{project}/{project}.conf"
+            self.write(path, controller.configuration(*names))
 
     def start_services(self):
         self.run("systemctl", "start", "libvirtd")
@@ -95,6 +95,18 @@ class Dom0(machine.Machine):
         """Return the exit status and the table."""
         done = self.attempt("xenbridge", verb, "--format", "json")
         return done.returncode, json.loads(done.stdout)
+
+    def holdings(self):
+        """Name all that a guest might leave behind."""
+        listings = {
+            "domains": "virsh --connect=xen:///system list --all --name",
+            "files": "ls -d /var/lib/nova/instances/*-*",
+            "xenstore": "xenstore-list /local/domain",
+        }
+        return self.inventory() | {
+            what: self.attempt("sh", "-c", command).stdout.split()
+            for what, command in listings.items()
+        }
 
     def save_logs(self, logs):
         (logs / "journal.log").write_text(self.journal())

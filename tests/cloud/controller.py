@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import pathlib
+import shutil
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from os_vif_xenbridge.testing import commands
 from tests.support import services
 
 ADDRESS = "192.0.2.1"
-ETC = pathlib.Path(__file__).with_name("etc")
+_ETC = pathlib.Path(__file__).with_name("etc")
 
 _APIS = {
     "keystone": ("keystone.wsgi.api", 5000),
@@ -21,6 +22,11 @@ _APIS = {
     "neutron": ("neutron.wsgi.api", 9696),
     "nova": ("nova.wsgi.osapi_compute", 8774),
 }
+_WORKERS = {
+    "nova-conductor": "Starting conductor node",
+    "nova-scheduler": "Starting scheduler node",
+    "neutron-rpc-server": "AMQP RPC server starting",
+}
 _CATALOG = {
     "image": ":9292",
     "placement": ":8778",
@@ -28,21 +34,29 @@ _CATALOG = {
     "compute": ":8774/v2.1",
 }
 _CREDENTIALS = {
-    "OS_AUTH_URL": f"http://{ADDRESS}:5000",
-    "OS_USERNAME": "admin",
-    "OS_PASSWORD": "secret",
-    "OS_PROJECT_NAME": "admin",
-    "OS_USER_DOMAIN_ID": "default",
-    "OS_PROJECT_DOMAIN_ID": "default",
-    "no_proxy": "*",
+    "auth_type": "password",
+    "auth_url": f"http://{ADDRESS}:5000",
+    "username": "admin",
+    "password": "secret",
+    "project_name": "admin",
+    "user_domain_id": "default",
+    "project_domain_id": "default",
 }
+
+
+def configuration(*names, **values):
+    """Join files of etc/, and fill in what they leave open."""
+    credentials = "\n".join(f"{k} = {v}" for k, v in _CREDENTIALS.items())
+    text = "".join((_ETC / f"{name}.conf").read_text() for name in names)
+    return text.format(credentials=credentials, **values)
 
 
 def openstack(*arguments):
     """Run the client, and return what it printed."""
+    login = {f"OS_{key.upper()}": text for key, text in _CREDENTIALS.items()}
     done = subprocess.run(
         ["openstack", *map(str, arguments)],
-        env={"PATH": os.environ["PATH"], **_CREDENTIALS},
+        env={"PATH": os.environ["PATH"], **login},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -62,13 +76,13 @@ class Controller:
     def __init__(self, directory, logs):
         self._directory = directory
         self._logs = logs
+        # Nova's API looks for it beside nova.conf.
+        shutil.copy(f"{sys.prefix}/etc/nova/api-paste.ini", directory)
         for project in _APIS:
-            text = "".join(
-                (ETC / f"{name}.conf").read_text()
-                for name in ("common", project)
-            )
             self._config(project).write_text(
-                text.format(directory=directory, etc=f"{sys.prefix}/etc")
+                configuration(
+                    "common", project, directory=directory, prefix=sys.prefix
+                )
             )
 
     @contextlib.contextmanager
@@ -90,13 +104,19 @@ class Controller:
             }
             for project, api in apis.items():
                 self._await_api(project, api)
-            for program in ("nova-conductor", "nova-scheduler"):
-                start(self._service("nova", program))
-            start(self._service("neutron", "neutron-rpc-server"))
+            self._start_workers(start)
             yield self
 
     def discover_hosts(self):
         self._manage("nova", "cell_v2", "discover_hosts", "--strict")
+
+    def _start_workers(self, start):
+        workers = [
+            start(self._service(program.partition("-")[0], program))
+            for program in _WORKERS
+        ]
+        for worker in workers:
+            worker.await_log(_WORKERS[worker.name])
 
     def _make_schemas(self):
         self._manage("keystone", "db_sync")
@@ -137,15 +157,11 @@ class Controller:
         return self._logged(program, [program, config, *arguments])
 
     def _api(self, project):
-        prefix = f"OS_{project.upper()}_CONFIG"
-        return self._logged(
-            f"{project}-api",
-            services.wsgi_command(*_APIS[project]),
-            **{
-                f"{prefix}_DIR": self._directory,
-                f"{prefix}_FILES": self._config(project).name,
-            },
-        )
+        environment = {f"OS_{project.upper()}_CONFIG_DIR": self._directory}
+        if project == "neutron":
+            environment["OS_NEUTRON_CONFIG_FILES"] = "neutron.conf"
+        command = services.wsgi_command(*_APIS[project])
+        return self._logged(f"{project}-api", command, **environment)
 
     def _logged(self, name, command, **environment):
         service = services.Service(

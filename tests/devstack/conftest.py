@@ -84,10 +84,14 @@ class Node:
 
     def start_nova_compute(self, *kinds):
         """Plug a port of each kind, and return the driver's module."""
+        return self.run_python(NOVA_COMPUTE, *kinds)
+
+    def run_python(self, program, *arguments):
+        """Run it with nova-compute's file, made as devstack makes it."""
         self.nova_cpu_conf.write_text(self.nova_conf.read_text())
         python = self.dest / "venv/bin/python"
-        arguments = NOVA_COMPUTE, self.nova_cpu_conf, *kinds
-        return installs.run(python, "-c", *arguments).strip()
+        command = python, "-c", program, self.nova_cpu_conf, *arguments
+        return installs.run(*command).strip()
 
     def options(self):
         conf = cfg.ConfigOpts()

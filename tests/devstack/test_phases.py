@@ -22,6 +22,13 @@ STACK = (
     *("stack pre-install", "stack install", CONFIGURE),
     *("stack extra", "stack test-config", "stack of-some-later-devstack"),
 )
+ADAPT_OPTIONS_TO_XEN = """
+import sys, nova.conf
+from os_vif_xenbridge.nova.xen import options
+nova.conf.CONF(["--config-file", sys.argv[1]])
+options.adapt()
+print(nova.conf.CONF.compute_driver)
+"""
 KINDS = ("ovs", "hybrid", "linuxbridge")
 WARNING = re.compile(r"^\[WARNING\] .* wiring may remain", re.MULTILINE)
 
@@ -52,7 +59,7 @@ def test_stack_plug_unstack_and_clean_each_twice(node, ovs):
     node.run(*STACK)
     assert node.nova_conf.read_text() == configured
 
-    assert node.start_nova_compute(*KINDS) == "os_vif_xenbridge.nova.driver"
+    assert node.start_nova_compute(*KINDS) == "os_vif_xenbridge.nova.libvirt"
     port = ports.port(1)
     ovs.bind(port.id, 7)
     nic = guests.XenNic(1, port.mac, "10.0.0.5")
@@ -115,6 +122,18 @@ def test_node_without_nova_compute_is_left_alone(node):
 def test_compute_driver(node, variables, driver):
     node.run(CONFIGURE, **variables)
     assert node.options().compute_driver == driver
+
+
+def test_xen_driver_is_selected_with_options_that_it_accepts(node):
+    with node.nova_conf.open("a") as file:
+        file.write(
+            "[libvirt]\nvirt_type = kvm\ncpu_mode = custom\n"
+            "cpu_model = Nehalem\ncpu_models = Nehalem\n"
+        )
+    with pytest.raises(AssertionError, match="virt_type"):
+        node.run_python(ADAPT_OPTIONS_TO_XEN)
+    node.run(CONFIGURE, XENBRIDGE_COMPUTE_DRIVER="xenbridge.XenDriver")
+    assert node.run_python(ADAPT_OPTIONS_TO_XEN) == "xenbridge.XenDriver"
 
 
 def test_ovsdb_is_where_devstack_put_it(node):

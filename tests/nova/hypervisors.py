@@ -48,7 +48,9 @@ class Hypervisor:
         rows = self.ovs.configuration()
         for row in rows.values():
             # A re-plug states the MTU of a guest's device, which had it.
-            if row.get("name", "").startswith("vnet"):
+            if row.get("name", "").startswith(("vnet", "x")) and (
+                "attached-mac" in row["external_ids"]
+            ):
                 row.pop("mtu_request", None)
         return rows, self.links()
 

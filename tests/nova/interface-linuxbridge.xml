@@ -3,4 +3,5 @@
   <model type="e1000"/>
   <source bridge="xbr3f2a9c1e-7b"/>
   <mtu size="1450"/>
+  <target dev="x3f2a9c1e7b"/>
 </interface>

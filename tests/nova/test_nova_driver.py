@@ -13,7 +13,8 @@ from nova.virt.libvirt import config as libvirt_config
 from nova.virt.libvirt import vif as libvirt_vif
 import pytest
 
-from os_vif_xenbridge import exceptions
+from os_vif_xenbridge import exceptions, wiring
+from os_vif_xenbridge.nova import vif_driver
 from tests.nova import cloud
 
 PORT_ID = "3f2a9c1e-7b4d-4e8a-9c55-0d1e2f3a4b5c"
@@ -59,6 +60,22 @@ class TestStartUp(cloud.Cloud):
             match=r"lacks LibvirtConfigGuestInterface\.vporttype:",
         ):
             load(cloud.ON)
+
+    def test_nova_that_has_no_managed_field_is_accepted(self):
+        real = libvirt_config.LibvirtConfigGuestInterface.__init__
+
+        def older(interface):
+            real(interface)
+            del interface.managed
+
+        self.patch_in(
+            "nova.virt.libvirt.config.LibvirtConfigGuestInterface.__init__",
+            older,
+        )
+        self.start(cloud.ON)
+        server, port = self.boot()
+        self.assert_works(port, interim=True)
+        self.delete(server)
 
     def test_bad_option_is_named(self):
         self.flags(ovsdb_connection="6640", group="os_vif_xenbridge")
@@ -143,6 +160,34 @@ class TestFaults(cloud.Cloud):
         self.delete(server)
 
 
+class TestDeviceNames(cloud.Cloud):
+    def boot_as_the_first_release_did(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(
+                vif_driver.VIFDriver, "_device_name", lambda *args: None
+            )
+            server, port = self.boot()
+        assert self.nic(port).device.name.startswith("vnet")
+        return server, port
+
+    def test_guest_defined_without_a_name_can_lose_its_nic(self):
+        self.start(cloud.ON)
+        server, port = self.boot_as_the_first_release_did()
+        self._detach_interface(server, port["id"])
+        assert self.macs_of(server) == []
+        self.assert_nothing_left_on()
+
+    def test_guest_defined_without_a_name_gets_one_as_it_migrates(self):
+        self.start(cloud.ON)
+        self.start(cloud.ON, self.beta)
+        server, port = self.boot_as_the_first_release_did()
+        self.move(server, port, self.alpha, self.beta, interim=True)
+        name = self.nic(port, self.beta).device.name
+        assert name == "x" + port["id"].replace("-", "")[:10]
+        self._detach_interface(server, port["id"])
+        self.assert_nothing_left_on()
+
+
 class TestOtherVifs(cloud.Cloud):
     def test_sriov_and_vhost_user_go_their_usual_way(self):
         self.start(cloud.ON)
@@ -192,7 +237,9 @@ class TestOtherVifs(cloud.Cloud):
         self.start(cloud.ON)
         server, port = self.boot(ovs_create_tap=True)
         self.assert_works(port, interim=True)
-        assert self.nic(port).element.find("target") is None
+        assert self.nic(port).element.find("target").attrib == {
+            "dev": wiring.guest_device_name(port["id"])
+        }
         assert f"tap{port['id'][:11]}" not in self.alpha.links()
         self.delete(server)
 
@@ -245,14 +292,11 @@ class TestOtherOperations(cloud.Cloud):
         self.delete(server)
 
     def _have_no_disks(self):
-        def only_power_off(driver, context, instance, *args, **kwargs):
-            driver.power_off(instance)
-            return "{}"
-
-        self.patch_in(
-            "nova.virt.libvirt.LibvirtDriver.migrate_disk_and_power_off",
-            only_power_off,
-        )
+        """Leave nova's own migrate_disk_and_power_off nothing to copy."""
+        driver = "nova.virt.libvirt.LibvirtDriver"
+        self.patch_in(f"{driver}._get_instance_disk_info", lambda *args: [])
+        self.patch_in(f"{driver}._is_path_shared_with", lambda *args: True)
+        self.patch_in("os.rename", lambda *args: None)
 
     def test_words_of_a_live_migration_are_stored_nowhere(self):
         self.start(cloud.ON)

@@ -80,6 +80,9 @@ class Service:
                 raise self._failure(f"took over {START_TIMEOUT} s to start")
             time.sleep(0.1)
 
+    def await_log(self, text):
+        self.wait_for(lambda: text in self.log.read_text())
+
     def _failure(self, what):
         return commands.RigError(f"{self.name} {what}:\n{tail(self.log)}")
 

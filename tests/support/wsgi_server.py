@@ -12,7 +12,9 @@ from werkzeug import serving
 
 if __name__ == "__main__":
     module, port = sys.argv.pop(1), int(sys.argv.pop(1))
-    backend.init_backend(backend.BackendType.THREADING)
+    if module.startswith("neutron."):
+        # The others choose their kind of thread themselves.
+        backend.init_backend(backend.BackendType.THREADING)
     # Importing it reads the command line and loads every plugin.
     application = importlib.import_module(module).application
     serving.run_simple("0.0.0.0", port, application, threaded=True)

@@ -17,6 +17,8 @@ function run_tests {
 }
 
 need_rig
+# For libvirt's schema.
+need_packages libvirt0
 need_nova34
 run_tests tests/nova --ignore "$LINUX_BRIDGE" "$@"
 

@@ -59,9 +59,10 @@ def states(xenbridge, *arguments, status=0):
     return {row["part"]: row["state"] for row in rows}
 
 
-def test_status_of_a_host_that_is_ready(xenbridge, ovs):
+@pytest.mark.parametrize("driver", ["XenDriver", "LibvirtDriver"])
+def test_status_of_a_host_that_is_ready(xenbridge, ovs, driver):
     xenbridge.configure(
-        "[DEFAULT]\ncompute_driver = xenbridge.LibvirtDriver\n",
+        f"[DEFAULT]\ncompute_driver = xenbridge.{driver}\n",
         ovsdb_connection=ovs.connection,
     )
     assert states(xenbridge) == {

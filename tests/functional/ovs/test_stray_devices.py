@@ -99,3 +99,28 @@ def test_rows_that_outlived_the_host_catch_no_new_guest(
     port.unplug()
     ovs.bind(other.id, 3)
     assert newcomer.ping(router.address) == 3
+
+
+@pytest.mark.parametrize("name", ["vnet3", "x{id}", "x{id}-emu"])
+def test_a_dead_row_of_libvirts_is_cleared_and_a_live_one_kept(
+    ovs, port, router, name
+):
+    name = name.format(id=port.id.replace("-", "")[:10])
+    port.plug()
+    ovs.bind(port.id, 3)
+    device = guests.Device(name, port.mac, "10.0.3.10")
+    device.attach(ovs, port.bridge)
+    port.plug()
+    assert device.ping(router.address) == 3
+
+    with ovs.vswitchd.dead():
+        device.vanish()
+    ovs.await_vswitchd()
+    port.plug()
+    other = ports.port(2)
+    other.plug()
+    ovs.bind(other.id, 3)
+    newcomer = guests.Device(name, other.mac, "10.0.3.20")
+    # As libvirt 9.0 adds it, which fails if another bridge has the row.
+    ovs.vsctl("--may-exist", "add-port", other.bridge, name)
+    assert newcomer.ping(router.address) == 3

@@ -1,0 +1,213 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Networks and servers, made and used through the ``openstack`` client.
+
+Every network has the same subnet, as tenants' networks may, so a frame that
+reached the wrong one would be answered. Each has one other machine, outside
+the emulator, from which the tests reach a guest's shell.
+"""
+
+import contextlib
+import itertools
+import re
+import socket
+import time
+
+from os_vif_xenbridge import wiring
+from os_vif_xenbridge.testing import commands, guests
+from tests.cloud import compute
+from tests.cloud.controller import ask, openstack
+
+PHYSICAL_BRIDGE = "br-phys"
+
+_SHELL_PORT = 23
+_port_numbers = itertools.count(1)
+
+
+def security_group(name, *protocols):
+    """Make a group that lets in these, and all that its members send."""
+    openstack("security", "group", "create", name)
+    for protocol in protocols:
+        allow(name, protocol)
+    return name
+
+
+def allow(group, protocol):
+    """Return the new rule's id."""
+    create = "security", "group", "rule", "create"
+    return ask(*create, "--protocol", protocol, group)["id"]
+
+
+class Network:
+    def __init__(self, ovs, name, vlan, mtu):
+        self.name = name
+        self.mtu = mtu
+        self.neighbour = guests.neighbour(
+            ovs, vlan, f"10.0.0.{vlan}", bridge=PHYSICAL_BRIDGE, mtu=mtu
+        )
+        openstack(
+            *("network", "create", name, "--mtu", mtu),
+            *("--provider-network-type=vlan", "--provider-segment", vlan),
+            "--provider-physical-network=physnet",
+        )
+        openstack(
+            *("subnet", "create", name, "--network", name),
+            *("--subnet-range=10.0.0.0/24", "--gateway"),
+            self.neighbour.address,
+        )
+
+
+class Port:
+    def __init__(self, network, group):
+        self.network = network
+        self.address = f"10.0.0.{next(_port_numbers)}"
+        created = ask(
+            *("port", "create", self.address, "--network", network.name),
+            *("--fixed-ip", f"ip-address={self.address}"),
+            *("--security-group", group),
+        )
+        self.id = created["id"]
+        self.mac = created["mac_address"]
+        self.device = wiring.guest_device_name(self.id)
+        self.uplink = wiring.device_name("xbu", self.id)
+
+    def show(self):
+        return ask("port", "show", self.id)
+
+    def await_status(self, status):
+        compute.await_slowly(
+            lambda: self.show()["status"] == status, f"{self.id} {status}"
+        )
+
+    def answers(self):
+        """Ping it from its network's other machine."""
+        return self.network.neighbour.ping(self.address, count=1) == 1
+
+
+class Guest:
+    """Whatever runs behind these ports."""
+
+    def __init__(self, ports):
+        self.ports = list(ports)
+
+    def await_network(self):
+        for port in self.ports:
+            compute.await_slowly(
+                lambda port=port: self._has_address(port),
+                f"the guest to take {port.address}",
+            )
+
+    def _has_address(self, port):
+        with contextlib.suppress(OSError):
+            listing = self.run("ip -4 -o address", connect_within=2)
+            return f" {port.address}/" in listing
+
+    def run(self, command, connect_within=60):
+        port = self.ports[0]
+        with port.network.neighbour.guest.entered():
+            shell = socket.create_connection(
+                (port.address, _SHELL_PORT), connect_within
+            )
+        with shell, shell.makefile() as reply:
+            shell.settimeout(120)
+            shell.sendall(f"exec 2>&1; {command}\nexit\n".encode())
+            return reply.read().strip()
+
+    def boot_id(self):
+        return self.run("cat /proc/sys/kernel/random/boot_id")
+
+    def interface(self, port):
+        path = self.run(f"grep -l {port.mac} /sys/class/net/*/address")
+        return path.split("/")[-2] if path else None
+
+    def driver(self, port):
+        link = f"/sys/class/net/{self.interface(port)}/device/driver/module"
+        return self.run(f"basename $(readlink {link})")
+
+    def ping(self, port, address=None):
+        """Return how many of three echoes of the network's MTU came back.
+
+        :param address: whom to ask, if not the port's neighbour.
+        """
+        name = self.interface(port)
+        printed = self.run(
+            f"ip neigh flush dev {name}; "
+            f"ping -q -c 3 -W 5 -s {port.network.mtu - 28} -I {name} "
+            f"{address or port.network.neighbour.address}"
+        )
+        return int(re.search(r"(\d+) packets received", printed)[1])
+
+    def reaches(self, port, address):
+        """Say whether anyone answers even its ARP request."""
+        name = self.interface(port)
+        return "reply from" in self.run(f"arping -f -w 3 -I {name} {address}")
+
+    @contextlib.contextmanager
+    def pinging(self, address):
+        """Ping all the while. The list then holds the echoes' numbers."""
+        echoes = []
+        pid = self.run(f"ping {address} >/pings 2>&1 </dev/null & echo $!")
+        yield echoes
+        before = int(self.run("wc -l </pings"))
+        compute.await_slowly(
+            lambda: int(self.run("wc -l </pings")) > before, "one more echo"
+        )
+        printed = self.run(f"kill {pid}; cat /pings")
+        echoes += sorted(map(int, re.findall(r"seq=(\d+)", printed)))
+
+
+class Server(Guest):
+    def __init__(self, name, ports, *options):
+        super().__init__(ports)
+        nics = (f"--port={port.id}" for port in ports)
+        self.created_at = time.monotonic()
+        self.id = ask("server", "create", name, *nics, *options)["id"]
+
+    def show(self):
+        return ask("server", "show", self.id)
+
+    def do(self, *action, status="ACTIVE"):
+        openstack("server", *action, self.id)
+        self.require(status)
+
+    def settle(self):
+        """Return the server once nova has no task left for it."""
+
+        def when_idle():
+            shown = self.show()
+            is_busy = shown["OS-EXT-STS:task_state"]
+            return not is_busy and shown["status"] != "BUILD" and shown
+
+        return compute.await_slowly(when_idle, f"{self.id} to settle")
+
+    def require(self, status):
+        shown = self.settle()
+        if shown["status"] != status:
+            raise commands.RigError(
+                f"{shown['name']} is {shown['status']}, not {status}: "
+                f"{shown.get('fault')}"
+            )
+
+    def last_action(self):
+        """Return the events of what nova last did to it."""
+        listing = ask("server", "event", "list", self.id)
+        request = listing[0]["Request ID"]
+        return ask("server", "event", "show", self.id, request)["events"]
+
+    def delete(self):
+        openstack("server", "delete", self.id)
+        compute.await_slowly(
+            lambda: self.id not in openstack("server", "list"),
+            f"{self.id} to go",
+        )
+
+
+def boot(image, ports):
+    """Return a server that is ACTIVE and answers, with the time each took."""
+    server = Server(image, ports, "--image", image, "--flavor=tiny")
+    server.require("ACTIVE")
+    server.seconds = {"ACTIVE": time.monotonic() - server.created_at}
+    server.ports_when_active = [port.show() for port in ports]
+    compute.await_slowly(ports[0].answers, f"{image} to answer")
+    server.seconds["first ping"] = time.monotonic() - server.created_at
+    server.await_network()
+    return server
