@@ -12,14 +12,18 @@ from os_vif_xenbridge.testing import commands, openvswitch, sandbox
 from tests.cloud import compute, controller, tenants
 from tests.xen import machine
 
-FILES = pathlib.Path(os.environ["XENBRIDGE_XEN"])
+
+@pytest.fixture(scope="session")
+def files():
+    """Where the suite's script has left the image and the wheel."""
+    return pathlib.Path(os.environ["XENBRIDGE_XEN"])
 
 
 @pytest.fixture(scope="session")
-def dom0(tmp_path_factory):
+def dom0(files, tmp_path_factory):
     sandbox.require_inside()
-    (wheel,) = FILES.glob("wheel/*.whl")
-    logs = FILES / "logs"
+    (wheel,) = files.glob("wheel/*.whl")
+    logs = files / "logs"
     logs.mkdir(exist_ok=True)
     sockets = tmp_path_factory.mktemp("xen")
     state = tmp_path_factory.mktemp("controller")
@@ -27,7 +31,7 @@ def dom0(tmp_path_factory):
         start = stack.enter_context
         start(
             machine.powered_on(
-                FILES / "image", sockets, logs, compute.HARDWARE
+                files / "image", sockets, logs, compute.HARDWARE
             )
         )
         commands.run(
@@ -65,20 +69,24 @@ def networks(dom0):
 
 
 @pytest.fixture(scope="session")
-def catalogue(dom0, tmp_path_factory):
+def catalogue(dom0, files, tmp_path_factory):
     """The images ``pv`` and ``emulated``, a flavor and a security group."""
     qcow2 = tmp_path_factory.mktemp("images") / "pv.qcow2"
     commands.run(
-        "qemu-img", "convert", "-Oqcow2", FILES / "image/pv.img", qcow2
+        "qemu-img", "convert", "-Oqcow2", files / "image/pv.img", qcow2
     )
     for name, disk_format, file in (
         ("pv", "qcow2", qcow2),
-        ("emulated", "raw", FILES / "image/emulated.img"),
+        ("emulated", "raw", files / "image/emulated.img"),
     ):
         controller.openstack(
             *("image", "create", name, "--file", file),
             *("--disk-format", disk_format),
         )
+    # The BIOS takes two minutes to read a kernel from the default, IDE.
+    controller.openstack(
+        "image", "set", "emulated", "--property=hw_disk_bus=scsi"
+    )
     controller.openstack("flavor", "create", "tiny", "--ram=256", "--disk=1")
     tenants.security_group("open", "icmp", "tcp")
 

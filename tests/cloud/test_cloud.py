@@ -6,6 +6,7 @@ A boot takes minutes, so the tests share two guests and run in this order.
 
 import json
 import re
+import time
 
 import pytest
 
@@ -25,6 +26,14 @@ def assert_boots_again(server, action):
     action()
     assert_networked(server)
     assert server.boot_id() != before
+
+
+def _last_sector(seek_or_skip):
+    return f"dd bs=512 count=1 {seek_or_skip}={2**21 - 1} 2>/dev/null"
+
+
+def _last_sectors_word(guest):
+    return guest.run(f"{_last_sector('skip')} if=/dev/xvda | tr -cd a-z")
 
 
 def test_placement_has_the_whole_machine_and_dom0_is_no_guest(
@@ -229,7 +238,13 @@ def test_hard_reboot(emulated):
 
 
 def test_rebuild_with_another_card(emulated):
-    openstack("image", "set", "emulated", "--property=hw_vif_model=e1000")
+    openstack(
+        "image",
+        "set",
+        "emulated",
+        "--property=hw_vif_model=e1000",
+        "--property=hw_pointer_model=usbtablet",
+    )
     assert_boots_again(
         emulated, lambda: emulated.do("rebuild", "--image=emulated")
     )
@@ -241,6 +256,14 @@ def test_delete_leaves_nothing_of_the_guest(dom0, emulated):
     held = json.dumps(dom0.holdings())
     assert emulated.id not in held
     assert emulated.ports[0].id[:8] not in held
+
+
+def test_rebuild_gives_a_new_disk(pv):
+    pv.run(f"echo kept | {_last_sector('seek')} of=/dev/xvda; sync")
+    assert _last_sectors_word(pv) == "kept"
+    openstack("image", "set", "pv", "--property=hw_disk_bus=scsi")
+    assert_boots_again(pv, lambda: pv.do("rebuild", "--image=pv"))
+    assert _last_sectors_word(pv) == ""
 
 
 def test_stop_and_start(pv):
@@ -262,8 +285,7 @@ def test_rescue(pv):
 
 
 def test_shelve_takes_a_snapshot_that_boots(dom0, pv, empty_host):
-    last_sector = "dd bs=512 count=1 {}=2097151 2>/dev/null"
-    pv.run(f"echo kept | {last_sector.format('seek')} of=/dev/xvda; sync")
+    pv.run(f"echo kept | {_last_sector('seek')} of=/dev/xvda; sync")
     openstack("server", "shelve", pv.id)
     compute.await_slowly(
         lambda: pv.settle()["status"] == "SHELVED_OFFLOADED", "the offload"
@@ -272,11 +294,78 @@ def test_shelve_takes_a_snapshot_that_boots(dom0, pv, empty_host):
 
     pv.do("unshelve")
     assert_networked(pv)
-    read = f"{last_sector.format('skip')} if=/dev/xvda | head -c4"
-    assert pv.run(read) == "kept"
+    assert _last_sectors_word(pv) == "kept"
 
 
 def test_last_delete_leaves_the_host_as_it_was(dom0, pv, empty_host):
     pv.delete()
     assert dom0.holdings() == empty_host
     assert dom0.xenbridge("list") == (0, [])
+
+
+_CONTROL = """
+<domain type="xen">
+  <name>control</name>
+  <memory unit="MiB">256</memory>
+  <os><type>hvm</type><boot dev="hd"/></os>
+  <features><acpi/><apic/></features>
+  <devices>
+    <disk type="file">
+      <driver name="qemu" type="raw"/>
+      <source file="/tmp/control.img"/>
+      <target dev="sda"/>
+    </disk>
+    <serial type="file"><source path="/tmp/control.log"/></serial>
+    <interface type="bridge">
+      <mac address="{port.mac}"/>
+      <source bridge="br-int"/>
+      <virtualport type="openvswitch"/>
+    </interface>
+  </devices>
+</domain>
+"""
+
+
+def test_control_on_novas_own_wiring_shows_the_fault(dom0, networks, files):
+    """Both devices are on br-int, and both carry the port's id."""
+    port = tenants.Port(networks.green, "open")
+    openstack(
+        *("port", "set", port.id, "--host=dom0", "--device-owner=compute:nova")
+    )
+    dom0.write("/tmp/control.img", (files / "image/pv.img").read_bytes())
+    xml = _CONTROL.format(port=port).encode()
+    dom0.virsh("create", "--paused", "/dev/stdin", stdin=xml)
+    vif = f"vif{dom0.virsh('domid', 'control')}.0"
+    devices = [vif, f"{vif}-emu"]
+    dom0.vsctl(
+        *(
+            word
+            for device in devices
+            for word in (
+                "--",
+                "set",
+                "Interface",
+                device,
+                f"external_ids:iface-id={port.id}",
+            )
+        )
+    )
+    port.await_status("ACTIVE")
+    tagged = [
+        d for d in devices if dom0.vsctl("get", "Port", d, "tag") != "[]"
+    ]
+    assert len(tagged) == 1
+
+    dom0.virsh("resume", "control")
+    compute.await_slowly(
+        lambda: "@@ booted" in dom0.run("cat", "/tmp/control.log"), "its boot"
+    )
+    time.sleep(30)
+    print(
+        "Tagged:",
+        tagged,
+        port.show()["status"],
+        port.answers(),
+        dom0.run("cat", "/tmp/control.log"),
+    )
+    dom0.virsh("destroy", "control")

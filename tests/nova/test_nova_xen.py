@@ -117,6 +117,13 @@ class TestXml(OnXen):
         assert self.defined[0].xpath("//disk/target/@dev") == ["xvda"]
         self.delete(server)
 
+    def test_scsi_disk_is_named_so(self):
+        self.start(XEN)
+        server = self.create(self.image(hw_disk_bus="scsi"))
+        libvirts_schema().assertValid(self.defined[0])
+        assert self.defined[0].xpath("//disk/target/@dev") == ["sda"]
+        self.delete(server)
+
     def test_images_model_is_emulated_except_in_a_hot_plug(self):
         self.start(XEN)
         first, second = self.make_port(), self.make_port()
@@ -141,6 +148,7 @@ class TestXml(OnXen):
             "COMPUTE_NET_VIF_MODEL_RTL8139",
             "COMPUTE_NODE",
             "COMPUTE_STORAGE_BUS_IDE",
+            "COMPUTE_STORAGE_BUS_SCSI",
             "HW_ARCH_X86_64",
         }
 
@@ -157,7 +165,8 @@ class TestRefusedBoots(OnXen):
         self.start(XEN)
         for name, value in {
             "hw_vif_model": "virtio",
-            "hw_disk_bus": "scsi",
+            "hw_disk_bus": "virtio",
+            "hw_scsi_model": "virtio-scsi",
             "hw_firmware_type": "uefi",
             "hw_machine_type": "q35",
             "hw_video_model": "qxl",

@@ -48,8 +48,11 @@ def _adapt_disk(disk: Any, slot: int) -> None:
             reason=f"Xen has room for a config drive beside "
             f"{_EMULATED_DISKS - 1} disks, and this instance has {slot}"
         )
-    disk.target_bus = "xen"
-    disk.target_dev = block_device.generate_device_name("xvd", slot)
+    # Either is a PV disk too. The first four "xvd" are emulated as IDE.
+    prefix = "sd" if disk.target_bus == "scsi" else "xvd"
+    if prefix == "xvd":
+        disk.target_bus = "xen"
+    disk.target_dev = block_device.generate_device_name(prefix, slot)
     disk.driver_cache = disk.driver_io = None
 
 

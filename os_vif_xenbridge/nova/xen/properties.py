@@ -27,7 +27,7 @@ _MET = {
     "hw_architecture": ("x86_64", "i686"),
     "hw_cdrom_bus": ("ide",),
     "hw_cpu_policy": ("shared",),
-    "hw_disk_bus": ("ide",),
+    "hw_disk_bus": ("ide", "scsi"),
     "hw_firmware_type": ("bios",),
     "hw_machine_type": ("xenfv",),
     "hw_pointer_model": ("usbtablet",),

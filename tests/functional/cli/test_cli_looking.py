@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 import subprocess
 
+import pytest
+
 from os_vif_xenbridge.testing import ports
 
 
