@@ -63,16 +63,14 @@ class Dom0(machine.Machine):
         self.run("systemd-run", "--unit=agent", "neutron-openvswitch-agent")
         self.run("systemd-run", "--unit=nova", "--uid=nova", "nova-compute")
         self._await_log("agent", _AGENT_LOG, "rpc_loop - iteration:1 started")
-        self._await_nova(starts=1)
+        self._await_log("nova", _NOVA_LOG, "Created resource provider")
 
     def restart_nova_compute(self):
-        starts = self._count(_NOVA_LOG, "Starting compute node")
+        """Return once it has plugged every guest's ports again."""
+        done = "Looking for unclaimed instances"
+        starts = self._count(_NOVA_LOG, done)
         self.run("systemctl", "restart", "nova")
-        self._await_nova(starts + 1)
-
-    def _await_nova(self, starts):
-        line = "Updating service version|Compute node record created"
-        self._await_log("nova", _NOVA_LOG, line, starts)
+        self._await_log("nova", _NOVA_LOG, done, starts + 1)
 
     def _await_log(self, unit, log, pattern, times=1):
         def has_logged():

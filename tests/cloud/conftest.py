@@ -98,13 +98,13 @@ def empty_host(dom0):
 
 
 @pytest.fixture(scope="session")
-def emulated(networks, catalogue, empty_host):
+def emulated(dom0, networks, catalogue, empty_host):
     """A guest with no PV drivers, from a raw image."""
-    return tenants.boot("emulated", [tenants.Port(networks.red, "open")])
+    return tenants.boot(dom0, "emulated", [tenants.Port(networks.red, "open")])
 
 
 @pytest.fixture(scope="session")
-def pv(networks, emulated):
+def pv(dom0, networks, emulated):
     """A guest with PV drivers and four NICs, from a qcow2 image."""
     ports = [tenants.Port(each, "open") for each in vars(networks).values()]
-    return tenants.boot("pv", ports)
+    return tenants.boot(dom0, "pv", ports)

@@ -12,7 +12,7 @@ import re
 import socket
 import time
 
-from os_vif_xenbridge import wiring
+from os_vif_xenbridge import naming
 from os_vif_xenbridge.testing import commands, guests
 from tests.cloud import compute
 from tests.cloud.controller import ask, openstack
@@ -67,8 +67,8 @@ class Port:
         )
         self.id = created["id"]
         self.mac = created["mac_address"]
-        self.device = wiring.guest_device_name(self.id)
-        self.uplink = wiring.device_name("xbu", self.id)
+        self.device = naming.guest_device_name(self.id)
+        self.uplink = naming.device_name("xbu", self.id)
 
     def show(self):
         return ask("port", "show", self.id)
@@ -159,7 +159,6 @@ class Server(Guest):
     def __init__(self, name, ports, *options):
         super().__init__(ports)
         nics = (f"--port={port.id}" for port in ports)
-        self.created_at = time.monotonic()
         self.id = ask("server", "create", name, *nics, *options)["id"]
 
     def show(self):
@@ -201,13 +200,23 @@ class Server(Guest):
         )
 
 
-def boot(image, ports):
+def boot(dom0, image, ports):
     """Return a server that is ACTIVE and answers, with the time each took."""
+
+    def clocks():
+        uptime = dom0.run("cat", "/proc/uptime")
+        return time.monotonic(), float(uptime.split()[0])
+
+    def elapsed():
+        real, dom0s = (b - a for a, b in zip(start, clocks(), strict=True))
+        return f"{real:.0f} s, or {dom0s:.1f} s by dom0's clock"
+
+    start = clocks()
     server = Server(image, ports, "--image", image, "--flavor=tiny")
     server.require("ACTIVE")
-    server.seconds = {"ACTIVE": time.monotonic() - server.created_at}
+    server.times = {"ACTIVE": elapsed()}
     server.ports_when_active = [port.show() for port in ports]
     compute.await_slowly(ports[0].answers, f"{image} to answer")
-    server.seconds["first ping"] = time.monotonic() - server.created_at
+    server.times["first ping"] = elapsed()
     server.await_network()
     return server

@@ -6,7 +6,6 @@ A boot takes minutes, so the tests share two guests and run in this order.
 
 import json
 import re
-import time
 
 import pytest
 
@@ -70,7 +69,8 @@ def test_guest_is_active_once_neutron_has_wired_it(dom0, request, image):
         assert dom0.carriers(port) == [port.uplink]
     assert_networked(server)
     plugs = re.findall(rf"Plugged .* {server.id} in ([\d.]+) s", log)
-    print(server.seconds, "of which plugging:", plugs)
+    assert len(plugs) == len(server.ports)
+    print(f"{image}: {server.times}; plugs took {plugs} s by dom0's clock")
 
 
 def test_each_guest_is_on_its_own_kind_of_device(dom0, emulated, pv):
@@ -301,71 +301,3 @@ def test_last_delete_leaves_the_host_as_it_was(dom0, pv, empty_host):
     pv.delete()
     assert dom0.holdings() == empty_host
     assert dom0.xenbridge("list") == (0, [])
-
-
-_CONTROL = """
-<domain type="xen">
-  <name>control</name>
-  <memory unit="MiB">256</memory>
-  <os><type>hvm</type><boot dev="hd"/></os>
-  <features><acpi/><apic/></features>
-  <devices>
-    <disk type="file">
-      <driver name="qemu" type="raw"/>
-      <source file="/tmp/control.img"/>
-      <target dev="sda"/>
-    </disk>
-    <serial type="file"><source path="/tmp/control.log"/></serial>
-    <interface type="bridge">
-      <mac address="{port.mac}"/>
-      <source bridge="br-int"/>
-      <virtualport type="openvswitch"/>
-    </interface>
-  </devices>
-</domain>
-"""
-
-
-def test_control_on_novas_own_wiring_shows_the_fault(dom0, networks, files):
-    """Both devices are on br-int, and both carry the port's id."""
-    port = tenants.Port(networks.green, "open")
-    openstack(
-        *("port", "set", port.id, "--host=dom0", "--device-owner=compute:nova")
-    )
-    dom0.write("/tmp/control.img", (files / "image/pv.img").read_bytes())
-    xml = _CONTROL.format(port=port).encode()
-    dom0.virsh("create", "--paused", "/dev/stdin", stdin=xml)
-    vif = f"vif{dom0.virsh('domid', 'control')}.0"
-    devices = [vif, f"{vif}-emu"]
-    dom0.vsctl(
-        *(
-            word
-            for device in devices
-            for word in (
-                "--",
-                "set",
-                "Interface",
-                device,
-                f"external_ids:iface-id={port.id}",
-            )
-        )
-    )
-    port.await_status("ACTIVE")
-    tagged = [
-        d for d in devices if dom0.vsctl("get", "Port", d, "tag") != "[]"
-    ]
-    assert len(tagged) == 1
-
-    dom0.virsh("resume", "control")
-    compute.await_slowly(
-        lambda: "@@ booted" in dom0.run("cat", "/tmp/control.log"), "its boot"
-    )
-    time.sleep(30)
-    print(
-        "Tagged:",
-        tagged,
-        port.show()["status"],
-        port.answers(),
-        dom0.run("cat", "/tmp/control.log"),
-    )
-    dom0.virsh("destroy", "control")

@@ -54,6 +54,9 @@ class OnXen(cloud.Cloud):
         connection.getVersion = lambda: XEN_4_17
         connection.getType = lambda: "Xen"
         connection.getFreeMemory = lambda: 2**30
+        connection.getDomainCapabilities = mock.Mock(
+            side_effect=host.libvirt_host.libvirt.libvirtError("not qemu")
+        )
         return connection
 
     def image(self, disk_format="qcow2", **properties):
@@ -328,9 +331,9 @@ driver.load_compute_driver(None, {XEN!r})
         capture_output=True,
         text=True,
     )
-    loading, error = (done.stdout + done.stderr).splitlines()
+    lines = (done.stdout + done.stderr).splitlines()
+    (error,) = (line for line in lines if " INFO " not in line)
     assert done.returncode == 1
-    assert "Loading compute driver" in loading
     assert "cannot start: this host is not running Xen" in error
 
 

@@ -212,6 +212,9 @@ def _qemu_command(sockets, logs, hardware):
         "qemu-system-x86_64",
         # HVM guests need these two features, and "-cpu max" crashes dom0.
         *("-accel", "tcg", "-machine", "q35", "-cpu", "qemu64,+svm,+npt"),
+        # Its clock counts instructions. By the real one, Xen's fixed limits,
+        # such as 40 s for a hotplug script, run out whenever dom0 is busy.
+        *("-icount", "shift=1"),
         *("-smp", str(hardware.cpus), "-m", str(hardware.memory_mb)),
         *("-nodefaults", "-no-reboot", "-nic", "none", "-display", "none"),
         *("-kernel", "xen", "-append", f"{_XEN_OPTIONS} {dom0}"),
@@ -222,11 +225,6 @@ def _qemu_command(sockets, logs, hardware):
     ]
     for name in (f"guest{number}" for number in range(CONSOLES)):
         command += serial_port(name, name, f"logfile={logs}/{name}.log")
-    if hardware.cpus == 1:
-        # Its clock counts instructions. By the real one, Xen's fixed limit
-        # of 40 s for a hotplug script runs out whenever this host is busy.
-        # QEMU cannot count while it runs several CPUs at once.
-        command += ["-icount", "shift=1"]
     for tap in hardware.taps:
         # With no header, dom0 must finish each frame's checksum itself.
         options = "script=no,downscript=no,vnet_hdr=off"

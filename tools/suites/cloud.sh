@@ -13,4 +13,4 @@ need_venv cloud --editable '.[test]' "${IN_DOM0[@]}" glance keystone \
     openstack-placement python-openstackclient osc-placement PyMySQL
 build_wheel
 need_image "${IN_DOM0[@]}"
-pytest_on_xen tests/cloud "$@"
+pytest_on_xen -rP tests/cloud "$@"

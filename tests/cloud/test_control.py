@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The same guest without the plugin: both devices carry the port's id."""
+
+import hashlib
+
+from tests.cloud import compute, tenants
+from tests.cloud.controller import ask, openstack
+
+_DOMAIN = """
+<domain type="xen">
+  <name>control</name>
+  <memory unit="MiB">256</memory>
+  <os><type>hvm</type><boot dev="hd"/></os>
+  <features><acpi/><apic/></features>
+  <devices>
+    <disk type="file">
+      <driver name="qemu" type="raw"/>
+      <source file="/tmp/control.img"/>
+      <target dev="sda"/>
+    </disk>
+    <serial type="file"><source path="/tmp/control.log"/></serial>
+    <interface type="bridge">
+      <mac address="{port.mac}"/>
+      <source bridge="br-int"/>
+      <virtualport type="openvswitch"/>
+    </interface>
+  </devices>
+</domain>
+"""
+
+
+def give_it_the_disk_of(dom0, image):
+    """Nova keeps a raw copy of each image that it has booted."""
+    image_id = ask("image", "show", image)["id"]
+    cached = hashlib.sha1(image_id.encode()).hexdigest()
+    dom0.run(
+        "cp", f"/var/lib/nova/instances/_base/{cached}", "/tmp/control.img"
+    )
+
+
+def put_on_br_int_together(dom0, devices, port):
+    """libvirt's Xen driver drops nova's interfaceid, so it is set here."""
+    ids = (
+        f"external_ids:iface-id={port.id} external_ids:attached-mac={port.mac}"
+    )
+    for step in (
+        "del-port {0}",
+        "add-port br-int {0} -- set Interface {0} " + ids,
+    ):
+        dom0.vsctl(*" -- ".join(map(step.format, devices)).split())
+
+
+def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
+    dom0, networks, pv
+):
+    port = tenants.Port(networks.green, "open")
+    openstack(
+        *("port", "set", port.id, "--host=dom0", "--device-owner=compute:nova")
+    )
+    give_it_the_disk_of(dom0, "pv")
+    xml = _DOMAIN.format(port=port).encode()
+    dom0.virsh("create", "--paused", "/dev/stdin", stdin=xml)
+    vif = f"vif{dom0.virsh('domid', 'control')}.0"
+    devices = [vif, f"{vif}-emu"]
+    put_on_br_int_together(dom0, devices, port)
+    port.await_status("ACTIVE")
+    tags = {name: dom0.vsctl("get", "Port", name, "tag") for name in devices}
+    print("Neutron's tags:", tags)
+    (wired,) = (name for name in devices if tags[name] != "[]")
+
+    # Which one that is, is chance. The guest has not read its disk yet.
+    if wired == vif:
+        give_it_the_disk_of(dom0, "emulated")
+    (missed,) = set(devices) - {wired}
+    dom0.virsh("resume", "control")
+    sent = f"/sys/class/net/{missed}/statistics/rx_packets"
+    compute.await_slowly(
+        lambda: int(dom0.run("cat", sent)) >= 10, "it to ask for an address"
+    )
+    assert port.address not in dom0.run("cat", "/tmp/control.log")
+    assert not port.answers()
+
+    # Nothing but the wiring was at fault.
+    dom0.run(
+        *("xenbridge", "plug", "--port", port.id, "--mac", port.mac),
+        *("--instance", dom0.virsh("domuuid", "control")),
+    )
+    guest = tenants.Guest([port])
+    guest.await_network()
+    assert guest.ping(port) == 3
