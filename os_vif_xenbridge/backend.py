@@ -1,61 +1,103 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What the three back ends have in common."""
+"""What the three back ends have in common.
+
+Each takes a snapshot of its part of the host, plans the changes that would
+make that the wiring, applies them, and plans again until nothing is left.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 import dataclasses
-from typing import Protocol
+import enum
+from typing import Protocol, TypeVar
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.differences import Difference
+from os_vif_xenbridge.snapshot import HostSnapshot, Nic, Stray
+from os_vif_xenbridge.wiring import Kind, Wiring
 
-Undo = Callable[[Deadline], None]
+S = TypeVar("S")
+
+Step = Callable[[Deadline], None]
+
+
+class Part(enum.Enum):
+    """The back ends, in the order of plugging."""
+
+    LINUX = enum.auto()
+    OVS = enum.auto()
+    XAPI = enum.auto()
+
+
+class StaleSnapshotError(Exception):
+    """The host has changed since the snapshot, which must be taken again."""
+
+
+class GoneError(exceptions.XenbridgeError):
+    """The guest that was to be adopted has been deleted."""
+
+
+@dataclasses.dataclass
+class Call:
+    """One plug or unplug, which the back ends work on in turn."""
+
+    deadline: Deadline
+    stray: Stray | None = None
+    """Another driver's wiring, which this plug replaces."""
+    is_repair: bool = False
+    """Also mend what costs a plug too much to look for."""
+    undo: list[Step] = dataclasses.field(default_factory=list)
+    """Run in reverse if a back end fails. Each step is added before its
+    change, so it must cope with one that was never made."""
+    finish: list[Step] = dataclasses.field(default_factory=list)
+    """Run once every back end has succeeded."""
+    changes: list[str] = dataclasses.field(default_factory=list)
+    """What was done, for the log."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Difference:
-    """One way in which the host differs from a port's wiring."""
+class Target:
+    """The port to unplug."""
 
-    subject: str
-    wanted: str
-    found: str
-    remedy: str = ""
-    """What a person must do. Empty if a plug mends the difference."""
-    harmless: bool = False
-    """A plug tidies it up, but no traffic suffers from it."""
-
-    def __str__(self) -> str:
-        text = f"{self.subject}: wanted {self.wanted}, found {self.found}"
-        return f"{text}; {self.remedy}" if self.remedy else text
+    port_id: str
+    kind: Kind
+    """Says whether there is an Open vSwitch to ask, if `recorded` cannot."""
+    instance_id: str | None = None
+    recorded: Wiring | None = None
+    """What the port's Linux devices are marked with."""
 
 
-def require_mendable(differences: Iterable[Difference]) -> None:
-    """Raise if any of the differences is beyond a plug."""
-    for difference in differences:
-        if difference.remedy:
-            raise exceptions.ConflictError(str(difference))
-
-
-class Backend(Protocol):
+class Backend(Protocol[S]):
     """Every method is safe from many threads, and ends by its deadline."""
 
-    def plug(self, nic: Wiring, deadline: Deadline, undo: list[Undo]) -> None:
-        """Mend every difference, and return once the result works.
+    def holds(self, wiring: Wiring) -> bool:
+        """Say whether any of the wiring is this back end's."""
 
-        Before changing anything, append to `undo` what takes the change
-        back. If this or a later back end fails, the caller runs the list
-        in reverse, so an entry must cope with a change never made.
-        """
+    def snapshot(self, deadline: Deadline, only: Wiring | None) -> S | None:
+        """Read the host, or what bears on one wiring. None if unused."""
 
-    def compare(
-        self, nics: Sequence[Wiring], deadline: Deadline
-    ) -> dict[str, list[Difference]]:
-        """Return what `plug` would mend or refuse, by port id."""
+    def marks(self, snapshot: S) -> dict[str, str]:
+        """Return each mark that holds a whole wiring, by the object's name."""
 
-    def marks(self, deadline: Deadline) -> dict[str, str]:
-        """Return the mark of each object of ours, by the object's name."""
+    def compare(self, snapshot: S, nic: Nic) -> list[Difference]:
+        """Return what `plug` would mend or refuse."""
+
+    def describe(self, snapshot: S, host: HostSnapshot) -> None:
+        """Add what else this back end knows of the host and its NICs."""
+
+    def recorded(self, port_id: str, deadline: Deadline) -> Wiring | None:
+        """Return the wiring that the port is marked with just now."""
+
+    def plug(self, wiring: Wiring, call: Call) -> None:
+        """Mend every difference, and return once the result works."""
+
+    def unplug(self, target: Target, call: Call) -> None:
+        """Remove all that is marked as the port's."""
+
+    def probe(self, deadline: Deadline) -> str:
+        """Say that changes can be made, or raise."""
 
     def close(self) -> None:
         """Release connections and threads. A later call reopens them."""

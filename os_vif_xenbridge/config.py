@@ -3,15 +3,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
+import functools
 import math
 import re
 from typing import Any
+from urllib import parse
 
 from oslo_config import cfg
 
-from os_vif_xenbridge import exceptions, wiring
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.wiring import MAX_MTU, MIN_MTU, Kind, LinkType, Wiring
 
 GROUP = "os_vif_xenbridge"
 PRIVSEP_GROUP = "os_vif_xenbridge_privileged"
@@ -60,7 +64,7 @@ OPTS: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "link_type",
-        default=wiring.LinkType.PATCH.value,
+        default=LinkType.PATCH.value,
         choices=[
             ("patch", "A patch pair: fastest, and needs no privileges."),
             ("veth", "A veth pair, on which neutron's bandwidth limits hold."),
@@ -71,8 +75,8 @@ OPTS: list[cfg.Opt] = [
     cfg.IntOpt(
         "network_device_mtu",
         default=1500,
-        min=wiring.MIN_MTU,
-        max=wiring.MAX_MTU,
+        min=MIN_MTU,
+        max=MAX_MTU,
         help="MTU for a port whose network states none.",
     ),
     cfg.FloatOpt(
@@ -123,6 +127,44 @@ def invalid(option: str, cause: object) -> exceptions.InvalidOptionError:
     return exceptions.InvalidOptionError(f"[{GROUP}] {option}: {cause}")
 
 
+@dataclasses.dataclass(frozen=True)
+class XapiAddress:
+    """A host and port for HTTPS, or else the path of a unix socket."""
+
+    host: str = ""
+    port: int = 443
+    path: str = ""
+
+    @classmethod
+    def parse(cls, url: str) -> XapiAddress:
+        """Read xenapi_url. No error quotes it: it may hold a password."""
+        if url.startswith("unix:/") and url.isprintable():
+            return cls(path="/" + url.removeprefix("unix:").lstrip("/"))
+        if "@" in url:
+            raise invalid(
+                "xenapi_url",
+                "must hold no user or password: use xenapi_username and "
+                "xenapi_password",
+            )
+        with contextlib.suppress(ValueError):
+            parts = parse.urlsplit(url)
+            is_bare = url.rstrip("/") == f"https://{parts.netloc}"
+            host = (parts.hostname or "").encode("idna").decode()
+            if is_bare and host and " " not in url and parts.port != 0:
+                return cls(host, parts.port or cls.port)
+        raise invalid("xenapi_url", "is not https://HOST[:PORT] or unix:/PATH")
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return "localhost" if self.path else f"{host}:{self.port}"
+
+    def __str__(self) -> str:
+        if self.path:
+            return f"unix:{self.path}"
+        return f"https://{self.authority}"
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """The options, read and checked. An unset one is the empty string."""
@@ -142,6 +184,8 @@ class Settings:
     xenapi_host: str
     xenapi_ca_file: str
     xenapi_insecure: bool
+    names_ovsdb: bool = False
+    """``ovsdb_connection`` was set, even if to its default."""
 
     @classmethod
     def read(cls, group: cfg.ConfigOpts.GroupAttr) -> Settings:
@@ -149,11 +193,57 @@ class Settings:
 
     def __post_init__(self) -> None:
         self._check_ovsdb()
+        if self.xenapi_url:
+            self._check_xapi()
         # NaN slips through oslo.config's range checks.
         if not math.isfinite(self.timeout):
             raise invalid("timeout", f"{self.timeout} is not a number")
         if not self.replug_holdoff <= self.timeout / 2:
             raise invalid("replug_holdoff", "must be at most half of timeout")
+
+    @property
+    def xapi_address(self) -> XapiAddress:
+        return XapiAddress.parse(self.xenapi_url)
+
+    @functools.cached_property
+    def is_remote(self) -> bool:
+        """Say whether the hypervisor is another machine."""
+        return bool(self.xenapi_url) and not self.xapi_address.path
+
+    def wiring(
+        self,
+        kind: Kind,
+        port_id: str,
+        instance_id: str,
+        mac: str,
+        *,
+        mtu: int | None,
+        iface_id: str | None = None,
+        instance_name: str = "",
+        **fields: Any,
+    ) -> Wiring:
+        """Build the wiring of a port; these options supply the rest."""
+        if kind is Kind.OVS:
+            fields["instance_name"] = instance_name
+            fields["link_type"] = LinkType(self.link_type)
+        return Wiring(
+            kind=kind,
+            port_id=port_id.lower(),
+            instance_id=instance_id.lower(),
+            mac=mac.lower(),
+            mtu=self.network_device_mtu if mtu is None else mtu,
+            iface_id=(iface_id or port_id).lower(),
+            isolate=self.isolate_vif,
+            **fields,
+        )
+
+    def _check_xapi(self) -> None:
+        if self.is_remote and not self.xenapi_password:
+            raise invalid("xenapi_password", "must be set for https")
+        if self.xenapi_insecure and self.xenapi_ca_file:
+            raise invalid(
+                "xenapi_insecure", "cannot be true while xenapi_ca_file is set"
+            )
 
     def _check_ovsdb(self) -> None:
         match = _OVSDB_CONNECTION.fullmatch(self.ovsdb_connection)

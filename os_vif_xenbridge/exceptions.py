@@ -1,6 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """What the plugin raises. Each message names the object and the cause."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from os_vif_xenbridge.differences import Difference
+
 
 class XenbridgeError(Exception):
     """The base of every error below."""
@@ -17,6 +24,9 @@ class InvalidVIFError(XenbridgeError):
 class ConflictError(XenbridgeError):
     """The host's state rules the wiring out until someone changes it."""
 
+    difference: Difference | None = None
+    """Private: the same cause, for code to read."""
+
 
 class UnavailableError(XenbridgeError):
     """A service that the plugin needs is out of reach, or refused."""
@@ -24,3 +34,7 @@ class UnavailableError(XenbridgeError):
 
 class TimedOutError(XenbridgeError):
     """The wiring did not come to work within ``timeout``."""
+
+
+class UsageError(XenbridgeError):
+    """Private: a command's argument, or a file that one names, is no good."""

@@ -1,139 +1,203 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One hypervisor: runs the back ends that a wiring needs, in order."""
+"""One hypervisor: runs its back ends in order, under one deadline."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 import contextlib
 import dataclasses
 import threading
+import time
+from typing import Any
 import weakref
 
 from oslo_log import log as logging
 
-from os_vif_xenbridge import backend, config, exceptions, wiring
+from os_vif_xenbridge import config, differences, exceptions, marks
+from os_vif_xenbridge.backend import Backend, Call, Part, Target  # keep
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import kernel
-from os_vif_xenbridge.ovs import switch
-from os_vif_xenbridge.xapi import pool
+from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.linux.backend import LinuxBackend
+from os_vif_xenbridge.ovs.backend import OvsBackend
+from os_vif_xenbridge.snapshot import HostSnapshot, Nic, Stray
+from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, LinkType, Wiring
+from os_vif_xenbridge.xapi.backend import XapiBackend
 
 LOG = logging.getLogger(__name__)
+
+# OVSDB's marks rank first, since an alias may have lost the VM's name.
+_READING_ORDER = (Part.OVS, Part.LINUX, Part.XAPI)
+
+_Taken = dict[Part, Any]
+"""The snapshot of each back end that is in use."""
 
 
 class Host:
     def __init__(self, settings: config.Settings) -> None:
         self.settings = settings
-        self.pool = pool.Pool(settings) if settings.xenapi_url else None
-        self.is_remote = self.pool is not None and self.pool.is_remote
-        self.kernel = kernel.Kernel(settings)
-        self.switch = switch.Switch(
-            settings, None if self.is_remote else self.kernel
-        )
+        linux = None if settings.is_remote else LinuxBackend(settings)
+        self.backends: dict[Part, Backend[Any]] = {}
+        if linux:
+            self.backends[Part.LINUX] = linux
+        self.backends[Part.OVS] = OvsBackend(settings, linux)
+        if settings.xenapi_url:
+            self.backends[Part.XAPI] = XapiBackend(settings)
         self._port_locks: weakref.WeakValueDictionary[str, threading.Lock]
         self._port_locks = weakref.WeakValueDictionary()
         self._port_locks_lock = threading.Lock()
 
-    def plug(self, nic: wiring.Wiring) -> None:
-        """Give a NIC its wiring, or raise and leave the host as it was."""
-        deadline = Deadline.after(self.settings.timeout)
-        work = deadline.leaving_time_to_undo()
-        undo: list[backend.Undo] = []
-        with self._only_call_for(nic.port_id, work):
-            try:
-                self._plug(self.as_plugged(nic, work), work, undo)
-            except BaseException:
-                _take_back(nic, undo, deadline)
-                raise
-
-    def _plug(
-        self, nic: wiring.Wiring, deadline: Deadline, undo: list[backend.Undo]
+    def plug(
+        self,
+        wiring: Wiring,
+        *,
+        stray: Stray | None = None,
+        is_repair: bool = False,
     ) -> None:
-        for part in self.backends_for(nic):
-            part.plug(nic, deadline, undo)
-        if self.pool:
-            # XAPI's VIF.move leaves the emulated device where it was.
-            self.switch.plug(nic, deadline, undo)
+        """Give a NIC its wiring, or raise and leave the host as it was."""
+        started, deadline = time.monotonic(), self._deadline()
+        call = Call(deadline.leaving_time_to_undo(), stray, is_repair)
+        with self._only_call_for(wiring.port_id, call.deadline):
+            try:
+                self._plug(self._as_plugged(wiring, call.deadline), call)
+            except BaseException:
+                _undo(wiring.port_id, call, deadline)
+                raise
+            for step in call.finish:
+                step(deadline)
+        _log("Plugged", wiring.port_id, wiring.instance_id, call, started)
 
     def unplug(
-        self, port_id: str, kind: wiring.Kind, instance_id: str | None = None
+        self, port_id: str, kind: Kind, instance_id: str | None = None
     ) -> None:
-        """Remove all that is marked as a port's.
+        """Remove all that is marked as a port's."""
+        started, call = time.monotonic(), Call(self._deadline())
+        with self._only_call_for(port_id, call.deadline):
+            recorded = self._recorded(port_id, call.deadline, Part.LINUX)
+            target = Target(port_id, kind, instance_id, recorded)
+            for part in reversed(self.backends.values()):
+                part.unplug(target, call)
+            for step in call.finish:
+                step(call.deadline)
+        _log("Unplugged", port_id, instance_id, call, started)
 
-        `kind` matters only when the kernel holds no trace of the port. It
-        then says whether this host has an Open vSwitch to ask.
-        """
-        deadline = Deadline.after(self.settings.timeout)
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self._only_call_for(port_id, deadline))
-            if self.pool:
-                stack.enter_context(
-                    self.pool.unplugging(port_id, instance_id, deadline)
-                )
-            found = self._in_kernel(port_id)
-            if found.needs_ovs if found else self._may_use_ovs(port_id, kind):
-                self.switch.unplug(port_id, deadline, found)
-            if not self.is_remote:
-                self._remove_orphaned_local_port(port_id, deadline)
-                self.kernel.unplug(port_id, deadline)
+    def snapshot(
+        self, bridge: str = USUAL_BRIDGE, without: Collection[Part] = ()
+    ) -> HostSnapshot:
+        """Read each back end once; `bridge` is the integration bridge."""
+        taken = self._take(None, without)
+        host = HostSnapshot(integration_bridge=bridge)
+        for part, snapshot in taken.items():
+            _add_nics(self.backends[part].marks(snapshot), host)
+        host.nics = dict(sorted(host.nics.items()))
+        return self._described(taken, host)
 
-    def backends_for(self, nic: wiring.Wiring) -> list[backend.Backend]:
-        """Return the back ends that hold a wiring, in plugging order."""
-        if self.is_remote and nic.needs_netlink:
-            raise exceptions.ConflictError(
-                f"port {nic.port_id} needs Linux devices in dom0, which "
-                "cannot be made from here while xenapi_url is remote: use "
-                "a VIFOpenVSwitch without create_tap, and link_type = patch"
-            )
-        parts: list[backend.Backend | None] = [
-            self.kernel if nic.needs_netlink else None,
-            self.switch if nic.needs_ovs else None,
-            self.pool,
-        ]
-        return [part for part in parts if part]
+    def look_at(self, nic: Nic, without: Collection[Part] = ()) -> Nic:
+        """Fill in one NIC, plugged or not, as `snapshot` would."""
+        host = HostSnapshot(nics={nic.wiring.port_id: nic})
+        self._described(self._take(nic.wiring, without), host)
+        return nic
 
-    def as_plugged(
-        self, nic: wiring.Wiring, deadline: Deadline
-    ) -> wiring.Wiring:
+    def rehearse(
+        self, wiring: Wiring, stray: Stray | None = None
+    ) -> list[Difference]:
+        """Return what a plug would mend, or raise what it would."""
+        wiring = self._as_plugged(wiring, self._deadline())
+        nic = self.look_at(Nic(wiring, stray))
+        differences.require_mendable(nic.differences)
+        return nic.differences
+
+    def recorded(self, wiring: Wiring) -> Wiring | None:
+        """Read a port's mark again: nova may have changed or unplugged it."""
+        parts = (Part.OVS, Part.LINUX) if wiring.needs_ovs else (Part.LINUX,)
+        return self._recorded(wiring.port_id, self._deadline(), *parts)
+
+    def probe(self, part: Part) -> str:
+        return self.backends[part].probe(self._deadline())
+
+    def close(self) -> None:
+        for part in reversed(self.backends.values()):
+            part.close()
+
+    def _plug(self, wiring: Wiring, call: Call) -> None:
+        parts = self._parts_of(wiring)
+        if Part.XAPI in parts:
+            # XAPI's VIF.move leaves the emulated device where it was.
+            parts.append(Part.OVS)
+        for part in parts:
+            self.backends[part].plug(wiring, call)
+
+    def _as_plugged(self, wiring: Wiring, deadline: Deadline) -> Wiring:
         """Return the wiring with the link type that the port has already.
 
         Replacing the link would cut a running guest off until neutron has
         wired the new one.
         """
-        found = self._in_kernel(nic.port_id)
-        if found is None and nic.link_type is wiring.LinkType.VETH:
-            found = self.switch.recorded(nic.port_id, deadline)
+        parts = [Part.LINUX]
+        if wiring.link_type is LinkType.VETH:
+            parts.append(Part.OVS)
+        found = self._recorded(wiring.port_id, deadline, *parts)
         if found is None:
-            return nic
-        if found.kind is not nic.kind:
+            return wiring
+        if found.kind is not wiring.kind:
             raise exceptions.ConflictError(
-                f"port {nic.port_id} is plugged as {found.kind.value}: "
-                f"unplug it before plugging it as {nic.kind.value}"
+                f"port {wiring.port_id} is plugged as {found.kind.value}: "
+                f"unplug it before plugging it as {wiring.kind.value}"
             )
-        return dataclasses.replace(nic, link_type=found.link_type)
+        return dataclasses.replace(wiring, link_type=found.link_type)
 
-    def close(self) -> None:
-        for part in (self.pool, self.switch, self.kernel):
-            if part:
-                part.close()
+    def _parts_of(self, wiring: Wiring) -> list[Part]:
+        if wiring.needs_netlink and self.settings.is_remote:
+            raise Difference(
+                Code.NEEDS_DOM0,
+                f"port {wiring.port_id}",
+                "no Linux devices in dom0 while xenapi_url is remote",
+                "a wiring that needs them",
+                "use a VIFOpenVSwitch without create_tap, and "
+                "link_type = patch",
+            ).as_error()
+        return [k for k, part in self.backends.items() if part.holds(wiring)]
 
-    def _in_kernel(self, port_id: str) -> wiring.Wiring | None:
-        return None if self.is_remote else self.kernel.recorded(port_id)
+    def _take(self, only: Wiring | None, without: Collection[Part]) -> _Taken:
+        taken = {
+            part: self.backends[part].snapshot(self._deadline(), only)
+            for part in _READING_ORDER
+            if part in self.backends and part not in without
+        }
+        return {k: found for k, found in taken.items() if found is not None}
 
-    def _remove_orphaned_local_port(
-        self, port_id: str, deadline: Deadline
-    ) -> None:
-        name = wiring.interim_bridge_name(port_id)
-        if self.kernel.has_local_port(port_id) and not self.switch.read(
-            lambda view: view.port(name), deadline
-        ):
-            self.kernel.remove_local_port(port_id, deadline)
+    def _described(self, taken: _Taken, host: HostSnapshot) -> HostSnapshot:
+        host.is_remote = self.settings.is_remote
+        host.has_ovs = Part.OVS in taken
+        host.has_xapi = Part.XAPI in taken
+        for part, snapshot in taken.items():
+            self.backends[part].describe(snapshot, host)
+        for nic in host.nics.values():
+            try:
+                nic.differences = [
+                    difference
+                    for part in self._parts_of(nic.wiring)
+                    if part in taken
+                    for difference in self.backends[part].compare(
+                        taken[part], nic
+                    )
+                ]
+            except exceptions.ConflictError as error:
+                # A port that cannot be compared must not hide the others.
+                nic.differences = [_difference_of(error)]
+        return host
 
-    def _may_use_ovs(self, port_id: str, kind: wiring.Kind) -> bool:
-        return (
-            kind is not wiring.Kind.LINUX_BRIDGE
-            or self.is_remote
-            or self.kernel.has_local_port(port_id)
+    def _recorded(
+        self, port_id: str, deadline: Deadline, *parts: Part
+    ) -> Wiring | None:
+        found = (
+            self.backends[part].recorded(port_id, deadline)
+            for part in parts
+            if part in self.backends
         )
+        return next(filter(None, found), None)
+
+    def _deadline(self) -> Deadline:
+        return Deadline.after(self.settings.timeout)
 
     @contextlib.contextmanager
     def _only_call_for(
@@ -151,16 +215,52 @@ class Host:
             lock.release()
 
 
-def _take_back(
-    nic: wiring.Wiring, undo: list[backend.Undo], deadline: Deadline
-) -> None:
-    for step in reversed(undo):
+def _add_nics(by_name: dict[str, str], host: HostSnapshot) -> None:
+    """Take each port's first good mark, the interim bridge's for choice."""
+    for name in sorted(by_name, key=lambda name: not name.startswith("xbr")):
+        port_id = marks.owner(by_name[name])
+        if port_id is None or port_id in host.nics:
+            continue
+        try:
+            host.nics[port_id] = Nic(marks.decode(by_name[name]))
+        except exceptions.ConflictError as error:
+            host.unreadable.setdefault(port_id, _difference_of(error))
+        else:
+            host.unreadable.pop(port_id, None)
+
+
+def _difference_of(error: exceptions.ConflictError) -> Difference:
+    if error.difference is None:
+        raise error
+    return error.difference
+
+
+def _undo(port_id: str, call: Call, deadline: Deadline) -> None:
+    for step in reversed(call.undo):
         try:
             step(deadline)
         except exceptions.XenbridgeError as error:
             LOG.warning(
                 "The failed plug of port %s is not wholly undone; the next "
                 "plug or unplug will finish it: %s",
-                nic.port_id,
+                port_id,
                 error,
             )
+
+
+def _log(
+    verb: str,
+    port_id: str,
+    instance_id: str | None,
+    call: Call,
+    started: float,
+) -> None:
+    if call.changes:
+        LOG.info(
+            "%s port %s of instance %s in %.3f s: %s",
+            verb,
+            port_id,
+            instance_id or "(unknown)",
+            time.monotonic() - started,
+            ", ".join(dict.fromkeys(call.changes)),
+        )

@@ -7,10 +7,13 @@ its specification; every later release must read what this one writes.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 import re
 from urllib import parse
 
-from os_vif_xenbridge import exceptions, wiring
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.wiring import Create, Kind, LinkType, Wiring
 
 KEY = "xenbridge"
 """Where the mark goes in ``external_ids`` and ``other_config``."""
@@ -28,12 +31,19 @@ def owner(mark: str | None) -> str | None:
     return match[1] if match else None
 
 
-def brief(nic: wiring.Wiring) -> str:
+def made_by(keys: Mapping[str, str]) -> int:
+    """Return a time by which an object was made; 0 if its keys do not say."""
+    since = keys.get(SINCE_KEY, "")
+    # The stored time is rounded down.
+    return int(since) + 1 if since.isdecimal() else 0
+
+
+def brief(wiring: Wiring) -> str:
     """Return only the part of the mark that says whose the object is."""
-    return f"{_PREFIX} port={nic.port_id} vm={nic.instance_id}"
+    return f"{_PREFIX} port={wiring.port_id} vm={wiring.instance_id}"
 
 
-def encode(nic: wiring.Wiring) -> str:
+def encode(wiring: Wiring) -> str:
     """Return the whole mark, from which `decode` rebuilds the wiring.
 
     Defaults are left out and keys are short, because a link alias holds
@@ -41,42 +51,54 @@ def encode(nic: wiring.Wiring) -> str:
     of ``ip link``, alias and all, and sets no MTU if that is on two lines.
     """
     fields = {
-        "kind": nic.kind.value,
-        "mac": nic.mac,
-        "MTU": str(nic.mtu),
-        "iface": nic.iface_id if nic.iface_id != nic.port_id else "",
-        "ovs": nic.integration_bridge,
-        "br": nic.linux_bridge,
-        "dev": nic.vif_name,
-        "link": "veth" if nic.link_type is wiring.LinkType.VETH else "",
-        "open": "" if nic.isolate else "1",
-        "make": ""
-        if nic.create is wiring.Create.NOTHING
-        else nic.create.value,
-        "name": parse.quote(nic.instance_name, safe="").replace(
+        "kind": wiring.kind.value,
+        "mac": wiring.mac,
+        "MTU": str(wiring.mtu),
+        "iface": wiring.iface_id if wiring.iface_id != wiring.port_id else "",
+        "ovs": wiring.integration_bridge,
+        "br": wiring.linux_bridge,
+        "dev": wiring.vif_name,
+        "link": "veth" if wiring.link_type is LinkType.VETH else "",
+        "open": "" if wiring.isolate else "1",
+        "make": "" if wiring.create is Create.NOTHING else wiring.create.value,
+        "name": parse.quote(wiring.instance_name, safe="").replace(
             "mtu", "%6Dtu"
         ),
     }
     words = (f"{key}={value}" for key, value in fields.items() if value)
-    return " ".join((brief(nic), *words))
+    return " ".join((brief(wiring), *words))
+
+
+def later_format(mark: str) -> Difference | None:
+    """Return what stops us at an object that a later release has marked."""
+    prefix = mark.partition(" ")[0]
+    if prefix == _PREFIX or not owner(mark):
+        return None
+    return Difference(
+        Code.LATER_FORMAT,
+        f"port {owner(mark)}",
+        f"a mark in format {_PREFIX!r}",
+        f"one in {prefix!r}",
+        "upgrade os-vif-xenbridge",
+    )
 
 
 def require_known_format(mark: str) -> None:
-    """Refuse to go on with an object that a later release has marked."""
-    prefix = mark.partition(" ")[0]
-    if prefix != _PREFIX:
-        raise exceptions.ConflictError(
-            f"port {owner(mark)} is marked in format {prefix!r}, and this "
-            f"release knows only {_PREFIX!r}: upgrade os-vif-xenbridge"
-        )
+    if difference := later_format(mark):
+        raise difference.as_error()
 
 
-def decode(mark: str) -> wiring.Wiring:
+def names_ovs_bridge(mark: str) -> bool:
+    """Say so even of a mark that cannot be decoded."""
+    return "ovs" in (word.partition("=")[0] for word in mark.split())
+
+
+def decode(mark: str) -> Wiring:
     require_known_format(mark)
     try:
         fields = dict(word.split("=", 1) for word in mark.split()[1:])
-        return wiring.Wiring(
-            kind=wiring.Kind(fields["kind"]),
+        return Wiring(
+            kind=Kind(fields["kind"]),
             port_id=fields["port"],
             instance_id=fields["vm"],
             mac=fields["mac"],
@@ -86,12 +108,16 @@ def decode(mark: str) -> wiring.Wiring:
             integration_bridge=fields.get("ovs", ""),
             linux_bridge=fields.get("br", ""),
             vif_name=fields.get("dev", ""),
-            link_type=wiring.LinkType(fields.get("link", "patch")),
+            link_type=LinkType(fields.get("link", "patch")),
             isolate="open" not in fields,
-            create=wiring.Create(fields.get("make", "nothing")),
+            create=Create(fields.get("make", "nothing")),
         )
     except (KeyError, ValueError, exceptions.InvalidVIFError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise exceptions.ConflictError(
-            f"the mark {mark!r} is damaged ({cause}): plug the port again"
-        ) from error
+        raise Difference(
+            Code.DAMAGED_MARK,
+            f"port {owner(mark)}",
+            "a whole mark",
+            f"the damaged {mark!r} ({cause})",
+            "plug the port again",
+        ).as_error() from error

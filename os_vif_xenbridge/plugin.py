@@ -11,7 +11,8 @@ from os_vif.objects import instance_info as instance_objects
 from os_vif.objects import vif as vif_objects
 from oslo_config import cfg
 
-from os_vif_xenbridge import config, host, vifs
+from os_vif_xenbridge import config, vifs
+from os_vif_xenbridge.host import Host
 
 NAME = "xenbridge"
 
@@ -25,14 +26,14 @@ class XenBridgePlugin(plugin.PluginBase):
         # os_vif.initialize() guards no plugin, so an error here would keep
         # the others from loading. Even the options are read later.
         super().__init__(config)
-        self._host: host.Host | None = None
+        self._host: Host | None = None
         self._host_lock = threading.Lock()
 
     @property
-    def host(self) -> host.Host:
+    def host(self) -> Host:
         with self._host_lock:
             if self._host is None:
-                self._host = host.Host(config.Settings.read(self.config))
+                self._host = Host(config.Settings.read(self.config))
             return self._host
 
     def describe(self) -> host_info.HostPluginInfo:
@@ -59,8 +60,7 @@ class XenBridgePlugin(plugin.PluginBase):
         vif: vif_objects.VIFBase,
         instance_info: instance_objects.InstanceInfo,
     ) -> None:
-        host = self.host
-        host.plug(vifs.wiring_for(vif, instance_info, host.settings))
+        self.host.plug(vifs.wiring_for(vif, instance_info, self.host.settings))
 
     def unplug(
         self,

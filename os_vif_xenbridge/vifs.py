@@ -8,56 +8,56 @@ from typing import Any
 from os_vif.objects import instance_info
 from os_vif.objects import vif as vif_objects
 
-from os_vif_xenbridge import config, exceptions, wiring
+from os_vif_xenbridge import config, exceptions, naming
+from os_vif_xenbridge.wiring import Create, Kind, Wiring
 
 
 def wiring_for(
     vif: vif_objects.VIFBase,
     instance: instance_info.InstanceInfo,
     settings: config.Settings,
-) -> wiring.Wiring:
+) -> Wiring:
     kind = kind_of(vif)
     port_id = port_id_of(vif)
     profile = _ovs_profile(vif)
     network = _optional(vif, "network")
-    return wiring.Wiring(
-        kind=kind,
-        port_id=port_id,
-        instance_id=_required(instance, "uuid", "instance_info.uuid").lower(),
-        mac=_required(vif, "address", "vif.address").lower(),
-        mtu=_optional(network, "mtu") or settings.network_device_mtu,
-        iface_id=(_optional(profile, "interface_id") or port_id).lower(),
+    return settings.wiring(
+        kind,
+        port_id,
+        _required(instance, "uuid", "instance_info.uuid"),
+        _required(vif, "address", "vif.address"),
+        mtu=_optional(network, "mtu") or None,
+        iface_id=_optional(profile, "interface_id"),
         integration_bridge=(
             ""
-            if kind is wiring.Kind.LINUX_BRIDGE
+            if kind is Kind.LINUX_BRIDGE
             else _required(network, "bridge", "vif.network.bridge")
         ),
-        isolate=settings.isolate_vif,
         datapath_type=_optional(profile, "datapath_type") or "",
         **(
-            _ovs_fields(vif, instance, settings)
-            if kind is wiring.Kind.OVS
+            _ovs_fields(vif, instance)
+            if kind is Kind.OVS
             else _bridge_fields(vif)
         ),
     )
 
 
 def port_id_of(vif: vif_objects.VIFBase) -> str:
-    return wiring.normalise_port_id(_required(vif, "id", "vif.id"))
+    return naming.normalise_port_id(_required(vif, "id", "vif.id"))
 
 
 def instance_id_of(instance: instance_info.InstanceInfo) -> str | None:
     return (_optional(instance, "uuid") or "").lower() or None
 
 
-def kind_of(vif: vif_objects.VIFBase) -> wiring.Kind:
+def kind_of(vif: vif_objects.VIFBase) -> Kind:
     if isinstance(vif, vif_objects.VIFOpenVSwitch):
-        return wiring.Kind.OVS
+        return Kind.OVS
     if isinstance(vif, vif_objects.VIFBridge):
         profile = _optional(vif, "port_profile")
         if isinstance(profile, vif_objects.VIFPortProfileOpenVSwitch):
-            return wiring.Kind.HYBRID
-        return wiring.Kind.LINUX_BRIDGE
+            return Kind.HYBRID
+        return Kind.LINUX_BRIDGE
     raise exceptions.InvalidVIFError(
         f"a {type(vif).__name__} is not supported: only VIFOpenVSwitch and "
         "VIFBridge are"
@@ -67,7 +67,6 @@ def kind_of(vif: vif_objects.VIFBase) -> wiring.Kind:
 def _ovs_fields(
     vif: vif_objects.VIFBase,
     instance: instance_info.InstanceInfo,
-    settings: config.Settings,
 ) -> dict[str, Any]:
     name = _optional(instance, "name") or ""
     if not name.isprintable():
@@ -77,7 +76,6 @@ def _ovs_fields(
     return {
         "instance_name": name,
         "vif_name": _optional(vif, "vif_name") or "",
-        "link_type": wiring.LinkType(settings.link_type),
         "create": _what_to_create(_ovs_profile(vif)),
     }
 
@@ -94,14 +92,14 @@ def _bridge_fields(vif: vif_objects.VIFBase) -> dict[str, Any]:
     }
 
 
-def _what_to_create(profile: object) -> wiring.Create:
+def _what_to_create(profile: object) -> Create:
     if _optional(profile, "create_tap"):
         if _optional(profile, "multiqueue"):
-            return wiring.Create.MULTIQUEUE_TAP
-        return wiring.Create.TAP
+            return Create.MULTIQUEUE_TAP
+        return Create.TAP
     if _optional(profile, "create_port"):
-        return wiring.Create.PORT
-    return wiring.Create.NOTHING
+        return Create.PORT
+    return Create.NOTHING
 
 
 def _ovs_profile(vif: vif_objects.VIFBase) -> object:

@@ -1,14 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The wiring that a guest NIC should have, and the names in it. No I/O."""
+"""The wiring that a guest NIC should have. No I/O."""
 
 from __future__ import annotations
 
 import dataclasses
 import enum
-import hashlib
 import re
 
-from os_vif_xenbridge import exceptions
+from os_vif_xenbridge import exceptions, naming
 
 DEAD_VLAN = 4095
 """Neutron's agent drops this VLAN, and Linux cannot be a member of it."""
@@ -19,10 +18,8 @@ USUAL_BRIDGE = "br-int"
 MIN_MTU = 68
 MAX_MTU = 65535
 
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MAC = re.compile(r"[0-9a-f][02468ace](:[0-9a-f]{2}){5}")
 _DEVICE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}")
-_XEN_DEVICE = re.compile(r"(?:vif|tap)(\d+\.\d+)(?:-emu)?")
 
 
 class Kind(str, enum.Enum):
@@ -76,9 +73,9 @@ class Wiring:
     """The datapath that the caller insists on, if any. Never stored."""
 
     def __post_init__(self) -> None:
-        _require(_UUID, self.port_id, "port id", "a UUID")
-        _require(_UUID, self.instance_id, "instance id", "a UUID")
-        _require(_UUID, self.iface_id, "interface id", "a UUID")
+        _require(naming.UUID, self.port_id, "port id", "a UUID")
+        _require(naming.UUID, self.instance_id, "instance id", "a UUID")
+        _require(naming.UUID, self.iface_id, "interface id", "a UUID")
         _require(_MAC, self.mac, "address", "a unicast MAC address")
         if not MIN_MTU <= self.mtu <= MAX_MTU:
             raise exceptions.InvalidVIFError(
@@ -130,7 +127,7 @@ class Wiring:
 
     @property
     def is_trunk(self) -> bool:
-        return is_trunk_bridge(self.integration_bridge)
+        return naming.is_trunk_bridge(self.integration_bridge)
 
     @property
     def needs_ovs(self) -> bool:
@@ -160,55 +157,4 @@ def _require(
 
 
 def _name(prefix: str, wiring: Wiring) -> str:
-    return device_name(prefix, wiring.port_id)
-
-
-def device_name(prefix: str, port_id: str) -> str:
-    """Name a device after its port, cut as nova and neutron cut it."""
-    return prefix + port_id[:11]
-
-
-def normalise_port_id(port_id: str) -> str:
-    """Return the id in lower case, or raise if it is not a UUID."""
-    _require(_UUID, port_id.lower(), "port id", "a UUID")
-    return port_id.lower()
-
-
-def interim_bridge_name(port_id: str) -> str:
-    """Return the bridge on which a neutron port's guest devices belong."""
-    return device_name("xbr", normalise_port_id(port_id))
-
-
-def guest_device_name(port_id: str) -> str:
-    """Return what the nova drivers have libvirt call a guest's device.
-
-    Nova's ``tap<id>`` may be our veth, and leaves no room for the "-emu"
-    that Xen appends. This has as many of the id's digits as the bridge has.
-    """
-    return device_name("x", normalise_port_id(port_id)).replace("-", "")
-
-
-def is_trunk_bridge(name: str) -> bool:
-    return name.startswith("tbr-")
-
-
-def xen_nic(device: str) -> str | None:
-    """Return the ``<domid>.<n>`` that both of a NIC's Xen devices share."""
-    match = _XEN_DEVICE.fullmatch(device)
-    return match[1] if match else None
-
-
-def birthmark(port_id: str, device: str) -> str:
-    """Return the MAC address with which a device of ours is created.
-
-    It tells our devices from a stranger's while they bear no mark. The
-    high first octet keeps a shared Linux bridge, which takes the lowest
-    address among its ports, from changing its own.
-    """
-    digest = hashlib.sha256(f"{port_id} {device}".encode()).digest()
-    return "fe:" + digest[:5].hex(":")
-
-
-def local_port_mac(port_id: str) -> str:
-    """Return the birthmark of an OVS interim bridge's own device."""
-    return birthmark(port_id, "local")
+    return naming.device_name(prefix, wiring.port_id)

@@ -8,6 +8,8 @@ import pytest
 
 from os_vif_xenbridge.testing import loading, openvswitch, sandbox
 
+pytest.register_assert_rewrite("tests.support")
+
 
 @pytest.fixture
 def network():

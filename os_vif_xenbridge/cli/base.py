@@ -4,31 +4,23 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent import futures
+from collections.abc import Iterable, Sequence
 import contextlib
-import logging
-import time
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from cliff import command, lister
 
-from os_vif_xenbridge import exceptions, host, wiring
-from os_vif_xenbridge.cli import configuration, exits, inventory
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.cli import configuration, exits
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.ops.batch import Outcome
+from os_vif_xenbridge.wiring import USUAL_BRIDGE
 
-LOG = logging.getLogger(__name__)
-
-FAILED = "failed"
-SKIPPED = "skipped"
 PORT_HELP = "A port id, the start of one, or any of the NIC's devices."
-
-# Calls that overlap share their OVSDB transactions.
-_PORTS_AT_ONCE = 16
-_PROGRESS_EVERY_SECONDS = 2
 
 
 class HostCommand(command.Command):
-    host: host.Host
+    host: Host
     status = exits.OK
 
     def get_parser(self, prog_name: str) -> Any:
@@ -45,7 +37,7 @@ class HostCommand(command.Command):
 
     def run(self, parsed_args: argparse.Namespace) -> int:
         settings = configuration.load(self.app.options.config_file)
-        with contextlib.closing(host.Host(settings)) as self.host:
+        with contextlib.closing(Host(settings)) as self.host:
             super().run(parsed_args)
         return self.status
 
@@ -62,7 +54,7 @@ class Table(HostCommand, lister.Lister):
         # cliff would find this out only after the host had been changed.
         for name in parsed_args.columns:
             if name.lower() not in self.COLUMNS:
-                raise exits.UsageError(
+                raise exceptions.UsageError(
                     f"no column is called {name!r}: choose from "
                     + ", ".join(self.COLUMNS)
                 )
@@ -70,52 +62,22 @@ class Table(HostCommand, lister.Lister):
         return self.COLUMNS, [cells(row, parsed_args) for row in rows]
 
 
-class Outcome(NamedTuple):
-    result: str
-    detail: str = ""
-
-
 class Action(Table):
     """A command that changes many ports, and reports on each."""
 
-    COLUMNS = ("port", *Outcome._fields)
+    COLUMNS = Outcome._fields
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_dry_run(parser)
 
-    def carry_out(
-        self, steps: Mapping[str, Callable[[], Outcome]]
-    ) -> list[tuple[str | None, str, str]]:
-        """Run each port's step, whatever becomes of the others."""
-        pool = futures.ThreadPoolExecutor(_PORTS_AT_ONCE)
-        try:
-            started = {p: pool.submit(_attempt, s) for p, s in steps.items()}
-            _show_progress(list(started.values()))
-        finally:
-            # After Ctrl-C, finish what is begun and begin nothing more.
-            pool.shutdown(cancel_futures=True)
-        outcomes = {port: step.result() for port, step in started.items()}
-        if any(o.result in (FAILED, SKIPPED) for o in outcomes.values()):
+    def outcomes(self, args: argparse.Namespace) -> list[Outcome]:
+        raise NotImplementedError
+
+    def rows(self, args: argparse.Namespace) -> list[Outcome]:
+        outcomes = self.outcomes(args)
+        if any(outcome.is_trouble for outcome in outcomes):
             self.status = exits.TROUBLE
-        return [(port, *outcome) for port, outcome in outcomes.items()]
-
-
-def _attempt(step: Callable[[], Outcome]) -> Outcome:
-    try:
-        return step()
-    except exceptions.XenbridgeError as error:
-        return Outcome(FAILED, str(error))
-
-
-def _show_progress(steps: Sequence[futures.Future[Outcome]]) -> None:
-    started = time.monotonic()
-    while left := futures.wait(steps, _PROGRESS_EVERY_SECONDS).not_done:
-        LOG.info(
-            "%d of %d ports done after %.0f s",
-            len(steps) - len(left),
-            len(steps),
-            time.monotonic() - started,
-        )
+        return outcomes
 
 
 def add_dry_run(parser: argparse.ArgumentParser) -> None:
@@ -129,18 +91,8 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
 def add_bridge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bridge",
-        help=f"Neutron's integration bridge (default: {wiring.USUAL_BRIDGE}).",
+        help=f"Neutron's integration bridge (default: {USUAL_BRIDGE}).",
     )
-
-
-def integration_bridge(found: inventory.Inventory, name: str | None) -> str:
-    """Refuse a mistyped bridge, on which there would be nothing to find."""
-    if name is None:
-        return wiring.USUAL_BRIDGE
-    deadline = inventory.deadline(found.host)
-    if not found.host.switch.read(lambda view: view.bridge(name), deadline):
-        raise exits.UsageError(f"Open vSwitch has no bridge {name!r}")
-    return name
 
 
 def add_ports(parser: argparse.ArgumentParser, more_help: str = "") -> None:

@@ -4,11 +4,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+import dataclasses
 
 from oslo_config import cfg
 
-from os_vif_xenbridge import config
-from os_vif_xenbridge.cli import exits
+from os_vif_xenbridge import config, exceptions
 
 _COMPUTE_DRIVER = cfg.StrOpt("compute_driver")
 _PER_PORT_BRIDGE = cfg.BoolOpt("per_port_bridge", default=False)
@@ -29,13 +29,17 @@ def load(files: Sequence[str]) -> config.Settings:
     except cfg.ConfigFileParseError as error:
         # The rest of the message quotes the line, which may hold a password.
         place = str(error).partition(", ")[0]
-        raise exits.UsageError(f"{place}: not valid INI syntax") from None
+        raise exceptions.UsageError(f"{place}: not valid INI syntax") from None
     except cfg.Error as error:
-        raise exits.UsageError(str(error)) from None
+        raise exceptions.UsageError(str(error)) from None
     except (OSError, UnicodeError) as error:
         names = ", ".join(files) or "nova's configuration"
-        raise exits.UsageError(f"cannot read {names}: {error}") from None
-    return config.Settings.read(cfg.CONF[config.GROUP])
+        raise exceptions.UsageError(f"cannot read {names}: {error}") from None
+    found = cfg.CONF.get_location("ovsdb_connection", config.GROUP)
+    return dataclasses.replace(
+        config.Settings.read(cfg.CONF[config.GROUP]),
+        names_ovsdb=bool(found and found.location.is_user_controlled),
+    )
 
 
 def files_read() -> list[str]:
@@ -48,9 +52,3 @@ def compute_driver() -> str:
 
 def has_per_port_bridge() -> bool:
     return bool(cfg.CONF.os_vif_ovs.per_port_bridge)
-
-
-def names_ovsdb() -> bool:
-    """Say whether ``ovsdb_connection`` was set, even if to its default."""
-    found = cfg.CONF.get_location("ovsdb_connection", config.GROUP)
-    return bool(found and found.location.is_user_controlled)

@@ -12,15 +12,11 @@ BAD_USAGE = 2
 COULD_NOT_LOOK = 3
 
 
-class UsageError(exceptions.XenbridgeError):
-    """An argument, or a file that one names, cannot be used."""
-
-
 def for_error(error: BaseException) -> int:
     if isinstance(error, exceptions.ConflictError):
         return TROUBLE
     is_callers = (
-        UsageError,
+        exceptions.UsageError,
         exceptions.InvalidOptionError,
         exceptions.InvalidVIFError,
     )

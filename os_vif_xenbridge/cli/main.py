@@ -16,16 +16,16 @@ from cliff import app, commandmanager
 from os_vif_xenbridge.cli import exits
 
 _COMMANDS = {
-    "adopt": "adopting:Adopt",
-    "check": "checking:Check",
+    "adopt": "adopt:Adopt",
+    "check": "check:Check",
     "demo": "demo:Demo",
-    "gc": "collecting:Collect",
-    "list": "listing:List",
-    "plug": "plugging:Plug",
-    "repair": "checking:Repair",
-    "show": "listing:Show",
+    "gc": "gc:Gc",
+    "list": "list:List",
+    "plug": "plug:Plug",
+    "repair": "check:Repair",
+    "show": "list:Show",
     "status": "status:Status",
-    "unplug": "plugging:Unplug",
+    "unplug": "plug:Unplug",
 }
 
 
@@ -65,10 +65,15 @@ class Xenbridge(app.App):
 
     def configure_logging(self) -> None:
         super().configure_logging()
-        if self.options.verbose_level <= 1 and not self.options.debug:
-            # oslo.privsep narrates its start-up.
-            logging.getLogger().setLevel(logging.WARNING)
-            logging.getLogger(__package__).setLevel(logging.INFO)
+        if self.options.verbose_level > 1 or self.options.debug:
+            return
+        # oslo.privsep narrates its start-up.
+        root = logging.getLogger()
+        root.setLevel(logging.WARNING)
+        logging.getLogger("os_vif_xenbridge").setLevel(logging.INFO)
+        for handler in root.handlers:
+            if not isinstance(handler, logging.FileHandler):
+                handler.addFilter(_is_for_the_terminal)
 
     def interact(self) -> None:
         """Offer no shell, in which a forgotten command would hang a script."""
@@ -83,6 +88,12 @@ class Xenbridge(app.App):
         self, cmd: object, result: int, err: BaseException | None
     ) -> None:
         self._error = err
+
+
+def _is_for_the_terminal(record: logging.LogRecord) -> bool:
+    """The table already says what was changed."""
+    is_change = record.name == "os_vif_xenbridge.host"
+    return not is_change or record.levelno > logging.INFO
 
 
 def _import_ovs_without_eventlet() -> None:

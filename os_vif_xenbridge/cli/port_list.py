@@ -9,16 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 import csv
-import dataclasses
 import json
 import os
 import re
-import sys
 import time
-from typing import BinaryIO
 
-from os_vif_xenbridge import exceptions, wiring
-from os_vif_xenbridge.cli import exits
+from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge.ops import gc
 
 _DELIMITER = re.compile(r"[|,;\t]")
 _HAS_ID = re.compile(r"\w{8}(-\w{4}){3}-\w{12}")
@@ -28,33 +25,21 @@ _Entries = Iterator[tuple[str, object]]
 """Where each supposed id stands, and the id."""
 
 
-@dataclasses.dataclass(frozen=True)
-class PortList:
-    ids: frozenset[str]
-    saved_at: float
-
-
-def read(path: str) -> PortList:
+def read(path: str) -> gc.PortList:
     """Read a file, or standard input for ``-``."""
     try:
-        if path == "-":
-            return _read(sys.stdin.buffer)
-        with open(path, "rb") as file:
-            return _read(file)
+        with open(0 if path == "-" else path, "rb") as file:
+            data = file.read()
+            saved_at = min(os.fstat(file.fileno()).st_mtime, time.time())
+        # Only ids matter, and they are ASCII in any code page.
+        text = data.decode(json.detect_encoding(data), errors="replace")
+        return gc.PortList(parse(text), saved_at)
     except OSError as error:
         cause = f"{error.strerror}"
     except (ValueError, csv.Error, RecursionError) as error:
         cause = f"{error}; {_HOW}"
     name = "on standard input" if path == "-" else path
-    raise exits.UsageError(f"cannot use the port list {name}: {cause}")
-
-
-def _read(file: BinaryIO) -> PortList:
-    data = file.read()
-    saved_at = min(os.fstat(file.fileno()).st_mtime, time.time())
-    # Only ids matter, and they are ASCII in any code page.
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    return PortList(parse(text), saved_at)
+    raise exceptions.UsageError(f"cannot use the port list {name}: {cause}")
 
 
 def parse(text: str) -> frozenset[str]:
@@ -68,7 +53,7 @@ def parse(text: str) -> frozenset[str]:
 
 def _port_id(place: str, value: object) -> str:
     try:
-        return wiring.normalise_port_id(str(value).strip())
+        return naming.normalise_port_id(str(value).strip())
     except exceptions.InvalidVIFError:
         raise ValueError(
             f"{place}: {str(value)[:60]!r} is not a port id"

@@ -8,8 +8,10 @@ import dataclasses
 import enum
 from typing import Any
 
-from os_vif_xenbridge import backend, exceptions, marks, wiring
-from os_vif_xenbridge.linux.sysfs import Link, Type
+from os_vif_xenbridge import exceptions, marks, naming
+from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.linux.privsep.sysfs import Link, Type
+from os_vif_xenbridge.wiring import Create, Kind, LinkType, Wiring
 
 LONGEST_ALIAS = 254
 """The kernel takes 255 bytes, and pyroute2 spends one on a NUL."""
@@ -17,14 +19,15 @@ LONGEST_ALIAS = 254
 UNFINISHED = 0x78627200
 """The device group of a shared bridge between its creation and going up.
 
-It cannot have a birthmark: neutron may move the host's address to it, and
+It cannot have a derived MAC: neutron may move the host's address to it, and
 each host's bridge would then answer with the same MAC address.
 """
 
 _TAPS = {
-    wiring.Create.TAP: Type.TAP,
-    wiring.Create.MULTIQUEUE_TAP: Type.MULTIQUEUE_TAP,
+    Create.TAP: Type.TAP,
+    Create.MULTIQUEUE_TAP: Type.MULTIQUEUE_TAP,
 }
+_CODES = {"up": Code.DOWN, "mtu": Code.MTU}
 _LABELS = {
     "address": "MAC address",
     "ageing_time": "ageing time",
@@ -49,38 +52,46 @@ class Device:
     """Empty for a bridge, and for what Open vSwitch takes as a port."""
 
 
-class Fix(enum.Enum):
-    CREATE = enum.auto()
-    SET = enum.auto()
-    REMOVE = enum.auto()
-    REFUSE = enum.auto()
+class Action(enum.Enum):
+    CREATE = "added"
+    SET = "set up"
+    REMOVE = "removed"
+    REFUSE = "refused"
 
 
 @dataclasses.dataclass(frozen=True)
-class Fault:
+class Change:
     """A difference, and what a plug does about it."""
 
     device: str
-    fix: Fix
-    difference: backend.Difference
+    action: Action
+    difference: Difference
     setting: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    def __str__(self) -> str:
+        return f"{self.action.value} device {self.device}"
 
-def devices(nic: wiring.Wiring) -> list[Device]:
+
+def devices(wiring: Wiring) -> list[Device]:
     """Return the port's own devices, in the order of setting them up."""
     wanted = []
-    if nic.kind is wiring.Kind.OVS:
-        if nic.link_type is wiring.LinkType.VETH:
-            wanted += _veth(nic.inner_end, "", nic.uplink, "")
-        if nic.create in _TAPS:
-            wanted.append(Device(nic.vif_name, _TAPS[nic.create]))
+    if wiring.kind is Kind.OVS:
+        if wiring.link_type is LinkType.VETH:
+            wanted += _veth(wiring.inner_end, "", wiring.uplink, "")
+        if wiring.create in _TAPS:
+            wanted.append(Device(wiring.vif_name, _TAPS[wiring.create]))
         return wanted
-    wanted.append(Device(nic.interim_bridge, Type.BRIDGE))
-    if nic.kind is wiring.Kind.HYBRID:
-        wanted.append(Device(nic.linux_bridge, Type.BRIDGE))
-        wanted += _veth(nic.hybrid_end, nic.linux_bridge, nic.uplink, "")
+    wanted.append(Device(wiring.interim_bridge, Type.BRIDGE))
+    if wiring.kind is Kind.HYBRID:
+        wanted.append(Device(wiring.linux_bridge, Type.BRIDGE))
+        wanted += _veth(
+            wiring.hybrid_end, wiring.linux_bridge, wiring.uplink, ""
+        )
     return wanted + _veth(
-        nic.inner_end, nic.interim_bridge, nic.vif_name, nic.linux_bridge
+        wiring.inner_end,
+        wiring.interim_bridge,
+        wiring.vif_name,
+        wiring.linux_bridge,
     )
 
 
@@ -91,24 +102,24 @@ def _veth(one: str, its: str, other: str, others: str) -> list[Device]:
     ]
 
 
-def shared_bridge(nic: wiring.Wiring) -> str:
+def shared_bridge(wiring: Wiring) -> str:
     """Return the network's bridge, which is neutron's whoever made it."""
-    return nic.linux_bridge if nic.kind is wiring.Kind.LINUX_BRIDGE else ""
+    return wiring.linux_bridge if wiring.kind is Kind.LINUX_BRIDGE else ""
 
 
-def alias(nic: wiring.Wiring) -> str:
+def alias(wiring: Wiring) -> str:
     """Return the mark, less the VM's name if that would not fit."""
-    mark = marks.encode(nic)
+    mark = marks.encode(wiring)
     if len(mark) > LONGEST_ALIAS:
-        return marks.encode(dataclasses.replace(nic, instance_name=""))
+        return marks.encode(dataclasses.replace(wiring, instance_name=""))
     return mark
 
 
 def is_ours(port_id: str, name: str, mark: str, address: str) -> bool:
-    """Go by the mark, or by the birthmark if there is no legible one."""
+    """Go by the mark, or by the derived MAC if there is no legible one."""
     return marks.owner(mark) == port_id or (
         marks.owner(mark) is None
-        and address == wiring.birthmark(port_id, name)
+        and address == naming.derived_mac(port_id, name)
     )
 
 
@@ -120,14 +131,14 @@ def is_local_port(port_id: str, link: Link) -> bool:
     """Say whether ``xbr<id>`` is an OVS interim bridge's own device.
 
     ovs-vswitchd makes it promiscuous first, and may die before it has set
-    the birthmark.
+    the derived MAC.
     """
     is_newborn = (
         link.kind is Type.TAP
         and link.promiscuous
         and not (link.up or link.alias)
     )
-    return is_newborn or link.address == wiring.local_port_mac(port_id)
+    return is_newborn or link.address == naming.local_port_mac(port_id)
 
 
 def is_local_tap(port_id: str, link: Link) -> bool:
@@ -135,7 +146,7 @@ def is_local_tap(port_id: str, link: Link) -> bool:
     return link.kind is Type.TAP and is_local_port(port_id, link)
 
 
-def recorded(port_id: str, aliases: Iterable[str]) -> wiring.Wiring | None:
+def recorded(port_id: str, aliases: Iterable[str]) -> Wiring | None:
     """Return the wiring in the first of the port's marks that is whole."""
     for mark in aliases:
         if marks.owner(mark) == port_id:
@@ -147,57 +158,62 @@ def recorded(port_id: str, aliases: Iterable[str]) -> wiring.Wiring | None:
     return None
 
 
-def compare(nic: wiring.Wiring, found: Mapping[str, Link]) -> list[Fault]:
-    """Return every fault, given the port's devices and those it names."""
-    wanted = devices(nic)
-    faults = [f for each in wanted for f in _device_faults(nic, each, found)]
-    if shared := shared_bridge(nic):
-        faults += _shared_bridge_faults(nic, found.get(shared))
+def changes(wiring: Wiring, found: Mapping[str, Link]) -> list[Change]:
+    """Return every change, given the port's devices and those it names."""
+    wanted = devices(wiring)
+    planned = [
+        f for each in wanted for f in _device_changes(wiring, each, found)
+    ]
+    if shared := shared_bridge(wiring):
+        planned += _shared_bridge_changes(wiring, found.get(shared))
     for name in sorted(found.keys() - {each.name for each in wanted}):
         link = found[name]
         # A tap that a guest has open stays until the unplug.
-        if owns(nic.port_id, link) and not link.in_use:
+        if owns(wiring.port_id, link) and not link.in_use:
             was = f"{link.kind.value} of an earlier wiring"
-            faults.append(_fault(name, Fix.REMOVE, "none", was))
-    return faults
+            planned.append(_change(name, Code.LEFTOVER, "gone", was))
+    return planned
 
 
-def _device_faults(
-    nic: wiring.Wiring, device: Device, found: Mapping[str, Link]
-) -> Iterator[Fault]:
+def _device_changes(
+    wiring: Wiring, device: Device, found: Mapping[str, Link]
+) -> Iterator[Change]:
     name, wanted = device.name, device.kind.value
     link = found.get(name)
     if link is None:
-        yield _fault(name, Fix.CREATE, wanted, "none")
-    elif not owns(nic.port_id, link):
+        yield _change(name, Code.MISSING, wanted, "missing")
+    elif not owns(wiring.port_id, link):
         remedy = "remove or rename it"
-        yield _fault(name, Fix.REFUSE, wanted, _stranger(link), remedy)
-    elif later := _later_format(link):
-        remedy = "upgrade os-vif-xenbridge"
-        yield _fault(
-            name, Fix.REFUSE, "a mark of a known format", later, remedy
-        )
+        yield _change(name, Code.NAME_TAKEN, wanted, _stranger(link), remedy)
+    elif later := marks.later_format(link.alias):
+        yield Change(name, Action.REFUSE, later)
     elif link.kind is not device.kind and link.in_use:
         busy = f"{link.kind.value} in use"
-        yield _fault(name, Fix.REFUSE, wanted, busy, "stop the guest first")
+        yield _change(
+            name, Code.WRONG_TYPE, wanted, busy, "stop the guest first"
+        )
     elif link.kind is not device.kind:
-        yield _fault(name, Fix.REMOVE, wanted, link.kind.value)
+        yield _change(name, Code.WRONG_TYPE, wanted, link.kind.value)
     elif device.peer and not _are_peers(link, found.get(device.peer)):
-        yield _fault(name, Fix.REMOVE, f"peer {device.peer}", "another")
-    elif name == nic.uplink and shared_bridge(nic) and _was_set_down(link):
+        yield _change(
+            name, Code.WRONG_TYPE, f"the peer of {device.peer}", "another's"
+        )
+    elif (
+        name == wiring.uplink and shared_bridge(wiring) and _was_set_down(link)
+    ):
         # This is how the agent disables a port. It looks again only at a new
         # ifindex, so raising this device would enable the port for good.
-        yield _fault(name, Fix.REMOVE, "up", "down")
+        yield _change(name, Code.DOWN, "up", "down")
     else:
-        yield from _setting_faults(link, _settings(nic, device))
+        yield from _setting_changes(link, _settings(wiring, device))
 
 
-def _settings(nic: wiring.Wiring, device: Device) -> dict[str, Any]:
+def _settings(wiring: Wiring, device: Device) -> dict[str, Any]:
     """Return the wanted value of each field of `Link` that is ours to set."""
     settings = {
         "up": True,
         "bridge": device.bridge,
-        "mtu": nic.mtu,
+        "mtu": wiring.mtu,
         # The host must neither answer a guest nor hear one (Launchpad bugs
         # 1302080 and 1825888). On a device that has no address, rp_filter
         # drops IPv4 that is sent straight to the device's MAC address.
@@ -205,8 +221,8 @@ def _settings(nic: wiring.Wiring, device: Device) -> dict[str, Any]:
         "ipv6": False,
         "ipv4_address": "",
         "rp_filter": True,
-        "alias": alias(nic),
-        "address": wiring.birthmark(nic.port_id, device.name),
+        "alias": alias(wiring),
+        "address": naming.derived_mac(wiring.port_id, device.name),
     }
     if device.kind is Type.BRIDGE:
         # A bridge that learns can put the guest on the wrong side after a
@@ -215,41 +231,47 @@ def _settings(nic: wiring.Wiring, device: Device) -> dict[str, Any]:
     return settings
 
 
-def _setting_faults(link: Link, wanted: Mapping[str, Any]) -> Iterator[Fault]:
+def _setting_changes(
+    link: Link, wanted: Mapping[str, Any]
+) -> Iterator[Change]:
     for field, value in wanted.items():
         if (found := getattr(link, field)) != value:
-            difference = backend.Difference(
+            difference = Difference(
+                _CODES.get(field, Code.SETTING),
                 f"device {link.name}",
                 _in_words(field, value),
                 _in_words(field, found),
                 harmless=field in ("alias", "address"),
             )
-            yield Fault(link.name, Fix.SET, difference, {field: value})
+            yield Change(link.name, Action.SET, difference, {field: value})
 
 
-def _shared_bridge_faults(
-    nic: wiring.Wiring, link: Link | None
-) -> Iterator[Fault]:
-    name, wanted = nic.linux_bridge, "the network's Linux bridge"
+def _shared_bridge_changes(
+    wiring: Wiring, link: Link | None
+) -> Iterator[Change]:
+    name, wanted = wiring.linux_bridge, "the network's Linux bridge"
     if link is None:
-        yield _fault(name, Fix.CREATE, wanted, "none")
-    elif owns(nic.port_id, link):
+        yield _change(name, Code.MISSING, wanted, "missing")
+    elif owns(wiring.port_id, link):
         return
     elif link.kind is not Type.BRIDGE or marks.owner(link.alias):
         remedy = "correct the VIF's bridge_name, or remove the device"
-        yield _fault(name, Fix.REFUSE, wanted, _stranger(link), remedy)
+        yield _change(name, Code.NAME_TAKEN, wanted, _stranger(link), remedy)
     elif link.group == UNFINISHED:
-        yield _fault(name, Fix.SET, wanted, "it half made")
+        half_made = Difference(Code.DOWN, f"device {name}", "up", "half made")
+        yield Change(name, Action.SET, half_made)
     elif not link.up:
         remedy = "it is shared, so set it up yourself"
-        yield _fault(name, Fix.REFUSE, "up", "down", remedy)
+        yield _change(name, Code.DOWN, "up", "down", remedy)
 
 
-def _fault(
-    device: str, fix: Fix, wanted: str, found: str, remedy: str = ""
-) -> Fault:
-    difference = backend.Difference(f"device {device}", wanted, found, remedy)
-    return Fault(device, fix, difference)
+def _change(
+    device: str, code: Code, wanted: str, found: str, remedy: str = ""
+) -> Change:
+    """A device that is not as it should be is removed, to be made anew."""
+    action = Action.CREATE if code is Code.MISSING else Action.REMOVE
+    difference = Difference(code, f"device {device}", wanted, found, remedy)
+    return Change(device, Action.REFUSE if remedy else action, difference)
 
 
 def _are_peers(link: Link, other: Link | None) -> bool:
@@ -259,15 +281,6 @@ def _are_peers(link: Link, other: Link | None) -> bool:
 def _was_set_down(link: Link) -> bool:
     """One request marks a device and raises it, so a marked one was up."""
     return not link.up and marks.owner(link.alias) is not None
-
-
-def _later_format(link: Link) -> str:
-    try:
-        if marks.owner(link.alias):
-            marks.require_known_format(link.alias)
-    except exceptions.ConflictError:
-        return link.alias.partition(" ")[0]
-    return ""
 
 
 def _stranger(link: Link) -> str:

@@ -56,6 +56,7 @@ def _hooks(compute_driver: Any) -> list[tuple[object, str]]:
         ),
         (migrate_data.VIFMigrateData, "get_dest_vif source_vif"),
         (model.VIF, "get_meta"),
+        (linux_net, "device_exists"),
     ]
     if hasattr(compute_driver, "vif_driver"):
         hooks.append((compute_driver.vif_driver, "host"))

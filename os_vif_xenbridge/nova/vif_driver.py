@@ -7,14 +7,14 @@ from typing import Any
 
 from nova import exception
 from nova.network import os_vif_util
+from nova.privsep import linux_net
 from nova.virt.libvirt import config as libvirt_config
 from nova.virt.libvirt import vif as libvirt_vif
 import os_vif
 from os_vif import exception as os_vif_exception
 from os_vif.objects import vif as vif_objects
 
-from os_vif_xenbridge import exceptions, plugin, wiring
-from os_vif_xenbridge.linux import sysfs
+from os_vif_xenbridge import exceptions, naming, plugin
 from os_vif_xenbridge.nova import migration
 
 _BRIDGED: tuple[type, ...] = (
@@ -88,7 +88,7 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
         if verdict is not None:
             return verdict
         if defined := self._defined(instance, vif):
-            bridge = wiring.interim_bridge_name(vif["id"])
+            bridge = naming.interim_bridge_name(vif["id"])
             return any(nic.source_dev == bridge for nic in defined)
         return self._wires_new_nics
 
@@ -97,7 +97,7 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
 
         With no name, our XML matches the NIC whatever libvirt has called it.
         """
-        name = wiring.guest_device_name(vif["id"])
+        name = naming.guest_device_name(vif["id"])
         if migration.verdict(vif):
             return name
         defined = {nic.target_dev for nic in self._defined(instance, vif)}
@@ -133,7 +133,7 @@ def _clear_flags(vif: Any, *flags: str) -> None:
 
 
 def _has_interim_bridge(vif: Any) -> bool:
-    return sysfs.ifindex(wiring.interim_bridge_name(vif.id)) is not None
+    return bool(linux_net.device_exists(naming.interim_bridge_name(vif.id)))
 
 
 def _plug(instance: Any, vif: Any) -> None:
@@ -152,7 +152,7 @@ def _plug(instance: Any, vif: Any) -> None:
 
 def _point_at_interim_bridge(interface: Any, vif: Any) -> None:
     interface.net_type = "bridge"
-    interface.source_dev = wiring.interim_bridge_name(vif.id)
+    interface.source_dev = naming.interim_bridge_name(vif.id)
     # Nova 33 and later set this for a tap that they expect us to have made.
     interface.managed = None
     is_ovs = isinstance(vif, vif_objects.VIFOpenVSwitch)

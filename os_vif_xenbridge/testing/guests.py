@@ -6,8 +6,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 import json
 import subprocess
+from typing import Any
 
-from os_vif_xenbridge.testing import commands, frames, namespaces, openvswitch
+from os_vif_xenbridge.testing import (
+    commands,
+    frames,
+    namespaces,
+    openvswitch,
+    ports,
+)
 
 
 class Device:
@@ -118,7 +125,7 @@ class XenNic:
         self,
         domid: int,
         mac: str,
-        address: str,
+        address: str | None,
         *,
         index: int = 0,
         xl: bool = False,
@@ -149,7 +156,8 @@ class XenNic:
     def use(self, device: Device) -> None:
         """Move the guest's address to one of the two devices."""
         self._active.disuse()
-        device.use(self.address)
+        if self.address:
+            device.use(self.address)
         self._active = device
 
     def load_pv_drivers(self) -> None:
@@ -169,6 +177,22 @@ class XenNic:
         for device in self.devices:
             device.vanish()
         self.devices = []
+
+
+def start(
+    ovs: openvswitch.OpenVSwitch,
+    port: ports.Port,
+    domid: int,
+    address: str | None = None,
+    **options: Any,
+) -> XenNic:
+    """Start a guest on a port's interim bridge, as Xen's scripts would."""
+    nic = XenNic(domid, port.mac, address, **options)
+    if port.vif.obj_name() == "VIFBridge":
+        nic.enslave(port.bridge)
+    else:
+        nic.attach(ovs, port.bridge)
+    return nic
 
 
 def neighbour(

@@ -12,7 +12,7 @@ import os_vif
 from os_vif import objects as os_vif_objects
 from os_vif.objects import instance_info, network, vif
 
-from os_vif_xenbridge import wiring
+from os_vif_xenbridge import naming, wiring
 
 
 def _uuid_for(label: str) -> str:
@@ -35,7 +35,7 @@ class Port:
     @property
     def bridge(self) -> str:
         """The interim bridge."""
-        return wiring.interim_bridge_name(self.id)
+        return naming.interim_bridge_name(self.id)
 
     def plug(self) -> None:
         os_vif.plug(self.vif, self.instance)
@@ -71,9 +71,9 @@ def port(
         id=port_id,
         plugin=plugin,
         address="fa:16:3e:" + number.to_bytes(3, "big").hex(":"),
-        vif_name=wiring.device_name("tap", port_id),
+        vif_name=naming.device_name("tap", port_id),
         bridge_name=(
-            wiring.device_name("qbr", port_id) if kind == "hybrid" else bridge
+            naming.device_name("qbr", port_id) if kind == "hybrid" else bridge
         ),
         network=network.Network(id=_uuid_for(bridge), bridge=bridge, mtu=mtu),
     )

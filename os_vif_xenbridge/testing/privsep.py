@@ -12,7 +12,7 @@ import pathlib
 
 from os_vif_xenbridge.testing import sandbox
 
-_CONTEXT = b"os_vif_xenbridge.linux.privileged.CONTEXT"
+_CONTEXT = b"os_vif_xenbridge.linux.privsep.privileged.CONTEXT"
 
 
 def helpers() -> list[int]:

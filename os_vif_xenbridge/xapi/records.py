@@ -6,7 +6,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from os_vif_xenbridge import marks, wiring
+from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.wiring import Wiring
 
 Record = dict[str, Any]
 
@@ -23,9 +24,14 @@ IFACE_ID_KEY = "nicira-iface-id"
 _PORT_KEYS = ("neutron-port-id", IFACE_ID_KEY, "neutron-port-uuid")
 
 
-def vif_mark(nic: wiring.Wiring) -> str:
+def vif_mark(wiring: Wiring) -> str:
     """Return a mark with the address, which tells a VIF from its copies."""
-    return f"{marks.brief(nic)} mac={nic.mac}"
+    return f"{marks.brief(wiring)} mac={wiring.mac}"
+
+
+def vm_names(wiring: Wiring) -> list[str]:
+    name = wiring.instance_name
+    return [name, name + RESCUE] if name else []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,25 +40,24 @@ class Network:
     bridge: str
     mtu: int
     mark: str
-    since: int | None
+    made_by: int
 
     @classmethod
     def read(cls, ref: str, record: Record) -> Network:
         other = record["other_config"]
-        since = other.get(marks.SINCE_KEY, "")
         return cls(
             ref=ref,
             bridge=record["bridge"],
             mtu=int(record["MTU"]),
             mark=other.get(marks.KEY, ""),
-            since=int(since) if since.isdecimal() else None,
+            made_by=marks.made_by(other),
         )
 
     @property
     def port_id(self) -> str | None:
         """The port whose network this is. A mark on a copy says nothing."""
         port_id = marks.owner(self.mark)
-        if port_id and wiring.device_name("xbr", port_id) == self.bridge:
+        if port_id and naming.device_name("xbr", port_id) == self.bridge:
             return port_id
         return None
 

@@ -199,4 +199,5 @@ def test_sample_and_zuul_jobs_name_this_plugin_and_its_variables():
     *jobs, project = yaml.safe_load((installs.TOP / ".zuul.yaml").read_text())
     assert name in jobs[0]["job"]["vars"]["devstack_plugins"]
     checked = project["project"]["check"]["jobs"]
-    assert checked == [each["job"]["name"] for each in jobs]
+    ours = [job for job in checked if not job.startswith("openstack-tox-")]
+    assert sorted(ours) == sorted(each["job"]["name"] for each in jobs)

@@ -9,6 +9,7 @@ import functools
 import time
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.backend import Part
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.testing import commands, privsep
 from tests.faults import outages, stages
@@ -111,7 +112,7 @@ def idle_past_probe(trial):
 def caller_killed(trial):
     if trial.stage.uses_netlink:
         # One of our own that is still starting would pass for the victim's.
-        trial.stage.host.kernel.probe(Deadline.after(60))
+        trial.stage.host.backends[Part.LINUX].probe(Deadline.after(60))
     helpers = set(privsep.helpers())
     with processes.Worker(trial.stage.config_file) as worker:
         _warm_up(worker, trial.stage)

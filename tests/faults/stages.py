@@ -175,17 +175,7 @@ class Stage:
         self.ovs.bind(seat.port.id, seat.vlan)
 
     def _boot(self, port):
-        domid = next(self._domids)
-        devices = [
-            guests.Device(f"{prefix}{domid}.0", port.mac)
-            for prefix in ("vif", "tap")
-        ]
-        for device in devices:
-            if self.kind == "ovs":
-                device.attach(self.ovs, port.bridge)
-            else:
-                device.enslave(port.bridge)
-        return devices
+        return guests.start(self.ovs, port, next(self._domids)).devices
 
     def _halt(self, port, devices):
         vif = devices[0].name

@@ -9,7 +9,7 @@ import statistics
 
 import pytest
 
-from tests.neutron import traffic
+from tests.support import traffic
 
 CURES = 10
 

@@ -9,7 +9,8 @@ import time
 import requests
 
 from os_vif_xenbridge.testing import commands, guests, ports
-from tests.neutron import deployment, traffic
+from tests.neutron import deployment
+from tests.support import traffic
 
 _REMOTE_ADDRESS = "192.0.2.1"
 
@@ -165,11 +166,10 @@ class Network:
         return nic
 
     def start_guest(self, port, xl=False):
-        nic = self.nic(port, xl)
-        if port.vif.obj_name() == "VIFBridge":
-            nic.enslave(port.bridge)
-        else:
-            nic.attach(self._ovs, port.bridge)
+        nic = guests.start(
+            self._ovs, port, next(_numbers), port.address, xl=xl
+        )
+        self._cleanups.callback(nic.destroy, self._ovs)
         return nic
 
     def boot(self, port):

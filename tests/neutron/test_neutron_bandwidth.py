@@ -3,7 +3,8 @@
 
 import pytest
 
-from tests.neutron import rates, tenants
+from tests.neutron import tenants
+from tests.support import rates
 
 METERS = "[ovs]\nqos_meter_bandwidth = true"
 

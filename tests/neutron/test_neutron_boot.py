@@ -3,7 +3,8 @@
 
 import pytest
 
-from tests.neutron import deployment, tenants, traffic
+from tests.neutron import deployment, tenants
+from tests.support import traffic
 
 
 def test_without_the_plugin_one_device_has_no_network(net):

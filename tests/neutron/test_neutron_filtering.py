@@ -3,7 +3,8 @@
 
 import pytest
 
-from tests.neutron import tenants, traffic
+from tests.neutron import tenants
+from tests.support import traffic
 
 
 @pytest.mark.parametrize("link_type", ["patch", "veth"])

@@ -5,7 +5,8 @@ import contextlib
 
 import pytest
 
-from tests.neutron import tenants, traffic
+from tests.neutron import tenants
+from tests.support import traffic
 
 
 @pytest.fixture

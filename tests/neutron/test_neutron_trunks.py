@@ -4,7 +4,8 @@
 import pytest
 
 from os_vif_xenbridge.testing import commands
-from tests.neutron import deployment, tenants, traffic
+from tests.neutron import deployment, tenants
+from tests.support import traffic
 
 VLAN = 100
 

@@ -13,7 +13,7 @@ from nova.virt.libvirt import config as libvirt_config
 from nova.virt.libvirt import vif as libvirt_vif
 import pytest
 
-from os_vif_xenbridge import exceptions, wiring
+from os_vif_xenbridge import exceptions, naming
 from os_vif_xenbridge.nova import vif_driver
 from tests.nova import cloud
 
@@ -238,7 +238,7 @@ class TestOtherVifs(cloud.Cloud):
         server, port = self.boot(ovs_create_tap=True)
         self.assert_works(port, interim=True)
         assert self.nic(port).element.find("target").attrib == {
-            "dev": wiring.guest_device_name(port["id"])
+            "dev": naming.guest_device_name(port["id"])
         }
         assert f"tap{port['id'][:11]}" not in self.alpha.links()
         self.delete(server)

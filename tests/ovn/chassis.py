@@ -4,8 +4,7 @@
 import contextlib
 
 from os_vif_xenbridge.testing import commands, guests, ports
-from tests.neutron import traffic
-from tests.support import services
+from tests.support import services, traffic
 
 _ACLS = [
     ("from-lport", 1001, "inport == @secured && ip", "drop"),
@@ -88,9 +87,7 @@ class Ovn:
         return peer
 
     def start_guest(self, port, domid=1):
-        nic = guests.XenNic(domid, port.mac, port.address)
-        nic.attach(self._ovs, port.bridge)
-        return nic
+        return guests.start(self._ovs, port, domid, port.address)
 
     def boot(self, port):
         port.plug()

@@ -2,7 +2,7 @@
 """ovn-controller binds the uplink, whatever Xen's devices do behind it."""
 
 from os_vif_xenbridge.testing import commands, guests
-from tests.neutron import traffic
+from tests.support import traffic
 
 
 def test_the_port_is_bound_before_the_guest_exists(

@@ -3,7 +3,7 @@
 
 import pytest
 
-from tests.neutron import rates, traffic
+from tests.support import rates, traffic
 
 VLAN = 100
 

@@ -29,7 +29,7 @@ cfg.CONF(["--config-file", sys.argv[1]])
 os_vif.initialize()
 if sys.argv[3]:
     # The checkout may be closed to that user, so import what is lazy now.
-    import concurrent.futures.thread, os_vif_xenbridge.linux.channel
+    import concurrent.futures.thread, os_vif_xenbridge.linux.privsep.channel
     account = pwd.getpwnam(sys.argv[3])
     os.setgroups([])
     os.setgid(account.pw_gid)

@@ -5,7 +5,7 @@ import hypothesis
 from hypothesis import strategies as st
 import pytest
 
-from os_vif_xenbridge import exceptions, marks, wiring
+from os_vif_xenbridge import exceptions, marks, naming, wiring
 
 PORT = "0a1b2c3d-4e5f-4000-8000-000000000001"
 VM = "9f8e7d6c-5b4a-4000-8000-000000000002"
@@ -56,9 +56,9 @@ def test_format_1(mark, wanted):
     assert marks.owner(mark) == marks.owner(marks.brief(wanted)) == PORT
 
 
-def test_birthmarks_never_change():
-    assert wiring.local_port_mac(PORT) == "fe:09:ac:04:9f:66"
-    assert wiring.birthmark(PORT, "tap1") == "fe:65:4c:f5:d8:9b"
+def test_derived_macs_never_change():
+    assert naming.local_port_mac(PORT) == "fe:09:ac:04:9f:66"
+    assert naming.derived_mac(PORT, "tap1") == "fe:65:4c:f5:d8:9b"
 
 
 @hypothesis.settings(derandomize=True, database=None, deadline=None)

@@ -10,7 +10,7 @@ import dataclasses
 import itertools
 import json
 
-from os_vif_xenbridge import config, wiring
+from os_vif_xenbridge import config, naming, wiring
 from os_vif_xenbridge.testing import ports
 from tests.xen import machine
 
@@ -72,7 +72,7 @@ class Nic:
         self.address = f"10.0.0.{number}"
 
     def device(self, prefix):
-        return wiring.device_name(prefix, self.id)
+        return naming.device_name(prefix, self.id)
 
 
 class Dom0(machine.Machine):

@@ -3,7 +3,7 @@
 
 from xml.etree import ElementTree
 
-from os_vif_xenbridge import wiring
+from os_vif_xenbridge import naming
 from tests.xen import domains, hosts
 
 
@@ -12,7 +12,7 @@ def _as_nova_writes(path, nic):
     interface = ElementTree.parse(path).getroot()
     interface.find("mac").set("address", nic.mac)
     interface.find("source").set("bridge", nic.bridge)
-    interface.find("target").set("dev", wiring.guest_device_name(nic.id))
+    interface.find("target").set("dev", naming.guest_device_name(nic.id))
     interface.find("mtu").set("size", str(nic.mtu))
     return ElementTree.tostring(interface, encoding="unicode")
 

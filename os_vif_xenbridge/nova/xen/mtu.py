@@ -8,13 +8,12 @@ deleted guest's wiring behind.
 
 from __future__ import annotations
 
+import pathlib
 from typing import Any
 
 from nova import exception
 from nova.privsep import linux_net
 from nova.virt.libvirt import config
-
-from os_vif_xenbridge.linux import sysfs
 
 
 def apply(guest: Any) -> None:
@@ -27,12 +26,19 @@ def apply(guest: Any) -> None:
 
 def _set(device: str, mtu: int) -> None:
     # The emulated device leaves when the guest loads PV drivers.
-    if sysfs.mtu(device) in (None, mtu):
+    if _read(device) in (None, mtu):
         return
     linux_net.set_device_mtu(device, mtu)
     # That call passes over the kernel's refusal.
-    if (found := sysfs.mtu(device)) not in (None, mtu):
+    if (found := _read(device)) not in (None, mtu):
         raise exception.InternalError(
             f"Device {device} has MTU {found}, and will not take its "
             f"network's {mtu}"
         )
+
+
+def _read(device: str) -> int | None:
+    try:
+        return int(pathlib.Path(f"/sys/class/net/{device}/mtu").read_text())
+    except OSError:
+        return None

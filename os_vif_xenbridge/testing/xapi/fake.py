@@ -15,9 +15,9 @@ import xmlrpc.client
 
 import XenAPI
 
+from os_vif_xenbridge import config
 from os_vif_xenbridge.testing.xapi import lifecycle, methods
 from os_vif_xenbridge.testing.xapi.database import Refusal, Table
-from os_vif_xenbridge.xapi import transport
 
 PASSWORD = "fake-xapi-password"
 _LOGIN = "session.login_with_password"
@@ -58,9 +58,9 @@ class FakeXapi(lifecycle.Lifecycle):
         return session
 
     def dial(
-        self, address: transport.Address, settings: object
+        self, address: config.XapiAddress, settings: object
     ) -> xmlrpc.client.Transport:
-        """Return a transport that uses no socket, for `Pool` to dial by.
+        """Return a transport that uses no socket, for the back end to dial by.
 
         A unix socket's path is ``/`` and the name of its host.
         """

@@ -62,7 +62,7 @@ def test_adopt_cures_the_original_fault(
     with unchanged():
         found = xenbridge.by_port("check", status=1)
         forecast = xenbridge.results("adopt", "--dry-run")
-    assert found[port.id]["found"] == "it directly on br-int"
+    assert found[port.id]["found"] == "directly on br-int"
     assert "xenbridge adopt" in found[pv_port.id]["remedy"]
     assert forecast == dict.fromkeys(both, "would-adopt")
 

@@ -62,10 +62,10 @@ def test_repair_mends_ovs_wiring(xenbridge, ovs, boot, router, unchanged):
         found = reported(xenbridge)
         forecast = xenbridge.results("repair", "--dry-run")
     assert named("xbi", no_inner) in found[no_inner.id]
-    assert "it on br-int: it missing" in found[no_uplink.id]
+    assert "on br-int: missing" in found[no_uplink.id]
     assert "an ofport: none" in found[no_ofport.id]
     assert "down: up" in found[raised.id]
-    assert f"vif5.0: bridge {strayed.bridge}: br-int" in found[strayed.id]
+    assert f"vif5.0: on {strayed.bridge}: on br-int" in found[strayed.id]
     assert "vif6.0: MTU 1450: MTU 1500" in found[too_big.id]
     assert forecast == dict.fromkeys(found, "would-repair")
 
@@ -113,7 +113,7 @@ def test_what_needs_a_person_is_reported_and_holds_up_nothing_else(
     ovs.vsctl("del-port", named("xbi", mendable))
 
     found = reported(xenbridge)
-    assert "port other: iface-id" in found[doubled.id]
+    assert "port other: no iface-id" in found[doubled.id]
     assert "the dead VLAN" in found[unbound.id]
     assert "link_type = veth" in found[limited.id]
     assert "is damaged" in found[damaged.id]
@@ -134,4 +134,4 @@ def test_devices_that_lost_their_bridge_are_not_forgotten(
     port, _ = boot(1)
     ovs.vsctl("del-br", port.bridge)
     assert xenbridge.results("repair") == {port.id: "repaired"}
-    assert "vif1.0: it on an interim bridge" in reported(xenbridge)[None]
+    assert "vif1.0: on an interim bridge" in reported(xenbridge)[None]

@@ -76,7 +76,7 @@ def test_a_nic_from_plug_to_unplug(xenbridge, pool, ovs, router):
 
     ovs.vsctl("del-br", port.bridge)
     found = [row["wanted"] for row in xenbridge.json("check", status=1)]
-    assert "the running guest's devices on it" in found
+    assert "the running guest's devices" in found
     pool.xapi.shut_down(vm)
     pool.xapi.destroy_vif(*pool.xapi.vms[vm]["VIFs"])
     assert xenbridge.results("repair") == {port.id: "repaired"}

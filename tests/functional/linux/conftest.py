@@ -36,7 +36,7 @@ def tenant(shared_ovs):
 def hurried(network, load_plugin):
     """A plugin with a short timeout, and a helper that has started."""
     load_plugin(timeout=rig.SHORT_TIMEOUT)
-    rig.loaded_kernel().probe(Deadline.after(60))
+    rig.loaded_backend().probe(Deadline.after(60))
 
 
 @pytest.fixture

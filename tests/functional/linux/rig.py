@@ -13,9 +13,12 @@ import types
 
 import os_vif
 
-from os_vif_xenbridge import vifs, wiring
+from os_vif_xenbridge import naming, vifs, wiring
+from os_vif_xenbridge.backend import Call, Part, Target
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import kernel, sysfs
+from os_vif_xenbridge.linux import backend
+from os_vif_xenbridge.linux.privsep import sysfs
+from os_vif_xenbridge.snapshot import Nic
 from os_vif_xenbridge.testing import commands, guests, loading, ports
 
 KINDS = ["linuxbridge", "hybrid", "ovs"]
@@ -50,19 +53,19 @@ def own_links(port):
 
 
 def name(prefix, port):
-    return wiring.device_name(prefix, port.id)
+    return naming.device_name(prefix, port.id)
 
 
 def sysctl(path):
     return pathlib.Path("/proc/sys/net", path)
 
 
-def loaded_kernel():
-    return os_vif._EXT_MANAGER["xenbridge"].obj.host.kernel
+def loaded_backend():
+    return os_vif._EXT_MANAGER["xenbridge"].obj.host.backends[Part.LINUX]
 
 
 def replace_holdoff_sleep(monkeypatch, sleep):
-    monkeypatch.setattr(kernel, "time", types.SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(backend, "time", types.SimpleNamespace(sleep=sleep))
 
 
 def wiring_of(port):
@@ -70,10 +73,25 @@ def wiring_of(port):
     return vifs.wiring_for(port.vif, port.instance, settings)
 
 
+def call(seconds=30):
+    return Call(Deadline.after(seconds))
+
+
+def target(port_id):
+    return Target(port_id, wiring.Kind.LINUX_BRIDGE)
+
+
+def marks():
+    return backend.Snapshot.take().marks()
+
+
+def compare(wanted):
+    looker = backend.LinuxBackend(loading.settings())
+    return looker.compare(backend.Snapshot.take(), Nic(wanted))
+
+
 def differences(port):
-    looker = kernel.Kernel(loading.settings())
-    found = looker.compare([wiring_of(port)], Deadline.after(30))
-    return [str(difference) for difference in found[port.id]]
+    return [str(difference) for difference in compare(wiring_of(port))]
 
 
 @contextlib.contextmanager
@@ -112,14 +130,8 @@ class Tenant:
 
     def boot(self, domid=None, mtu=1500):
         """Start a guest, and put both its devices on the interim bridge."""
-        nic = guests.XenNic(
-            domid or self.number, self.port.mac, GUEST, mtu=mtu
-        )
-        if self.kind == "ovs":
-            nic.attach(self.ovs, self.port.bridge)
-        else:
-            nic.enslave(self.port.bridge)
-        return nic
+        domid = domid or self.number
+        return guests.start(self.ovs, self.port, domid, GUEST, mtu=mtu)
 
     def wire_up(self, mtu=1500):
         """Do neutron's part, and return another machine on the network."""

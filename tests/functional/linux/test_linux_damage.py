@@ -10,25 +10,26 @@ import pytest
 
 from os_vif_xenbridge import exceptions, marks, wiring
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import kernel, links, plan, privileged
-from os_vif_xenbridge.testing import commands, loading, ports
+from os_vif_xenbridge.linux import plan
+from os_vif_xenbridge.linux.privsep import links, privileged, sysfs
+from os_vif_xenbridge.testing import commands, ports
 from tests.functional.linux import rig
 
 DAMAGE = {
-    "link del {xbr}": "wanted a Linux bridge, found none",
-    "link del {qbr}": "wanted a Linux bridge, found none",
-    "link del {tap}": "wanted a veth, found none",
-    "link del {qvb}": "wanted a veth, found none",
-    "link set {xbr} down": "wanted up, found down",
-    "link set {tap} down": "wanted up, found down",
-    "link set {xbi} nomaster": "found no bridge",
-    "link set {qvo} master {qbr}": "wanted no bridge",
-    "link set {tap} mtu 1000": "wanted MTU 1500, found MTU 1000",
-    "link set {xbr} arp on": "wanted ARP off, found ARP on",
+    "link del {xbr}": "should be a Linux bridge, but is missing",
+    "link del {qbr}": "should be a Linux bridge, but is missing",
+    "link del {tap}": "should be a veth, but is missing",
+    "link del {qvb}": "should be a veth, but is missing",
+    "link set {xbr} down": "should be up, but is down",
+    "link set {tap} down": "should be up, but is down",
+    "link set {xbi} nomaster": "but has no bridge",
+    "link set {qvo} master {qbr}": "should have no bridge",
+    "link set {tap} mtu 1000": "have MTU 1500, but has MTU 1000",
+    "link set {xbr} arp on": "have ARP off, but has ARP on",
     "link set {qbr} type bridge ageing_time 30000": "ageing time 30000",
     "link set {xbr} type bridge mcast_snooping 1": "snooping on",
-    "addr add 192.0.2.1/24 dev {xbr}": "found IPv4 address 192.0.2.1",
-    "link set {xbr} alias mine": "found mark 'mine'",
+    "addr add 192.0.2.1/24 dev {xbr}": "has IPv4 address 192.0.2.1",
+    "link set {xbr} alias mine": "has mark 'mine'",
     "link set {xbi} address 02:00:00:00:00:01": "MAC address 02:00",
     "link set {tap} down name renamed": "of an earlier wiring",
 }
@@ -47,7 +48,7 @@ def state(port):
 @pytest.fixture
 def back_end(shared_ovs):
     """The back end of the loaded plugin, which has a helper running."""
-    return rig.loaded_kernel()
+    return rig.loaded_backend()
 
 
 @pytest.mark.parametrize("command", DAMAGE)
@@ -146,7 +147,7 @@ def test_a_shared_bridge_keeps_its_settings(tenant):
     port = tenant("linuxbridge", bridge="brq-kept").port
     rig.ip("link add brq-kept address 02:00:00:00:00:09 type bridge")
     rig.ip("addr add 192.0.2.9/24 dev brq-kept")
-    with pytest.raises(exception.PlugException, match=r"brq-kept.*found down"):
+    with pytest.raises(exception.PlugException, match=r"brq-kept.*is down"):
         port.plug()
     rig.ip("link set brq-kept up")
 
@@ -176,12 +177,12 @@ def test_a_damaged_mark_blocks_nothing(tenant, back_end):
         for name in rig.own_links(port):
             mark = f"xenbridge/1 port={port.id} kind="
             commands.run("ip", "link", "set", name, "alias", mark)
-        assert back_end.recorded(port.id) is None
+        assert back_end.recorded(port.id, Deadline.after(30)) is None
         action()
     assert rig.own_links(port) == {}
 
 
-def test_an_unmarked_tap_of_any_name_is_found_by_its_birthmark(
+def test_an_unmarked_tap_of_any_name_is_found_by_its_derived_mac(
     tenant, back_end
 ):
     nic = dataclasses.replace(
@@ -189,9 +190,9 @@ def test_an_unmarked_tap_of_any_name_is_found_by_its_birthmark(
         create=wiring.Create.TAP,
         vif_name="guest1",
     )
-    back_end.plug(nic, Deadline.after(30), [])
+    back_end.plug(nic, rig.call())
     rig.ip("link set guest1 alias mine")
-    back_end.unplug(nic.port_id, Deadline.after(30))
+    back_end.unplug(rig.target(nic.port_id), rig.call())
     assert "guest1" not in rig.links()
 
 
@@ -237,10 +238,10 @@ def test_a_tap_of_any_name_is_found_by_its_mark(tenant, back_end):
         vif_name="guest0",
         instance_name="é" * 100,
     )
-    back_end.plug(nic, Deadline.after(30), [])
-    mark = back_end.marks(Deadline.after(30))["guest0"]
+    back_end.plug(nic, rig.call())
+    mark = rig.marks()["guest0"]
     assert marks.decode(mark) == dataclasses.replace(nic, instance_name="")
-    back_end.unplug(nic.port_id, Deadline.after(30))
+    back_end.unplug(rig.target(nic.port_id), rig.call())
     assert "guest0" not in rig.links()
 
 
@@ -251,7 +252,7 @@ def test_the_kernels_refusal_names_the_device(tenant, back_end):
     with pytest.raises(
         exceptions.UnavailableError, match=f"cannot set up {nic.vif_name}"
     ):
-        back_end.plug(nic, Deadline.after(30), [])
+        back_end.plug(nic, rig.call())
 
 
 def test_the_helper_removes_only_the_ports_own_devices(tenant, back_end):
@@ -268,12 +269,12 @@ def test_lower_local_port(tenant, back_end):
     port.plug()
     linux.plug()
     rig.ip(f"link set {port.bridge} up")
-    back_end.lower_local_port(port.id, Deadline.after(30))
-    assert not back_end.device(port.bridge).up
+    back_end.lower_local_port(port.id, rig.call())
+    assert not sysfs.link(port.bridge).up
     with pytest.raises(exceptions.ConflictError, match=linux.bridge):
-        back_end.lower_local_port(linux.id, Deadline.after(30))
-    assert back_end.device(linux.bridge).up
-    assert back_end.members(linux.bridge) == [rig.name("xbi", linux)]
+        back_end.lower_local_port(linux.id, rig.call())
+    assert sysfs.link(linux.bridge).up
+    assert sysfs.members(linux.bridge) == [rig.name("xbi", linux)]
 
 
 class Death(BaseException):
@@ -296,7 +297,7 @@ class MortalRoute:
 
 def plug_dies_after(requests, nic):
     with pyroute2.IPRoute() as route:
-        change = links.Links(MortalRoute(route, requests), Deadline.after(30))
+        change = links.Writer(MortalRoute(route, requests), Deadline.after(30))
         try:
             privileged._create_missing(nic, change)
             privileged._configure(nic, change)
@@ -313,20 +314,19 @@ def test_what_a_death_at_any_request_leaves_is_finished(
     nic = rig.wiring_of(port)
     if kind == "ovs":
         nic = dataclasses.replace(nic, create=wiring.Create.TAP)
-    looker = kernel.Kernel(loading.settings())
 
     for requests in itertools.count(1):
         if not plug_dies_after(requests, nic):
             break
-        back_end.unplug(port.id, Deadline.after(30))
+        back_end.unplug(rig.target(port.id), rig.call())
         assert rig.own_links(port) == {}
 
         if shared := plan.shared_bridge(nic):
             rig.ip(f"link del {shared}")
         assert plug_dies_after(requests, nic)
-        back_end.plug(nic, Deadline.after(30), [])
-        assert looker.compare([nic], Deadline.after(30)) == {port.id: []}
-        back_end.unplug(port.id, Deadline.after(30))
+        back_end.plug(nic, rig.call())
+        assert rig.compare(nic) == []
+        back_end.unplug(rig.target(port.id), rig.call())
         if shared:
             assert rig.links()[shared]["group"] == "default"
             rig.ip(f"link del {shared}")

@@ -11,7 +11,7 @@ from os_vif import exception
 import pytest
 
 from os_vif_xenbridge import exceptions, linux
-from os_vif_xenbridge.linux import helper, netlink
+from os_vif_xenbridge.linux.privsep import helper, netlink
 from os_vif_xenbridge.testing import commands, namespaces, ports
 from tests.functional.linux import rig
 
@@ -162,5 +162,5 @@ def test_plug_gives_up_on_a_device_that_never_stays(hurried, monkeypatch):
     port = ports.port(1, "linuxbridge")
     tap = port.vif.vif_name
     meddle_after_each_change(monkeypatch, lambda: rig.ip(f"link del {tap}"))
-    with pytest.raises(exception.PlugException, match=f"{tap}.*found none"):
+    with pytest.raises(exception.PlugException, match=f"{tap}.*is missing"):
         port.plug()

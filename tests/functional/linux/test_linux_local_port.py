@@ -3,15 +3,14 @@
 
 import pytest
 
-from os_vif_xenbridge.deadline import Deadline
 from tests.functional.linux import rig
 
 
 def remove_local_port(port):
     """Return whether the plugin took the device for one, and removed it."""
-    kernel = rig.loaded_kernel()
+    kernel = rig.loaded_backend()
     had = kernel.has_local_port(port.id)
-    kernel.remove_local_port(port.id, Deadline.after(30))
+    kernel.remove_local_port(port.id, rig.call())
     assert not kernel.has_local_port(port.id)
     return had, port.bridge not in rig.links()
 
@@ -34,7 +33,7 @@ def test_the_tap_of_a_deleted_bridge_is_removed(tenant):
         ("promisc on alias mine", False),
     ],
 )
-def test_a_tap_without_the_birthmark(tenant, settings, is_ours):
+def test_a_tap_without_the_derived_mac(tenant, settings, is_ours):
     port = tenant("ovs").port
     rig.ip(f"tuntap add {port.bridge} mode tap")
     rig.ip(f"link set {port.bridge} {settings}")

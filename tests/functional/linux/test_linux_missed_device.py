@@ -12,7 +12,6 @@ import time
 import pytest
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.testing import commands, ports
 from tests.functional.linux import replay, rig
 
@@ -101,5 +100,5 @@ def test_a_holdoff_that_cannot_fit_fails_at_once(load_plugin):
     port = ports.port(1, "linuxbridge")
     port.plug()
     with pytest.raises(exceptions.TimedOutError, match="replug_holdoff"):
-        rig.loaded_kernel().unplug(port.id, Deadline.after(20))
+        rig.loaded_backend().unplug(rig.target(port.id), rig.call(20))
     assert list(rig.own_links(port)) == [port.bridge]

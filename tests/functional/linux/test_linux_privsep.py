@@ -16,7 +16,7 @@ import pytest
 
 from os_vif_xenbridge import config, exceptions
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import privileged
+from os_vif_xenbridge.linux.privsep import privileged
 from os_vif_xenbridge.testing import commands, ports, privsep
 from tests.functional.linux import rig
 
@@ -87,16 +87,18 @@ def test_only_a_change_starts_the_helper(plugin, quiet):
     plugin(link_type="veth")
     wait_for_helpers(0)
 
-    kernel = rig.loaded_kernel()
+    kernel = rig.loaded_backend()
     for port in plugged:
         port.plug()
-        assert kernel.recorded(port.id) == rig.wiring_of(port)
+        assert kernel.recorded(port.id, Deadline.after(30)) == rig.wiring_of(
+            port
+        )
         assert rig.differences(port) == []
-        kernel.lower_local_port(ports.port(2).id, Deadline.after(30))
-    assert len(kernel.marks(Deadline.after(30))) == 3 + 6 + 2
+        kernel.lower_local_port(ports.port(2).id, rig.call())
+    assert len(rig.marks()) == 3 + 6 + 2
     for kind in rig.KINDS:
         ports.port(9, kind).unplug()
-    kernel.remove_local_port(ports.port(9).id, Deadline.after(30))
+    kernel.remove_local_port(ports.port(9).id, rig.call())
     assert privsep.helpers() == []
 
 
@@ -153,14 +155,14 @@ def test_a_frozen_helper_is_replaced_and_does_nothing_on_thawing(hurried):
             late.plug()
         assert time.monotonic() - began < rig.SHORT_TIMEOUT + 1
 
-        rig.loaded_kernel().plug(rig.wiring_of(other), Deadline.after(60), [])
+        rig.loaded_backend().plug(rig.wiring_of(other), rig.call(60))
     wait_for_helpers(1)
     assert privsep.helpers() != [stuck]
     assert rig.own_links(late) == {}
 
 
 def test_more_calls_than_a_frozen_helpers_socket_holds_all_end(hurried):
-    kernel = rig.loaded_kernel()
+    kernel = rig.loaded_backend()
     deadline = Deadline.after(2)
     with (
         frozen(*privsep.helpers()),
@@ -199,7 +201,7 @@ def test_probe_finds_a_helper_without_its_capability(load_plugin, tmp_path):
         ),
         pytest.raises(exceptions.UnavailableError, match="CAP_NET_ADMIN"),
     ):
-        rig.loaded_kernel().probe(Deadline.after(60))
+        rig.loaded_backend().probe(Deadline.after(60))
 
 
 def test_cycles_and_restarts_leak_nothing(load_plugin):

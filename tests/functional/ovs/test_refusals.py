@@ -26,7 +26,7 @@ def test_the_integration_bridge_gains_a_port_and_nothing_else(ovs, port):
 
 @pytest.mark.parametrize("bridge", ["br-int", "tbr-1"])
 def test_a_conflicting_datapath(ovs, plugin, fails, unchanged, bridge):
-    with unchanged(), fails(ConflictError, "br-int.*system, found netdev"):
+    with unchanged(), fails(ConflictError, "br-int.*system, but has netdev"):
         ports.port(bridge=bridge, datapath_type="system").plug()
     port = ports.port(bridge=bridge, datapath_type="netdev")
     port.plug()

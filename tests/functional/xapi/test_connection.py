@@ -22,7 +22,7 @@ from os_vif_xenbridge.testing import (
     ports,
 )
 from os_vif_xenbridge.testing.xapi import fake, servers
-from os_vif_xenbridge.xapi import pool as pools
+from os_vif_xenbridge.xapi.backend import XapiBackend
 from tests.support import processes
 
 LOGIN = "session.login_with_password"
@@ -40,12 +40,12 @@ def options(pool, host):
 
 
 def connect(**options):
-    return contextlib.closing(pools.Pool(loading.settings(**options)))
+    return contextlib.closing(XapiBackend(loading.settings(**options)))
 
 
 def probe(seconds=60, **options):
     with connect(**options) as pool:
-        return pool.probe(Deadline.after(seconds)).name
+        return pool.probe(Deadline.after(seconds)).split()[-2]
 
 
 def test_the_certificate_is_verified(xapi, options, tmp_path):
@@ -122,9 +122,9 @@ def test_a_coordinator_that_dies_is_replaced(xapi, pool, host, authority):
     tcp_port = int(options["xenapi_url"].rpartition(":")[2])
     with connect(**options) as client:
         with servers.https(xapi, host, authority, tcp_port):
-            assert client.probe(deadline).name == "member"
+            assert "host is member " in client.probe(deadline)
         xapi.coordinator = member
-        assert client.probe(deadline).name == "member"
+        assert "host is member " in client.probe(deadline)
 
 
 def test_xapi_down_and_up_again(xapi, host, authority):
@@ -138,7 +138,7 @@ def test_xapi_down_and_up_again(xapi, host, authority):
             client.probe(deadline)
         xapi.sessions.clear()
         with servers.https(xapi, host, authority, int(url.split(":")[2])):
-            assert client.probe(deadline).name == "paper"
+            assert "host is paper " in client.probe(deadline)
 
 
 @pytest.mark.parametrize("method", ["network.create", "VIF.create"])
@@ -250,7 +250,7 @@ def test_no_password_is_ever_told(here, vm, port, caplog):
         here.unplug(port)
     told = "".join(traceback.format_exception(info.value)) + caplog.text
     assert "check xenapi_username and xenapi_password" in told
-    assert "Mending" in told
+    assert "Plugged port" in told
     assert fake.PASSWORD not in told
 
 

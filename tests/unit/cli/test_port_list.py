@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from os_vif_xenbridge.cli import exits, port_list
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.cli import port_list
 
 A = "0a1b2c3d-0000-4000-8000-00000000000a"
 B = "0a1b2c3d-0000-4000-8000-00000000000b"
@@ -59,5 +60,5 @@ def test_every_form_gives_the_port_ids_alone(tmp_path, form, encoding):
 
 @pytest.mark.parametrize(("text", "cause"), UNREADABLE.items())
 def test_a_list_that_may_lack_a_port_is_refused(tmp_path, text, cause):
-    with pytest.raises(exits.UsageError, match=cause):
+    with pytest.raises(exceptions.UsageError, match=cause):
         read(tmp_path, text)

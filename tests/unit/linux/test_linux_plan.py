@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from os_vif_xenbridge import exceptions, linux, marks, wiring
+from os_vif_xenbridge import exceptions, linux, marks, naming, wiring
 from os_vif_xenbridge.linux import plan
-from os_vif_xenbridge.linux.sysfs import Link, Type
+from os_vif_xenbridge.linux.privsep.sysfs import Link, Type
 
 PORT = "11111111-2222-3333-4444-555555555555"
 OTHER = "11111111-2222-3333-4444-666666666666"
@@ -38,7 +38,7 @@ def healthy(nic):
             name=device.name,
             ifindex=indexes[device.name],
             kind=device.kind,
-            address=wiring.birthmark(PORT, device.name),
+            address=naming.derived_mac(PORT, device.name),
             alias=plan.alias(nic),
             mtu=nic.mtu,
             up=True,
@@ -55,21 +55,21 @@ def healthy(nic):
 def fixes(nic, name, *, found=None, **changes):
     found = found or healthy(nic)
     found[name] = dataclasses.replace(found[name], **changes)
-    return [f.fix for f in plan.compare(nic, found) if f.device == name]
+    return [f.action for f in plan.changes(nic, found) if f.device == name]
 
 
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
         ({}, []),
-        ({"alias": ""}, [plan.Fix.SET]),
-        ({"alias": "", "address": "02:00:00:00:00:01"}, [plan.Fix.REFUSE]),
-        ({"alias": f"xenbridge/1 port={OTHER}"}, [plan.Fix.REFUSE]),
-        ({"alias": f"xenbridge/2 port={PORT}"}, [plan.Fix.REFUSE]),
-        ({"peer": 99}, [plan.Fix.REMOVE]),
-        ({"kind": Type.TAP}, [plan.Fix.REMOVE]),
-        ({"up": False}, [plan.Fix.REMOVE]),
-        ({"up": False, "alias": ""}, [plan.Fix.SET] * 2),
+        ({"alias": ""}, [plan.Action.SET]),
+        ({"alias": "", "address": "02:00:00:00:00:01"}, [plan.Action.REFUSE]),
+        ({"alias": f"xenbridge/1 port={OTHER}"}, [plan.Action.REFUSE]),
+        ({"alias": f"xenbridge/2 port={PORT}"}, [plan.Action.REFUSE]),
+        ({"peer": 99}, [plan.Action.REMOVE]),
+        ({"kind": Type.TAP}, [plan.Action.REMOVE]),
+        ({"up": False}, [plan.Action.REMOVE]),
+        ({"up": False, "alias": ""}, [plan.Action.SET] * 2),
     ],
 )
 def test_what_a_plug_does_about_neutrons_device(changes, expected):
@@ -79,9 +79,9 @@ def test_what_a_plug_does_about_neutrons_device(changes, expected):
 @pytest.mark.parametrize(
     ("create", "in_use", "expected"),
     [
-        (wiring.Create.MULTIQUEUE_TAP, False, [plan.Fix.REMOVE]),
-        (wiring.Create.MULTIQUEUE_TAP, True, [plan.Fix.REFUSE]),
-        (wiring.Create.NOTHING, False, [plan.Fix.REMOVE]),
+        (wiring.Create.MULTIQUEUE_TAP, False, [plan.Action.REMOVE]),
+        (wiring.Create.MULTIQUEUE_TAP, True, [plan.Action.REFUSE]),
+        (wiring.Create.NOTHING, False, [plan.Action.REMOVE]),
         (wiring.Create.NOTHING, True, []),
     ],
 )
@@ -93,7 +93,7 @@ def test_a_tap_is_never_taken_from_a_guest(create, in_use, expected):
 
 def test_an_outdated_mark_is_harmless():
     found = healthy(nic_of("hybrid"))
-    faults = plan.compare(nic_of("hybrid", instance_id=PORT), found)
+    faults = plan.changes(nic_of("hybrid", instance_id=PORT), found)
     assert [fault.difference.harmless for fault in faults] == [True] * 6
 
 
@@ -140,7 +140,7 @@ def test_the_wait_refuses_an_endless_timeout(timeout):
 
 def test_the_slow_libraries_are_not_imported_until_needed():
     program = (
-        "import sys, os_vif_xenbridge.linux.kernel; "
+        "import sys, os_vif_xenbridge.linux.backend; "
         "print({'pyroute2', 'oslo_privsep'} & sys.modules.keys())"
     )
     printed = subprocess.check_output([sys.executable, "-c", program])

@@ -6,11 +6,13 @@ import copy
 
 import pytest
 
-from os_vif_xenbridge import host, vifs, wiring
+from os_vif_xenbridge import host, naming, vifs, wiring
+from os_vif_xenbridge.backend import Part
 from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.testing import loading, ports
 from os_vif_xenbridge.testing.xapi import fake
-from os_vif_xenbridge.xapi import pool
+from os_vif_xenbridge.xapi.backend import XapiBackend
 
 
 class PaperSwitch:
@@ -19,13 +21,16 @@ class PaperSwitch:
     def __init__(self, dom0):
         self._bridges = dom0.bridges
 
-    def plug(self, nic, deadline, undo):
+    def holds(self, nic):
+        return True
+
+    def plug(self, nic, call):
         if nic.interim_bridge not in self._bridges:
-            undo.append(lambda _: self.unplug(nic.port_id, deadline))
+            call.undo.append(lambda _: self.unplug(nic, call))
             self._bridges.add(nic.interim_bridge)
 
-    def unplug(self, port_id, deadline, in_kernel=None):
-        self._bridges.discard(wiring.interim_bridge_name(port_id))
+    def unplug(self, target, call):
+        self._bridges.discard(naming.interim_bridge_name(target.port_id))
 
     def close(self):
         pass
@@ -49,8 +54,11 @@ class Member:
         }
         self.settings = loading.settings(**defaults | options)
         self.host = host.Host(self.settings)
-        self.host.pool = self.pool = pool.Pool(self.settings, self.xapi.dial)
-        self.host.switch = PaperSwitch(self.dom0)
+        self.backend = XapiBackend(self.settings, self.xapi.dial)
+        self.host.backends = {
+            Part.OVS: PaperSwitch(self.dom0),
+            Part.XAPI: self.backend,
+        }
 
     def nic(self, port):
         return vifs.wiring_for(port.vif, port.instance, self.settings)
@@ -68,8 +76,20 @@ class Member:
         self.xapi.start(vm, self.ref)
 
     def differences(self, port):
-        nics = [self.nic(port)]
-        return self.pool.compare(nics, Deadline.after(60))[port.id]
+        nic = self.host.look_at(Nic(self.nic(port)), without=[Part.OVS])
+        return nic.differences
+
+    def snapshot(self, *ports, strays=()):
+        """Return what XAPI adds to a snapshot of the whole host."""
+        found = HostSnapshot(
+            nics={port.id: Nic(self.nic(port)) for port in ports},
+            strays=list(strays),
+        )
+        pool = self.backend.snapshot(Deadline.after(60), None)
+        self.backend.describe(pool, found)
+        for nic in found.nics.values():
+            nic.differences = self.backend.compare(pool, nic)
+        return found
 
 
 class Pool(fake.FakeXapi):

@@ -6,11 +6,10 @@ import traceback
 
 import pytest
 
-from os_vif_xenbridge import exceptions
+from os_vif_xenbridge import config, exceptions
 from os_vif_xenbridge.testing import ports
 from os_vif_xenbridge.testing.xapi import fake
 from os_vif_xenbridge.testing.xapi.database import Refusal
-from os_vif_xenbridge.xapi import transport
 
 LOGIN = "session.login_with_password"
 
@@ -26,7 +25,7 @@ def test_one_login_serves_every_call_until_closed(xapi, here, running, port):
 
 
 def test_threads_that_lose_the_session_share_a_new_one(xapi, here, deadline):
-    here.pool.probe(deadline)
+    here.backend.probe(deadline)
     xapi.sessions.clear()
     together = threading.Barrier(8)
 
@@ -40,7 +39,7 @@ def test_threads_that_lose_the_session_share_a_new_one(xapi, here, deadline):
 
     xapi.intercept = refuse_all_at_once
     with futures.ThreadPoolExecutor(8) as threads:
-        list(threads.map(here.pool.probe, [deadline] * 8))
+        list(threads.map(here.backend.probe, [deadline] * 8))
     assert len(xapi.sessions) == 1
 
 
@@ -57,8 +56,8 @@ def test_sessions_that_never_last(xapi, here, port):
 def test_a_new_coordinator_is_followed(xapi, here, there, deadline):
     for coordinator in (here, there, here):
         xapi.coordinator = coordinator.ref
-        assert here.pool.probe(deadline).name == "here"
-        assert there.pool.probe(deadline).name == "there"
+        assert "this host is here " in here.backend.probe(deadline)
+        assert "this host is there " in there.backend.probe(deadline)
 
 
 @pytest.mark.parametrize(
@@ -71,17 +70,17 @@ def test_a_new_coordinator_is_followed(xapi, here, there, deadline):
 )
 def test_ways_to_say_which_member_this_is(xapi, there, options, deadline):
     there.configure(**options)
-    assert there.pool.probe(deadline).uuid == there.record["uuid"]
+    assert there.record["uuid"] in there.backend.probe(deadline)
     xapi.sessions.clear()
-    assert there.pool.probe(deadline).uuid == there.record["uuid"]
+    assert there.record["uuid"] in there.backend.probe(deadline)
 
 
 def test_xenapi_host_is_needed_once_a_member_joins(xapi, here, deadline):
     here.configure(xenapi_host=None)
-    assert here.pool.probe(deadline).name == "here"
+    assert "this host is here " in here.backend.probe(deadline)
     xapi.add_host("newcomer")
     with pytest.raises(exceptions.InvalidOptionError, match="has 2 members"):
-        here.pool.probe(deadline)
+        here.backend.probe(deadline)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +136,7 @@ def test_a_refusal_that_quotes_the_password(xapi, here, port, code, caplog):
     ],
 )
 def test_urls(url, meaning):
-    assert str(transport.Address.parse(url)) == meaning
+    assert str(config.XapiAddress.parse(url)) == meaning
 
 
 @pytest.mark.parametrize(
@@ -156,7 +155,7 @@ def test_urls(url, meaning):
 )
 def test_a_bad_url_is_refused_and_not_quoted(url):
     with pytest.raises(exceptions.InvalidOptionError, match="url") as info:
-        transport.Address.parse(url)
+        config.XapiAddress.parse(url)
     assert "hunter2" not in str(info.value)
 
 

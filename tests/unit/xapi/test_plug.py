@@ -213,8 +213,8 @@ def test_xenapi_host_and_ovsdb_disagree(xapi, here, there, vm, port):
 @pytest.mark.parametrize(
     ("mark", "text"),
     [
-        ("", "found none"),
-        ("xenbridge/1 port={twin}", "found that of port {twin}"),
+        ("", "is not ours"),
+        ("xenbridge/1 port={twin}", "is that of port {twin}"),
         ("xenbridge/2 port={port}", "upgrade os-vif-xenbridge"),
     ],
 )

@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: Apache-2.0
+"""``xenbridge gc``."""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.cli import base, port_list
+from os_vif_xenbridge.ops import gc
+from os_vif_xenbridge.ops.batch import Outcome
+
+_AN_HOUR = 3600
+
+
+class Gc(base.Action):
+    """List the wiring that no guest will use again, or remove it."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--valid-ports",
+            metavar="FILE",
+            help="The output of 'openstack port list', run as an admin; - "
+            "for standard input. Needed unless xenapi_url is set.",
+        )
+        parser.add_argument(
+            "--min-age",
+            type=seconds,
+            default=_AN_HOUR,
+            metavar="SECONDS",
+            help="Spare what was plugged less than this long before the "
+            "list was saved (default: %(default)s).",
+        )
+        parser.add_argument(
+            "--remove", action="store_true", help="Remove the orphans."
+        )
+
+    def outcomes(self, args: argparse.Namespace) -> list[Outcome]:
+        if args.valid_ports is None and not self.host.settings.xenapi_url:
+            raise exceptions.UsageError(
+                "a stopped guest's port looks like an orphan: give "
+                "--valid-ports, or set xenapi_url"
+            )
+        valid = None
+        if args.valid_ports is not None:
+            valid = port_list.read(args.valid_ports)
+        snapshot = self.host.snapshot()
+        orphans = gc.orphans(snapshot, valid, args.min_age, time.time())
+        why = "not in the list" if valid else "no VM in XAPI"
+        if args.dry_run or not args.remove:
+            return [Outcome(port_id, "orphan", why) for port_id in orphans]
+        return gc.remove(self.host, snapshot, orphans, why)
+
+
+def seconds(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError(text)
+    return int(text)

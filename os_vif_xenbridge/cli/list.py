@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: Apache-2.0
+"""``xenbridge list`` and ``xenbridge show``."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+from cliff import show
+
+from os_vif_xenbridge.cli import base
+from os_vif_xenbridge.ops import check, inventory
+from os_vif_xenbridge.snapshot import Nic
+from os_vif_xenbridge.wiring import Kind
+
+
+class List(base.Table):
+    """List the NICs that are plugged on this host."""
+
+    COLUMNS = inventory.Summary._fields
+
+    def rows(self, args: argparse.Namespace) -> list[inventory.Summary]:
+        snapshot = self.host.snapshot()
+        return [inventory.summary(snapshot, p) for p in snapshot.port_ids]
+
+
+class Show(base.HostCommand, show.ShowOne):
+    """Show one NIC, and the path that its frames take."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("port", metavar="PORT", help=base.PORT_HELP)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        snapshot = self.host.snapshot()
+        port_id = inventory.find(snapshot, parsed_args.port)
+        if port_id in snapshot.unreadable:
+            raise snapshot.unreadable[port_id].as_error()
+        nic = snapshot.nics[port_id]
+        findings = [str(each) for each in check.of_port(snapshot, port_id)]
+        fields = inventory.summary(snapshot, port_id)._asdict()
+        fields.update(
+            name=nic.wiring.instance_name or None,
+            kind=nic.wiring.kind.value,
+            mac=nic.wiring.mac,
+            mtu=nic.wiring.mtu,
+            path=inventory.path(nic.wiring),
+            findings=findings,
+        )
+        if parsed_args.formatter == "table":
+            fields["path"] = "\n".join(_drawing(nic))
+            fields["findings"] = "\n".join(findings)
+        return list(fields), base.cells(fields.values(), parsed_args)
+
+
+def _drawing(nic: Nic) -> Iterator[str]:
+    """Draw each bridge, and below it the link that leads to the next."""
+    wiring = nic.wiring
+    is_ovs = wiring.kind is Kind.OVS
+    link = wiring.link_type.value if is_ovs else "veth"
+    yield " + ".join(nic.device_names) or "(no guest)"
+    yield "  |"
+    *hops, last = inventory.path(wiring)
+    for start in range(0, len(hops), 3):
+        bridge, near, far = hops[start : start + 3]
+        is_tagged = far == wiring.uplink and nic.vlan is not None
+        yield f"[{bridge}]"
+        yield f"  | {near}"
+        yield f"  : {link}"
+        yield f"  | {far}" + (f", VLAN {nic.vlan}" if is_tagged else "")
+    yield f"[{last}]"

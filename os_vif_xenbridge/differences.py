@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The ways in which a host can differ from what it should be. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+import dataclasses
+import enum
+
+from os_vif_xenbridge import exceptions
+
+
+class Code(str, enum.Enum):
+    """Code branches on these, and never on a difference's words."""
+
+    # What something should be.
+    MISSING = "missing"
+    LEFTOVER = "leftover"
+    MISPLACED = "misplaced"
+    WRONG_TYPE = "wrong-type"
+    DOWN = "down"
+    DETACHED = "detached"
+    NAME_TAKEN = "name-taken"
+    NO_INTEGRATION_BRIDGE = "no-integration-bridge"
+    DEAD_VLAN = "dead-vlan"
+    LOCAL_PORT_UP = "local-port-up"
+    EXPOSED = "exposed"
+    UNBRIDGED = "unbridged"
+
+    # What something should have.
+    SETTING = "setting"
+    MTU = "mtu"
+    NO_OFPORT = "no-ofport"
+    DATAPATH = "datapath"
+    SECOND_CARRIER = "second-carrier"
+    LATER_FORMAT = "later-format"
+    DAMAGED_MARK = "damaged-mark"
+    NEEDS_DOM0 = "needs-dom0"
+    AMBIGUOUS_VM = "ambiguous-vm"
+    OTHER_INSTANCE = "other-instance"
+    LIMIT_ON_PATCH = "limit-on-patch"
+    NO_DEVICES = "no-devices"
+
+
+_OF_HAVING = frozenset(list(Code)[list(Code).index(Code.SETTING) :])
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    code: Code
+    subject: str
+    wanted: str
+    found: str
+    remedy: str = ""
+    """What a person must do, if a plug cannot."""
+    harmless: bool = False
+    """A plug tidies it up, but no traffic suffers from it."""
+
+    @property
+    def is_mendable(self) -> bool:
+        return not self.remedy
+
+    def __str__(self) -> str:
+        verb, does = (
+            ("have", "has") if self.code in _OF_HAVING else ("be", "is")
+        )
+        sentence = (
+            f"{self.subject} should {verb} {self.wanted}, but {does} "
+            f"{self.found}"
+        )
+        return f"{sentence}; {self.remedy}" if self.remedy else sentence
+
+    def as_error(self) -> exceptions.ConflictError:
+        error = exceptions.ConflictError(str(self))
+        error.difference = self
+        return error
+
+
+def require_mendable(differences: Iterable[Difference]) -> None:
+    """Raise if any of the differences is beyond a plug."""
+    for difference in differences:
+        if not difference.is_mendable:
+            raise difference.as_error()

@@ -1,0 +1,220 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Change devices, through pyroute2. Runs only in the privsep helper."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+import errno
+import fcntl
+import secrets
+import socket
+import struct
+from typing import Any
+
+import pyroute2
+
+from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge.backend import StaleSnapshotError
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.linux import plan
+from os_vif_xenbridge.linux.privsep import netlink, sysfs
+from os_vif_xenbridge.wiring import Wiring
+
+# As on x86 and Arm, where Xen runs.
+_TUNSETIFF = 0x400454CA
+_TUNSETPERSIST = 0x400454CB
+_IFF_TAP_NO_PI_EXCLUSIVE = 0x0002 | 0x1000 | 0x8000
+
+_FLOODING = {"br_ageing_time": 0, "br_stp_state": 0, "br_mcast_snooping": 0}
+_SPARE_GROUPS = range(0x40000000, plan.UNFINISHED)
+_ALL_RP_FILTER = sysfs.RP_FILTER.format("all")
+_RACES = (errno.EEXIST, errno.ENODEV, errno.ENOENT)
+
+
+class Writer:
+    """One request's changes. None is begun after its deadline.
+
+    That keeps a helper that was frozen from acting for a caller who has
+    given up. Devices are addressed by ifindex, so a replacement is safe.
+    """
+
+    def __init__(self, route: Any, deadline: Deadline) -> None:
+        self._route = route
+        self._deadline = deadline
+
+    def create(self, wiring: Wiring, device: plan.Device) -> None:
+        """Make a device that is down, and known by its derived MAC."""
+
+        def end(name: str) -> dict[str, Any]:
+            address = naming.derived_mac(wiring.port_id, name)
+            return {"ifname": name, "address": address}
+
+        with self._step("create", device.name):
+            if device.kind is sysfs.Type.BRIDGE:
+                # The MTU comes later: only one that is changed stays put
+                # when a port with another MTU joins.
+                self._add("bridge", **end(device.name), **_FLOODING)
+            elif device.kind is sysfs.Type.VETH:
+                peer = {**end(device.peer), "mtu": wiring.mtu}
+                self._add(
+                    "veth", **end(device.name), mtu=wiring.mtu, peer=peer
+                )
+            else:
+                self._add_tap(device, end(device.name)["address"])
+
+    def create_shared_bridge(self, name: str) -> None:
+        with self._step("create", name):
+            self._add(
+                "bridge",
+                ifname=name,
+                group=plan.UNFINISHED,
+                br_forward_delay=0,
+            )
+
+    def finish_shared_bridge(self, link: sysfs.Link) -> None:
+        """Quieten it as os-vif does: neutron may yet give it an address."""
+        with self._step("set up", link.name):
+            _disable_ipv6(link.name)
+            _write(f"/proc/sys/net/ipv4/conf/{link.name}/arp_ignore", 1)
+            _write(f"/proc/sys/net/ipv4/conf/{link.name}/arp_announce", 2)
+            # Loose, which drops all IPv4 only while there is no address.
+            if not link.rp_filter and sysfs.read(_ALL_RP_FILTER) == "0":
+                _write(sysfs.RP_FILTER.format(link.name), 2)
+            # In this order, it is never both down and out of the group.
+            self._set(link, state="up")
+            self._set(link, group=0)
+
+    def configure(self, link: sysfs.Link, wanted: Mapping[str, Any]) -> None:
+        """Give a device the wanted settings, and raise it last."""
+        with self._step("set up", link.name):
+            if "mtu" in wanted:
+                self._set(link, mtu=wanted["mtu"])
+            # An MTU that rises past 1280 turns IPv6 on again, so ask anew.
+            _disable_ipv6(link.name)
+            if "rp_filter" in wanted:
+                _write(sysfs.RP_FILTER.format(link.name), 1)
+            if "ipv4_address" in wanted:
+                self._flush_addresses(link)
+            if wanted.keys() & {"ageing_time", "stp", "multicast_snooping"}:
+                self._route.link(
+                    "set", index=link.ifindex, kind="bridge", **_FLOODING
+                )
+            self._set(link, **_last_request(wanted))
+
+    def lower(self, link: sysfs.Link) -> None:
+        with self._step("set down", link.name):
+            self._set(link, state="down")
+
+    def remove(self, unwanted: Sequence[sysfs.Link]) -> None:
+        """Delete devices all at once, by way of a group made for the purpose.
+
+        Each deletion waits tens of milliseconds for the kernel to quiesce,
+        but that of a group waits only once. Nor can it be left half done.
+        """
+        group = secrets.choice(_SPARE_GROUPS)
+        # A veth takes its peer with it.
+        chosen: dict[int, sysfs.Link] = {}
+        for link in unwanted:
+            if link.peer not in chosen:
+                chosen[link.ifindex] = link
+        with self._step("remove", ", ".join(link.name for link in unwanted)):
+            for link in chosen.values():
+                self._set(link, group=group)
+            self._route.link("del", group=group)
+
+    def _add(self, kind: str, **attributes: Any) -> None:
+        self._route.link("add", kind=kind, **attributes)
+        self._require_in_sysfs(attributes["ifname"])
+
+    def _add_tap(self, device: plan.Device, address: str) -> None:
+        # pyroute2 would make it persistent before it has its derived MAC.
+        # Until then, this one goes away with the process.
+        flags = _IFF_TAP_NO_PI_EXCLUSIVE
+        if device.kind is sysfs.Type.MULTIQUEUE_TAP:
+            flags |= sysfs.IFF_MULTI_QUEUE
+        request = struct.pack("16sH22x", device.name.encode(), flags)
+        with open("/dev/net/tun", "r+b", buffering=0) as tun:
+            try:
+                fcntl.ioctl(tun, _TUNSETIFF, request)
+            except OSError as error:
+                if error.errno == errno.EBUSY:
+                    raise StaleSnapshotError(device.name) from error
+                raise
+            index = netlink.ifindex(device.name)
+            self._route.link("set", index=index, address=address)
+            fcntl.ioctl(tun, _TUNSETPERSIST, 1)
+        self._require_in_sysfs(device.name)
+
+    def _require_in_sysfs(self, name: str) -> None:
+        """Take back a new device that no unplug could find."""
+        index = netlink.ifindex(name)
+        if index and sysfs.ifindex(name) != index == netlink.ifindex(name):
+            self._route.link("del", index=index)
+            raise exceptions.UnavailableError(
+                f"device {name} has ifindex {index} in netlink but not in "
+                "sysfs: /sys shows another network namespace"
+            )
+
+    def _set(self, link: sysfs.Link, **attributes: Any) -> None:
+        self._route.link("set", index=link.ifindex, **attributes)
+
+    def _flush_addresses(self, link: sysfs.Link) -> None:
+        self._route.flush_addr(index=link.ifindex, family=socket.AF_INET)
+
+    @contextlib.contextmanager
+    def _step(self, verb: str, name: str) -> Iterator[None]:
+        if self._deadline.expired():
+            raise exceptions.TimedOutError(f"no time left to {verb} {name}")
+        try:
+            yield
+        except pyroute2.NetlinkError as error:
+            raise _failure(verb, name, error.code, error.args[1]) from error
+        except OSError as error:
+            if error.filename == "/dev/net/tun":
+                raise _failure(verb, name, None, error) from error
+            raise _failure(verb, name, error.errno, error) from error
+
+
+@contextlib.contextmanager
+def changing(deadline: Deadline) -> Iterator[Writer]:
+    """Make changes until the snapshot proves stale. The caller retries."""
+    with pyroute2.IPRoute() as route, contextlib.suppress(StaleSnapshotError):
+        yield Writer(route, deadline)
+
+
+def _last_request(wanted: Mapping[str, Any]) -> dict[str, Any]:
+    request: dict[str, Any] = {
+        "flags": sysfs.IFF_UP | sysfs.IFF_NOARP,
+        "change": sysfs.IFF_UP | sysfs.IFF_NOARP,
+    }
+    if "alias" in wanted:
+        request["ifalias"] = wanted["alias"]
+    if "address" in wanted:
+        request["address"] = wanted["address"]
+    if "bridge" in wanted:
+        bridge = wanted["bridge"]
+        request["master"] = netlink.ifindex(bridge) if bridge else 0
+        if request["master"] is None:
+            raise StaleSnapshotError(bridge)
+    return request
+
+
+def _disable_ipv6(name: str) -> None:
+    # There is no such file without IPv6, or with an MTU under 1280.
+    path = sysfs.IPV6_OFF.format(name)
+    if sysfs.read(path) == "0":
+        _write(path, 1)
+
+
+def _write(path: str, value: int) -> None:
+    with open(path, "w") as setting:
+        setting.write(str(value))
+
+
+def _failure(
+    verb: str, name: str, code: int | None, cause: object
+) -> Exception:
+    if code in _RACES:
+        return StaleSnapshotError(name)
+    return exceptions.UnavailableError(f"cannot {verb} {name}: {cause}")

@@ -1,0 +1,177 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Find a port's devices without reading every device on the host."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Collection
+
+from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.linux import plan
+from os_vif_xenbridge.linux.privsep import netlink, sysfs
+from os_vif_xenbridge.snapshot import (
+    GuestDevice,
+    HostSnapshot,
+    Layout,
+    Nic,
+    Stray,
+)
+from os_vif_xenbridge.wiring import Kind, Wiring
+
+_NEUTRONS_BRIDGES = ("brq", "qbr")
+_PREFIX = len("xbr")
+_MOST_LOOKS = 5
+_DRASTIC = (plan.Action.REMOVE, plan.Action.REFUSE)
+
+Links = dict[str, sysfs.Link]
+
+
+def examine(wiring: Wiring) -> tuple[Links, list[plan.Change]]:
+    """Return a NIC's devices and the plan, with its drastic part certain.
+
+    sysfs can show another process's request half carried out. netlink waits
+    for that to end, so ask it and look again before removing or refusing.
+    """
+    suspected: list[plan.Change] = []
+    for _ in range(_MOST_LOOKS):
+        found = Snapshot.take().links_for(wiring)
+        changes = plan.changes(wiring, found)
+        drastic = [change for change in changes if change.action in _DRASTIC]
+        if drastic in ([], suspected):
+            break
+        suspected = drastic
+        netlink.ifindex(drastic[0].device)
+    return found, changes
+
+
+class Snapshot:
+    """One listing of the host's devices, each read when first needed.
+
+    Nearly every device is named after its port or is Xen's. The few others
+    are read, since a caller may choose any `vif_name`.
+    """
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = sorted(names)
+        plugged = {n[_PREFIX:] for n in names if n.startswith(("xbr", "xbi"))}
+        self._named_after = collections.defaultdict(list)
+        others = []
+        for name in names:
+            if name[_PREFIX:] in plugged:
+                self._named_after[name[_PREFIX:]].append(name)
+            elif not naming.xen_nic_id(name):
+                others.append(name)
+        self._identities: dict[str, tuple[str, str]] = {}
+        self._others_by_owner = self._by_owner(others)
+
+    @classmethod
+    def take(cls) -> Snapshot:
+        return cls(sysfs.names())
+
+    def marks(self) -> dict[str, str]:
+        aliases = ((name, self._identity(name)[0]) for name in self.names)
+        return {name: alias for name, alias in aliases if marks.owner(alias)}
+
+    def owned(self, port_id: str) -> Links:
+        """Return the devices that bear the port's mark or derived MAC."""
+        links = _read(self._candidates(port_id))
+        return {k: v for k, v in links.items() if plan.owns(port_id, v)}
+
+    def links_for(self, wiring: Wiring) -> Links:
+        """Return the port's devices, and any that have a name it needs."""
+        names = [device.name for device in plan.devices(wiring)]
+        if shared := plan.shared_bridge(wiring):
+            names.append(shared)
+        return _read(names + self._candidates(wiring.port_id, known=names))
+
+    def describe(self, host: HostSnapshot) -> None:
+        for nic in host.nics.values():
+            _describe(nic)
+        if host.integration_bridge is None:
+            return
+        by_nic = collections.defaultdict(list)
+        for name in filter(naming.xen_nic_id, self.names):
+            bridge = sysfs.bridge_of(name)
+            if bridge.startswith(_NEUTRONS_BRIDGES):
+                by_nic[bridge, naming.xen_nic_id(name)].append(name)
+            elif not (bridge or name in host.ovs_ports):
+                link = sysfs.link(name)
+                if link and link.up and not link.ipv4_address:
+                    host.unbridged.append(name)
+        host.strays += (
+            Stray(layout=Layout.LINUX_BRIDGE, devices=names, bridge=bridge)
+            for (bridge, _), names in by_nic.items()
+        )
+
+    def _candidates(
+        self, port_id: str, known: Collection[str] = ()
+    ) -> list[str]:
+        names = [
+            *self._named_after.get(naming.device_name("", port_id), ()),
+            *self._others_by_owner.get(port_id, ()),
+            *self._others_by_owner.get(None, ()),
+        ]
+        return [
+            name
+            for name in names
+            if name not in known
+            and plan.is_ours(port_id, name, *self._identity(name))
+        ]
+
+    def _by_owner(self, names: list[str]) -> dict[str | None, list[str]]:
+        """Under None are those that only a derived MAC could show as ours."""
+        by_owner = collections.defaultdict(list)
+        for name in names:
+            mark, address = self._identity(name)
+            owner = marks.owner(mark)
+            if owner or _may_have_derived_mac(name, address):
+                by_owner[owner].append(name)
+        return by_owner
+
+    def _identity(self, name: str) -> tuple[str, str]:
+        if name not in self._identities:
+            self._identities[name] = (
+                sysfs.attribute(name, "ifalias") or "",
+                sysfs.attribute(name, "address") or "",
+            )
+        return self._identities[name]
+
+
+def _describe(nic: Nic) -> None:
+    wiring = nic.wiring
+    if wiring.kind is Kind.OVS:
+        nic.devices = [d for d in nic.devices if _has_guest(wiring, d.name)]
+    else:
+        members = _read(sysfs.members(wiring.interim_bridge))
+        nic.devices = [
+            GuestDevice(name, link.mtu)
+            for name, link in members.items()
+            if name != wiring.inner_end
+        ]
+    if wiring.needs_netlink and not nic.plugged_at:
+        names = (wiring.interim_bridge, wiring.inner_end)
+        nic.plugged_at = max(map(sysfs.first_seen, names))
+
+
+def _has_guest(wiring: Wiring, device: str) -> bool:
+    if wiring.makes_tap and device == wiring.vif_name:
+        # The tap that we made is there whether or not its guest is.
+        tap = sysfs.link(device)
+        return tap is not None and tap.in_use
+    # On the userspace datapath, an ofport outlives its device.
+    return sysfs.ifindex(device) is not None
+
+
+def _may_have_derived_mac(name: str, address: str) -> bool:
+    """Rule out most strangers, so as not to hash each for every port.
+
+    libvirt's taps begin with fe too, but ours are never up with ARP on.
+    """
+    if not address.startswith("fe:"):
+        return False
+    flags = int(sysfs.attribute(name, "flags") or "0", 0)
+    return flags & (sysfs.IFF_UP | sysfs.IFF_NOARP) != sysfs.IFF_UP
+
+
+def _read(names: list[str]) -> Links:
+    return {name: link for name in names if (link := sysfs.link(name))}

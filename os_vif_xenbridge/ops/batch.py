@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Work on many ports, whatever becomes of each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent import futures
+import logging
+import time
+from typing import NamedTuple
+
+from os_vif_xenbridge import exceptions
+
+LOG = logging.getLogger(__name__)
+
+FAILED = "failed"
+SKIPPED = "skipped"
+
+# Calls that overlap share their OVSDB transactions.
+_PORTS_AT_ONCE = 16
+_PROGRESS_EVERY_SECONDS = 2
+
+
+class Outcome(NamedTuple):
+    port: str | None
+    result: str
+    detail: str = ""
+
+    @property
+    def is_trouble(self) -> bool:
+        return self.result in (FAILED, SKIPPED)
+
+
+def each(
+    port_ids: Iterable[str], step: Callable[[str], Outcome]
+) -> list[Outcome]:
+    def attempt(port_id: str) -> Outcome:
+        try:
+            return step(port_id)
+        except exceptions.XenbridgeError as error:
+            return Outcome(port_id, FAILED, str(error))
+
+    pool = futures.ThreadPoolExecutor(_PORTS_AT_ONCE)
+    try:
+        started = [pool.submit(attempt, p) for p in dict.fromkeys(port_ids)]
+        _show_progress(started)
+    finally:
+        # After Ctrl-C, finish what is begun and begin nothing more.
+        pool.shutdown(cancel_futures=True)
+    return [future.result() for future in started]
+
+
+def _show_progress(steps: Sequence[futures.Future[Outcome]]) -> None:
+    started = time.monotonic()
+    while left := futures.wait(steps, _PROGRESS_EVERY_SECONDS).not_done:
+        LOG.info(
+            "%d of %d ports done after %.0f s",
+            len(steps) - len(left),
+            len(steps),
+            time.monotonic() - started,
+        )

@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Which NICs a host has, and how each is doing."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.ops import check
+from os_vif_xenbridge.snapshot import HostSnapshot, Nic
+from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, Wiring
+
+
+class Summary(NamedTuple):
+    port: str
+    instance: str | None
+    bridge: str
+    devices: list[str]
+    vlan: int | None
+    state: str
+
+
+def summary(snapshot: HostSnapshot, port_id: str) -> Summary:
+    bridge = naming.device_name("xbr", port_id)
+    if (nic := snapshot.nics.get(port_id)) is None:
+        return Summary(port_id, None, bridge, [], None, "faulty")
+    state = "active" if nic.devices else "idle"
+    return Summary(
+        port_id,
+        nic.wiring.instance_id,
+        bridge,
+        nic.device_names,
+        nic.vlan,
+        "faulty" if check.of_port(snapshot, port_id) else state,
+    )
+
+
+def path(wiring: Wiring) -> list[str]:
+    """Return the names of what a frame crosses, from the guest outward."""
+    names = [wiring.interim_bridge, wiring.inner_end]
+    if wiring.kind is not Kind.OVS:
+        names += [wiring.vif_name, wiring.linux_bridge]
+    if wiring.kind is Kind.HYBRID:
+        names.append(wiring.hybrid_end)
+    if wiring.needs_ovs:
+        names += [wiring.uplink, wiring.integration_bridge]
+    return names
+
+
+def find(snapshot: HostSnapshot, text: str) -> str:
+    """Return the port with this id, start of an id, or device."""
+    matches = [
+        port_id
+        for port_id in snapshot.port_ids
+        if port_id.startswith(text.lower())
+        or text in _own_devices(snapshot.nics.get(port_id))
+    ]
+    if not (matches and text):
+        raise exceptions.UsageError(
+            f"no port plugged on this host has the id or device {text!r}"
+        )
+    if len(matches) > 1:
+        raise exceptions.UsageError(
+            f"{text!r} fits {len(matches)} ports, such as {matches[0]} "
+            f"and {matches[1]}: give more of the id"
+        )
+    return matches[0]
+
+
+def snapshot_on(host: Host, bridge: str | None) -> HostSnapshot:
+    """Refuse a mistyped bridge, on which there would be nothing to find."""
+    snapshot = host.snapshot(USUAL_BRIDGE if bridge is None else bridge)
+    if bridge is not None and bridge not in snapshot.datapaths:
+        raise exceptions.UsageError(f"Open vSwitch has no bridge {bridge!r}")
+    return snapshot
+
+
+def _own_devices(nic: Nic | None) -> list[str]:
+    if nic is None:
+        return []
+    return [*nic.device_names, *path(nic.wiring)[:-1], nic.wiring.vif_name]

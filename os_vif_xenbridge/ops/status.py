@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Could a plug work now?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.backend import Part  # keep
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.ops import batch
+from os_vif_xenbridge.snapshot import HostSnapshot
+from os_vif_xenbridge.wiring import LinkType
+
+_DRIVERS = ("xenbridge.XenDriver", "xenbridge.LibvirtDriver")
+_OVS_PARTS = ("ovsdb", "ovs-vswitchd", "integration-bridge")
+
+_Verdict = tuple[str, str]
+"""A state, and its detail."""
+
+
+class PartStatus(NamedTuple):
+    part: str
+    state: str
+    detail: str
+
+
+def status(
+    host: Host, bridge: str, compute_driver: str, files: Sequence[str]
+) -> list[PartStatus]:
+    """Try each part; `files` are those that `compute_driver` came from."""
+    try:
+        snapshot = host.snapshot(without=[Part.XAPI])
+        of_ovs = _of_ovs(host, snapshot, bridge)
+    except exceptions.XenbridgeError as error:
+        snapshot = host.snapshot(without=[Part.XAPI, Part.OVS])
+        snapshot.has_ovs = True
+        unknown = "unknown", "only OVSDB can tell"
+        of_ovs = [(batch.FAILED, str(error)), unknown, unknown]
+    verdicts = dict(zip(_OVS_PARTS, of_ovs, strict=True))
+    verdicts["privsep"] = _of_privsep(host, snapshot)
+    verdicts["xapi"] = "unused", "xenapi_url is not set"
+    if host.settings.xenapi_url:
+        verdicts["xapi"] = _probe(host, Part.XAPI)
+    verdicts["nova"] = _of_nova(compute_driver, files)
+    return [PartStatus(part, *verdict) for part, verdict in verdicts.items()]
+
+
+def _of_ovs(host: Host, snapshot: HostSnapshot, bridge: str) -> list[_Verdict]:
+    if not snapshot.has_ovs:
+        unused = "unused", "no datapath, and ovsdb_connection is not set"
+        return [unused] * len(_OVS_PARTS)
+    datapath = snapshot.datapaths.get(bridge)
+    return [
+        ("ok", host.settings.ovsdb_connection),
+        _probe(host, Part.OVS),
+        ("ok", f"{bridge}, on the {datapath} datapath")
+        if datapath
+        else (batch.FAILED, f"{bridge} is missing: start neutron's agent"),
+    ]
+
+
+def _of_privsep(host: Host, snapshot: HostSnapshot) -> _Verdict:
+    wants_veth = host.settings.link_type == LinkType.VETH
+    if snapshot.is_remote:
+        if wants_veth:
+            return batch.FAILED, "link_type = veth needs a local XAPI"
+        return "unused", "the hypervisor is remote"
+    state, detail = _probe(host, Part.LINUX)
+    is_needed = (
+        wants_veth
+        or not snapshot.has_ovs
+        or any(nic.wiring.needs_netlink for nic in snapshot.nics.values())
+    )
+    if state == batch.FAILED and not is_needed:
+        return "warning", f"only patch links will work: {detail}"
+    return state, detail
+
+
+def _of_nova(driver: str, files: Sequence[str]) -> _Verdict:
+    if not driver:
+        where = ", ".join(files) or "no file was read"
+        return "unused", f"compute_driver is not set ({where})"
+    if driver in _DRIVERS:
+        return "ok", f"compute_driver is {driver}"
+    return "warning", (
+        f"compute_driver is {driver}; only {' and '.join(_DRIVERS)} send "
+        "new NICs here"
+    )
+
+
+def _probe(host: Host, part: Part) -> _Verdict:
+    try:
+        return "ok", host.probe(part)
+    except exceptions.XenbridgeError as error:
+        return batch.FAILED, str(error)

@@ -1,0 +1,231 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The Open vSwitch back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+import functools
+import time
+from typing import Protocol, TypeVar
+
+from os_vif_xenbridge import backend, config, exceptions, marks, naming
+from os_vif_xenbridge.backend import Call, Target
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.differences import Difference
+from os_vif_xenbridge.ovs.db import database, jobs
+from os_vif_xenbridge.ovs.plan import adopt, ownership, plug, unplug
+from os_vif_xenbridge.ovs.plan.changes import Plan
+from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot, Snapshot
+from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic
+from os_vif_xenbridge.wiring import Kind, Wiring
+
+T = TypeVar("T")
+
+_Planner = Callable[[Snapshot], Plan]
+
+
+class Kernel(Protocol):
+    """What Open vSwitch's rows cannot tell, or do."""
+
+    def shows_ovs(self) -> bool: ...
+
+    def ifindex_of(self, device: str) -> int | None: ...
+
+    def has_local_port(self, port_id: str) -> bool: ...
+
+    def blocks_local_port(self, port_id: str) -> bool: ...
+
+    def remove_local_port(self, port_id: str, call: Call) -> None: ...
+
+    def lower_local_port(self, port_id: str, call: Call) -> None: ...
+
+
+class OvsBackend:
+    """:param kernel: None if the hypervisor is another machine."""
+
+    def __init__(
+        self, settings: config.Settings, kernel: Kernel | None
+    ) -> None:
+        self._database = database.Database(settings)
+        self._kernel = kernel
+        self._under_xapi = bool(settings.xenapi_url)
+        self._is_configured = self._under_xapi or settings.names_ovsdb
+
+    def holds(self, wiring: Wiring) -> bool:
+        return wiring.needs_ovs
+
+    def snapshot(
+        self, deadline: Deadline, only: Wiring | None
+    ) -> FrozenSnapshot | None:
+        if only:
+            narrow = functools.partial(plug.bearing_on, only)
+            return self._read(narrow, deadline) if only.needs_ovs else None
+        # A Linux bridge host runs no OVSDB to ask.
+        if self._is_configured or (self._kernel and self._kernel.shows_ovs()):
+            return self._read(FrozenSnapshot.of, deadline)
+        return None
+
+    def marks(self, snapshot: FrozenSnapshot) -> dict[str, str]:
+        return {r.name: r.mark for r in snapshot.records() if r.owner}
+
+    def compare(self, snapshot: FrozenSnapshot, nic: Nic) -> list[Difference]:
+        if isinstance(nic.stray, adopt.Candidate):
+            release = adopt.release(nic.stray, nic.wiring, snapshot)
+            snapshot = snapshot.after(release.changes)
+        return self._planner(nic.wiring, snapshot)(snapshot).differences
+
+    def describe(self, snapshot: FrozenSnapshot, host: HostSnapshot) -> None:
+        for nic in host.nics.values():
+            if nic.wiring.needs_ovs:
+                _describe(nic, snapshot)
+        if host.integration_bridge is None:
+            return
+        plugged = [nic.wiring for nic in host.nics.values()]
+        host.strays += adopt.candidates(
+            host.integration_bridge, plugged, snapshot
+        )
+        host.datapaths = {b.name: b.datapath for b in snapshot.bridges()}
+        host.ovs_ports = {port.name for port in snapshot.ports()}
+
+    def recorded(self, port_id: str, deadline: Deadline) -> Wiring | None:
+        query = functools.partial(ownership.recorded, port_id)
+        mark = self._read(query, deadline)
+        try:
+            return marks.decode(mark) if mark else None
+        except exceptions.ConflictError:
+            return None  # The plug that is asking will write a good one.
+
+    def plug(self, wiring: Wiring, call: Call) -> None:
+        if isinstance(call.stray, adopt.Candidate):
+            self._take_over(call.stray, wiring, call)
+            call.stray = None
+        job = jobs.Converge(functools.partial(self._planner, wiring))
+        call.undo.append(functools.partial(self._undo, wiring, job))
+        self._run(f"port {wiring.port_id}", job, call)
+        if call.is_repair and self._kernel and wiring.kind is Kind.OVS:
+            self._kernel.lower_local_port(wiring.port_id, call)
+
+    def unplug(self, target: Target, call: Call) -> None:
+        port_id, kernel = target.port_id, self._kernel
+        if self._may_hold(target):
+            planner = functools.partial(unplug.plan, port_id, target.recorded)
+            self._apply(f"port {port_id}", planner, call)
+        # A bridge that goes while ovs-vswitchd is dead leaves its device.
+        name = naming.interim_bridge_name(port_id)
+        if (
+            kernel
+            and kernel.has_local_port(port_id)
+            and not self._read(lambda rows: rows.port(name), call.deadline)
+        ):
+            kernel.remove_local_port(port_id, call)
+
+    def probe(self, deadline: Deadline) -> str:
+        self._database.run(jobs.Probe(), deadline)
+        return "it acts on changes"
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _planner(self, wiring: Wiring, snapshot: Snapshot) -> _Planner:
+        """Read what the planner needs of the kernel, so that it need not."""
+        ifindexes, is_blocked = {}, False
+        if kernel := self._kernel:
+            ifindexes = {
+                name: index
+                for name in plug.devices_we_make(wiring)
+                if (index := kernel.ifindex_of(name))
+            }
+            is_blocked = (
+                wiring.kind is Kind.OVS
+                and snapshot.bridge(wiring.interim_bridge) is None
+                and kernel.blocks_local_port(wiring.port_id)
+            )
+        context = plug.Context(
+            ifindexes, is_blocked, self._under_xapi, int(time.time())
+        )
+        return functools.partial(plug.plan, wiring, context)
+
+    def _take_over(
+        self, old: adopt.Candidate, wiring: Wiring, call: Call
+    ) -> None:
+        """Have another driver's bridge give way to this plug."""
+        if not self._read(old.is_in, call.deadline):
+            raise backend.GoneError(f"{old} is gone")
+        if old.carrier is None:
+            return
+
+        def step(planner: _Planner) -> backend.Step:
+            return lambda deadline: self._apply(
+                f"bridge {old.bridge}",
+                planner,
+                Call(deadline, changes=call.changes),
+            )
+
+        call.undo.append(step(functools.partial(adopt.restore, old, wiring)))
+        call.finish.append(step(functools.partial(adopt.retire, old)))
+        step(functools.partial(adopt.release, old, wiring))(call.deadline)
+
+    def _may_hold(self, target: Target) -> bool:
+        if target.recorded:
+            return target.recorded.needs_ovs
+        return (
+            target.kind is not Kind.LINUX_BRIDGE
+            or self._kernel is None
+            or self._kernel.has_local_port(target.port_id)
+        )
+
+    def _read(self, query: Callable[[Snapshot], T], deadline: Deadline) -> T:
+        """Run a query, which must not keep its live snapshot."""
+        job = jobs.Read(query)
+        self._database.run(job, deadline)
+        return job.result
+
+    def _apply(self, subject: str, planner: _Planner, call: Call) -> None:
+        self._run(subject, jobs.Converge(lambda snapshot: planner), call)
+
+    def _run(self, subject: str, job: jobs.Job, call: Call) -> None:
+        try:
+            self._database.run(job, call.deadline)
+        except exceptions.TimedOutError as error:
+            raise exceptions.TimedOutError(f"{subject} {error}") from None
+        call.changes += map(str, job.written)
+
+    def _undo(self, wiring: Wiring, job: jobs.Job, deadline: Deadline) -> None:
+        def prepare(snapshot: Snapshot) -> _Planner:
+            planner = self._planner(wiring, snapshot)
+            return functools.partial(revert, planner)
+
+        def revert(planner: _Planner, snapshot: Snapshot) -> Plan:
+            caught_up = snapshot.cur_cfg >= snapshot.next_cfg
+            if (
+                not job.finished
+                and caught_up
+                and not planner(snapshot).differences
+            ):
+                # It came right at the last moment, and another process may
+                # already have reported it plugged.
+                return Plan()
+            changes = unplug.reversal(wiring.port_id, job.written, snapshot)
+            return Plan(changes=changes)
+
+        if job.written:
+            self._database.run(jobs.Revert(prepare), deadline)
+
+
+def _describe(nic: Nic, snapshot: Snapshot) -> None:
+    wiring = nic.wiring
+    if uplink := snapshot.port(wiring.uplink):
+        if "ovn-installed" not in uplink.external_ids:
+            nic.vlan = uplink.tag
+        nic.has_limit_on_patch = uplink.type == "patch" and bool(
+            uplink.qos or uplink.ingress_policing_rate
+        )
+        nic.plugged_at = marks.made_by(uplink.external_ids)
+    if wiring.kind is Kind.OVS:
+        local = snapshot.port(wiring.interim_bridge)
+        nic.local_port_is_up = bool(local and local.admin_state == "up")
+        nic.devices = [
+            GuestDevice(port.name, port.mtu_request or port.mtu)
+            for port in ownership.guest_devices(wiring.port_id, snapshot)
+            if port.is_live
+        ]

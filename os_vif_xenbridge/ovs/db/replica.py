@@ -1,0 +1,237 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A live, indexed copy of the few OVSDB columns that we use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+import time
+from typing import Any
+import uuid
+
+from ovs.db import idl
+from ovsdbapp.backend.ovs_idl import connection, idlutils
+
+from os_vif_xenbridge import marks
+from os_vif_xenbridge.ovs.db import channel
+from os_vif_xenbridge.ovs.snapshot import Bridge, Port, Qos, Record
+
+_ROOT_COLUMNS = ["bridges", "cur_cfg", "next_cfg"]
+PORT_COLUMNS = ("name", "tag", "vlan_mode", "trunks", "qos")
+_COLUMNS = {
+    "Bridge": ("name", *Bridge.SETTINGS),
+    "Port": PORT_COLUMNS,
+    "Interface": (
+        *("name", "type", "options", "mtu_request", "external_ids"),
+        *("ingress_policing_rate", "ofport", "error", "mtu", "admin_state"),
+    ),
+    "QoS": Qos.SETTINGS,
+}
+_YIELD_EVERY_SECONDS = 0.01
+
+_Key = tuple[str, str]
+
+
+class Replica(connection.OvsdbIdl):  # type: ignore[misc]
+    """The IDL over one channel, as a `Snapshot`.
+
+    It never reconnects: once a call on it has raised, it is thrown away.
+    """
+
+    def __init__(self, link: channel.Channel) -> None:
+        schema = link.call("get_schema", "Open_vSwitch")
+        helper = idlutils.create_schema_helper(schema)
+        helper.register_columns("Open_vSwitch", _ROOT_COLUMNS)
+        helper.register_columns("Bridge", ["ports"])
+        helper.register_columns("Port", ["interfaces"])
+        for table, columns in _COLUMNS.items():
+            helper.register_columns(table, list(columns))
+        super().__init__("unix:unused", helper, leader_only=False)
+        self.channel = self._session = link
+
+        # The IDL's own indexes and attributes sort and convert on every
+        # use. These are worked out once for each update.
+        self._values: dict[uuid.UUID, dict[str, Any]] = {}
+        self._index: dict[_Key, dict[uuid.UUID, str]] = {}
+        self._members: dict[uuid.UUID, set[Any]] = {}
+        self._bridge_of: dict[uuid.UUID, uuid.UUID] = {}
+        self._ports_by_name: dict[str, Port] = {}
+        self._next_yield = 0.0
+
+        self.run()
+        self._apply_updates()
+        if not self.tables["Open_vSwitch"].rows:
+            raise channel.ConnectionLostError(
+                f"{link.get_name()} has an empty database"
+            )
+
+    def catch_up(self) -> None:
+        """Take in everything that was committed before this call."""
+        self.channel.call("echo")
+        self._apply_updates()
+
+    def listen(self, seconds: float) -> None:
+        self.channel.listen(seconds)
+        self._apply_updates()
+
+    def _apply_updates(self) -> None:
+        while self.channel.has_unread():
+            self.run()
+
+    # Hooks of the IDL.
+
+    def restart_fsm(self) -> None:
+        # A reload would empty the tables without a word to `notify`.
+        if self.has_ever_connected():
+            self.channel.force_reconnect()
+        super().restart_fsm()
+
+    def cooperative_yield(self) -> None:
+        if time.monotonic() > self._next_yield:
+            time.sleep(0)
+            self._next_yield = time.monotonic() + _YIELD_EVERY_SECONDS
+
+    def notify(self, event: str, row: Any, updates: Any = None) -> None:
+        table = row._table.name
+        if table not in _COLUMNS:
+            return
+        # A port draws on four tables, so any update may outdate it.
+        self._ports_by_name.clear()
+        exists = event != idl.ROW_DELETE
+        self._forget(table, row.uuid)
+        if exists:
+            self._remember(table, row)
+        if table == "Bridge":
+            members = set(row._data["ports"].values) if exists else set()
+            self._track_members(row.uuid, members)
+
+    def _remember(self, table: str, row: Any) -> None:
+        values = {column: _read(row, column) for column in _COLUMNS[table]}
+        if table == "QoS":
+            values["name"] = _owner(values) or str(row.uuid)
+        self._values[row.uuid] = values
+        for key in _keys(table, values):
+            self._index.setdefault(key, {})[row.uuid] = table
+
+    def _forget(self, table: str, row_id: uuid.UUID) -> None:
+        if values := self._values.pop(row_id, None):
+            for key in _keys(table, values):
+                del self._index[key][row_id]
+                if not self._index[key]:
+                    del self._index[key]
+
+    def _track_members(self, bridge: uuid.UUID, members: set[Any]) -> None:
+        earlier = self._members.pop(bridge, set())
+        for port in earlier - members:
+            # A port that moved may have joined its new bridge already.
+            if self._bridge_of.get(port.value) == bridge:
+                del self._bridge_of[port.value]
+        for port in members - earlier:
+            self._bridge_of[port.value] = bridge
+        if members:
+            self._members[bridge] = members
+
+    # Rows, for writing.
+
+    @property
+    def root(self) -> Any:
+        return next(iter(self.tables["Open_vSwitch"].rows.values()))
+
+    def row(self, table: str, name: str) -> Any:
+        return self.tables[table].rows[self._id_of(table, name)]
+
+    def rows_using(self, qos: Any) -> list[Any]:
+        ports = self._index.get(("qos", str(qos.uuid)), ())
+        return [self.tables["Port"].rows[row_id] for row_id in ports]
+
+    def _id_of(self, table: str, name: str) -> uuid.UUID | None:
+        return next(iter(self._index.get((table, name), ())), None)
+
+    # The snapshot.
+
+    @property
+    def next_cfg(self) -> int:
+        return int(_read(self.root, "next_cfg"))
+
+    @property
+    def cur_cfg(self) -> int:
+        return int(_read(self.root, "cur_cfg"))
+
+    def bridge(self, name: str) -> Bridge | None:
+        row_id = self._id_of("Bridge", name)
+        return Bridge(**self._values[row_id]) if row_id else None
+
+    def qos(self, name: str) -> Qos | None:
+        row_id = self._id_of("QoS", name)
+        return Qos(**self._values[row_id]) if row_id else None
+
+    def port(self, name: str) -> Port | None:
+        if known := self._ports_by_name.get(name):
+            return known
+        row_id = self._id_of("Port", name)
+        if row_id is None:
+            return None
+        fields = dict(self._values[row_id])
+        # A bond has no interface of its own name.
+        if interface := self._id_of("Interface", name):
+            fields.update(self._values[interface])
+        if fields["qos"]:
+            fields["qos"] = self._values[fields["qos"]]["name"]
+        bridge = self._values[self._bridge_of[row_id]]["name"]
+        self._ports_by_name[name] = Port(bridge=bridge, **fields)
+        return self._ports_by_name[name]
+
+    def ports_on(self, bridge: str) -> list[Port]:
+        row_id = self._id_of("Bridge", bridge)
+        members = self._members.get(row_id, ()) if row_id else ()
+        return self._ports([member.value for member in members])
+
+    def carriers(self, iface_id: str) -> list[Port]:
+        return self._ports(list(self._index.get(("iface-id", iface_id), ())))
+
+    def attached_to(self, mac: str) -> list[Port]:
+        return self._ports(list(self._index.get(("mac", mac.lower()), ())))
+
+    def owned_by(self, port_id: str) -> list[Record]:
+        find = {"Bridge": self.bridge, "Interface": self.port, "QoS": self.qos}
+        rows = self._index.get(("owner", port_id), {})
+        found = (
+            find[table](self._values[row_id]["name"])
+            for row_id, table in rows.items()
+        )
+        return [record for record in found if record]
+
+    def records(self) -> list[Record]:
+        find = {"Bridge": self.bridge, "Port": self.port, "QoS": self.qos}
+        found = (find[key](name) for key, name in self._index if key in find)
+        return [record for record in found if record]
+
+    def _ports(self, row_ids: list[uuid.UUID]) -> list[Port]:
+        names = sorted(self._values[row_id]["name"] for row_id in row_ids)
+        return [port for port in map(self.port, names) if port]
+
+
+def _read(row: Any, column: str) -> Any:
+    datum = row._data[column]
+    if datum.type.value is not None:
+        return {key.value: value.value for key, value in datum.values.items()}
+    values = [key.value for key in datum.values]
+    if datum.type.n_max > 1:
+        return tuple(sorted(values))
+    return values[0] if values else None
+
+
+def _owner(values: dict[str, Any]) -> str | None:
+    return marks.owner(values.get("external_ids", {}).get(marks.KEY))
+
+
+def _keys(table: str, values: dict[str, Any]) -> Iterator[_Key]:
+    yield table, values["name"]
+    if owner := _owner(values):
+        yield "owner", owner
+    if values.get("qos"):
+        yield "qos", str(values["qos"])
+    if table == "Interface":
+        if iface_id := values["external_ids"].get("iface-id"):
+            yield "iface-id", iface_id
+        if mac := values["external_ids"].get("attached-mac"):
+            yield "mac", mac.lower()

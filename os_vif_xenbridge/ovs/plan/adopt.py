@@ -1,0 +1,204 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Find the guests that are not behind an interim bridge of ours. No I/O.
+
+A plug moves devices off the integration bridge by itself. One that is on
+another driver's bridge must first be released from it, since a plug takes
+nothing from a stranger.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+import dataclasses
+
+from os_vif_xenbridge import naming
+from os_vif_xenbridge.ovs.plan import ownership
+from os_vif_xenbridge.ovs.plan.changes import Plan
+from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot, Port, Snapshot
+from os_vif_xenbridge.snapshot import Layout, Stray
+from os_vif_xenbridge.wiring import Kind, Wiring
+
+_CLAIM = "neutron-port-uuid"
+"""Names the port without being seen by neutron. A plug honours it."""
+_INSTANCE_KEYS = ("vm-uuid", "vm-id", "xen-vm-uuid", "xs-vm-uuid")
+
+
+@dataclasses.dataclass(kw_only=True)
+class Candidate(Stray):
+    """A stray, with the rows by which it reaches neutron at present."""
+
+    live: list[Port]
+    carrier: Port | None
+    """Another driver's port on the integration bridge, if there is one."""
+
+    def is_in(self, snapshot: Snapshot) -> bool:
+        return bool(_current(self.live or [self.carrier], snapshot))
+
+
+def candidates(
+    bridge: str, plugged: Collection[Wiring], snapshot: FrozenSnapshot
+) -> list[Candidate]:
+    """Return what is on, or linked to, an integration bridge.
+
+    Those of plugged ports count as one, and every trunk's. No other does:
+    libvirt makes up an ``iface-id`` for devices that neutron never heard of.
+    """
+    named = {bridge, *(wiring.integration_bridge for wiring in plugged)}
+    owners = {each.name: each.owner for each in snapshot.bridges()}
+    shared = {n for n in owners if n in named or naming.is_trunk_bridge(n)}
+    foreign = {n for n, owner in owners.items() if not owner} - shared
+    found: list[Candidate] = []
+    for name in sorted(shared):
+        ports = [port for port in snapshot.ports_on(name) if not port.owner]
+        found += _directly_on(name, ports)
+        for port in filter(_port_of_carrier, ports):
+            link = _far_end(port, snapshot)
+            if link and link.bridge in foreign:
+                own = (link.name, link.bridge)
+                rows = snapshot.ports_on(link.bridge)
+                devices = [row for row in rows if row.name not in own]
+                found.append(_candidate(devices, link.bridge, port))
+    _credit_to_plugged_ports(found, plugged, snapshot)
+    return found
+
+
+def _directly_on(bridge: str, ports: list[Port]) -> Iterator[Candidate]:
+    by_nic: dict[str, list[Port]] = {}
+    for port in ports:
+        by_nic.setdefault(naming.nic_of(port.name), []).append(port)
+    for devices in by_nic.values():
+        is_xens = any(naming.nic_of(d.name) != d.name for d in devices)
+        if is_xens and any(device.is_live for device in devices):
+            yield _candidate(devices, bridge, None)
+
+
+def _candidate(
+    devices: list[Port], bridge: str, carrier: Port | None
+) -> Candidate:
+    """:param devices: a NIC's rows, dead ones too, all on `bridge`."""
+
+    def first(*keys: str) -> str:
+        rows = [*filter(None, [carrier]), *devices]
+        values = (row.external_ids.get(k) for k in keys for row in rows)
+        return next(filter(None, values), "")
+
+    live = [device for device in devices if device.is_live]
+    chosen = (d.name for d in live if not naming.xen_nic_id(d.name))
+    ids = (
+        [_port_of_carrier(carrier)]
+        if carrier
+        else map(_port_of_device, devices)
+    )
+    return Candidate(
+        layout=_layout(carrier),
+        devices=[device.name for device in live],
+        bridge=bridge,
+        integration_bridge=carrier.bridge if carrier else bridge,
+        port_ids=set(filter(None, ids)),
+        mac=first("attached-mac").lower(),
+        instance_id=first(*_INSTANCE_KEYS).lower(),
+        instance_name=first("xen-vm-name"),
+        mtu=min((device.mtu for device in live if device.mtu), default=None),
+        vif_name=next(chosen, "").removesuffix("-emu"),
+        is_xapis=any("xs-vif-uuid" in d.external_ids for d in devices),
+        live=live,
+        carrier=carrier,
+    )
+
+
+def _layout(carrier: Port | None) -> Layout:
+    if carrier is None:
+        return Layout.DIRECT
+    if carrier.type != "patch":
+        return Layout.HYBRID
+    is_os_vifs = carrier.name.startswith("ibp")
+    return Layout.PER_PORT_BRIDGE if is_os_vifs else Layout.PATCHED
+
+
+def _credit_to_plugged_ports(
+    found: list[Candidate], plugged: Collection[Wiring], snapshot: Snapshot
+) -> None:
+    """A NIC that some port's plug would move is that port's."""
+    by_device = {each.devices[0]: each for each in found if each.devices}
+    macs = {each.mac for each in found}
+    for wiring in plugged:
+        if wiring.kind is Kind.OVS and wiring.mac in macs:
+            settled = ownership.guest_devices(wiring.port_id, snapshot)
+            for row in ownership.stray_devices(wiring, settled, snapshot):
+                if row.name in by_device:
+                    by_device[row.name].port_ids = {wiring.port_id}
+
+
+def _far_end(carrier: Port, snapshot: Snapshot) -> Port | None:
+    if carrier.type == "patch":
+        return snapshot.port(carrier.options.get("peer", ""))
+    if carrier.name.startswith("qvo"):
+        # Nova's XenAPI driver led a veth from its own bridge to qbr<id>.
+        return snapshot.port("vif" + carrier.name.removeprefix("qvo"))
+    return None
+
+
+def _port_of_carrier(port: Port) -> str:
+    return (port.iface_id or port.external_ids.get(_CLAIM, "")).lower()
+
+
+def _port_of_device(port: Port) -> str:
+    # XenServer falls back on the VIF's own UUID for the iface-id.
+    if port.iface_id == port.external_ids.get("xs-vif-uuid"):
+        return port.external_ids.get(_CLAIM, "").lower()
+    return _port_of_carrier(port)
+
+
+def release(old: Candidate, wiring: Wiring, snapshot: Snapshot) -> Plan:
+    """Let a plug take the devices. Frames still pass the old way."""
+    plan = Plan()
+    for row in _current(old.live if old.carrier else [], snapshot):
+        plan.adjust(row, {_CLAIM: wiring.port_id, "attached-mac": wiring.mac})
+    for row in _current([old.carrier], snapshot):
+        plan.adjust(row, {_CLAIM: wiring.port_id, "iface-id": None})
+    return plan
+
+
+def restore(old: Candidate, wiring: Wiring, snapshot: Snapshot) -> Plan:
+    """Take a release back, unless our uplink has stayed."""
+    plan = Plan()
+    if snapshot.port(wiring.uplink):
+        return plan
+    keys = (_CLAIM, "attached-mac", "iface-id")
+    for before in filter(None, (*old.live, old.carrier)):
+        if row := snapshot.port(before.name):
+            plan.adjust(row, {k: before.external_ids.get(k) for k in keys})
+    return plan
+
+
+def retire(old: Candidate, snapshot: Snapshot) -> Plan:
+    """Remove the old link, and a bridge that nothing will miss."""
+    plan = Plan()
+    for carrier in _current([old.carrier], snapshot):
+        link = _far_end(carrier, snapshot)
+        plan.remove(carrier)
+        bridge = snapshot.bridge(old.bridge)
+        if bridge and _is_spare(old, snapshot):
+            plan.remove(bridge)
+        elif link:
+            plan.remove(link)
+    return plan
+
+
+def _is_spare(old: Candidate, snapshot: Snapshot) -> bool:
+    """A guest whose devices Xen named has the bridge in its configuration.
+
+    It could not boot without. XAPI removes its own bridges.
+    """
+    return (
+        old.layout is Layout.PER_PORT_BRIDGE
+        and bool(old.vif_name)
+        and not any(
+            port.is_live and port.type not in ("patch", "internal")
+            for port in snapshot.ports_on(old.bridge)
+        )
+    )
+
+
+def _current(rows: Collection[Port | None], snapshot: Snapshot) -> list[Port]:
+    return [now for row in rows if row and (now := snapshot.port(row.name))]

@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The result of comparing wanted with found: what differs, and the cure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+import dataclasses
+from typing import Any
+
+from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.ovs.snapshot import Change, Port, Record
+
+
+@dataclasses.dataclass
+class Plan:
+    """A difference with neither a change nor a remedy is one to wait out."""
+
+    differences: list[Difference] = dataclasses.field(default_factory=list)
+    changes: list[Change] = dataclasses.field(default_factory=list)
+
+    def note(
+        self,
+        code: Code,
+        subject: str,
+        wanted: str,
+        found: str,
+        remedy: str = "",
+    ) -> None:
+        self.differences.append(
+            Difference(code, subject, wanted, found, remedy)
+        )
+
+    def add(self, record: Record) -> None:
+        place = (
+            f"on {record.bridge}" if isinstance(record, Port) else "present"
+        )
+        self.note(Code.MISSING, record.label, place, "missing")
+        self.changes.append(Change(None, record))
+
+    def remove(
+        self, record: Record, found: str = "present", harmless: bool = False
+    ) -> None:
+        self.differences.append(
+            Difference(
+                Code.LEFTOVER, record.label, "gone", found, harmless=harmless
+            )
+        )
+        self.changes.append(Change(record, None))
+
+    def adjust(
+        self,
+        record: Record,
+        ids: Mapping[str, str | None],
+        harmless: bool = False,
+        **settings: Any,
+    ) -> None:
+        """Change the given settings and ``external_ids``, and no others.
+
+        An id that is None must be absent.
+        """
+        found_ids = record.external_ids
+        changed = {
+            field: value
+            for field, value in settings.items()
+            if getattr(record, field) != value
+        }
+        if any(found_ids.get(key) != value for key, value in ids.items()):
+            merged = {**found_ids, **ids}
+            changed["external_ids"] = {
+                key: value
+                for key, value in merged.items()
+                if value is not None
+            }
+        if not changed:
+            return
+        change = Change(record, dataclasses.replace(record, **changed))
+        self.changes.append(change)
+        self.differences += (
+            Difference(code, record.label, wanted, found, harmless=harmless)
+            for code, wanted, found in _in_words(change)
+        )
+
+
+def _in_words(change: Change) -> Iterator[tuple[Code, str, str]]:
+    for field, old, new in change.settings():
+        if isinstance(new, Mapping):
+            for key in sorted(old.keys() | new.keys()):
+                if old.get(key) != new.get(key):
+                    name = f"{field}:{key}"
+                    yield _setting(name, new.get(key), old.get(key))
+        elif field == "mtu_request":
+            actual = old or getattr(change.before, "mtu", None)
+            yield Code.MTU, _shown("MTU", new), _shown("MTU", actual)
+        elif field == "bridge":
+            yield Code.MISPLACED, f"on {new}", f"on {old}"
+        else:
+            yield _setting(field, new, old)
+
+
+def _setting(name: str, new: object, old: object) -> tuple[Code, str, str]:
+    return Code.SETTING, _shown(name, new), _shown(name, old)
+
+
+def _shown(name: str, value: object) -> str:
+    if isinstance(value, tuple):
+        value = ",".join(map(str, value))
+    return f"no {name}" if value in (None, "") else f"{name} {value}"

@@ -1,0 +1,280 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Plan the changes that give a NIC its wiring in OVSDB. No I/O.
+
+Plug, check, repair and dry run all act on this one plan.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+import dataclasses
+from typing import Any
+
+from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.differences import Code
+from os_vif_xenbridge.ovs.plan import conflicts, guest_ports, ownership, trunks
+from os_vif_xenbridge.ovs.plan.changes import Plan
+from os_vif_xenbridge.ovs.snapshot import (
+    ON_DEAD_VLAN,
+    ON_EVERY_VLAN,
+    Bridge,
+    FrozenSnapshot,
+    Port,
+    Record,
+    Snapshot,
+)
+from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, LinkType, Wiring
+
+_IFINDEX = "xenbridge-ifindex"
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What the planner needs to know of the host, beyond OVSDB."""
+
+    ifindexes: Mapping[str, int]
+    """Of those of `devices_we_make` that exist."""
+    local_port_is_blocked: bool
+    """A stranger's device has the interim bridge's name."""
+    under_xapi: bool
+    now: int
+
+
+def plan(wiring: Wiring, context: Context, snapshot: Snapshot) -> Plan:
+    return _Planner(wiring, context, snapshot).run()
+
+
+def bearing_on(wiring: Wiring, snapshot: Snapshot) -> FrozenSnapshot:
+    """Copy the few rows on which a plan for this wiring depends."""
+    names = [*ownership.link_names(wiring.port_id), wiring.uplink]
+    names += wiring.interim_bridge, wiring.vif_name
+    rows = [
+        *snapshot.owned_by(wiring.port_id),
+        *filter(None, map(snapshot.port, names)),
+        *snapshot.carriers(wiring.iface_id),
+        *snapshot.attached_to(wiring.mac),
+    ]
+    bridges = {wiring.interim_bridge, wiring.integration_bridge, USUAL_BRIDGE}
+    bridges |= {r.bridge if isinstance(r, Port) else r.name for r in rows}
+    for name in bridges:
+        rows += filter(None, [snapshot.bridge(name)])
+        if name == wiring.interim_bridge or naming.is_trunk_bridge(name):
+            rows += *snapshot.ports_on(name), *trunks.far_ends(name, snapshot)
+    return FrozenSnapshot(rows)
+
+
+class _Planner:
+    def __init__(
+        self, wiring: Wiring, context: Context, snapshot: Snapshot
+    ) -> None:
+        self.wiring = wiring
+        self.context = context
+        self.snapshot = snapshot
+        self.plan = Plan()
+        self.mark = {marks.KEY: marks.encode(wiring)}
+        self.marked = ownership.marked_records(wiring.port_id, snapshot)
+        self.interim = snapshot.bridge(wiring.interim_bridge)
+        self.local = snapshot.port(wiring.interim_bridge)
+        self.inner = snapshot.port(wiring.inner_end)
+        self.uplink = snapshot.port(wiring.uplink)
+        self.ifindexes = {
+            name: {_IFINDEX: str(index)}
+            for name, index in context.ifindexes.items()
+        }
+
+    def run(self) -> Plan:
+        check = conflicts.Conflicts(self.wiring, self.snapshot, self.plan)
+        datapath = check.datapath()
+        check.names_in_use(
+            bool(self.marked), self.context.local_port_is_blocked
+        )
+        if self.plan.differences:
+            return self.plan
+        self._drop_rows_of_replaced_devices()
+        if self.plan.changes:
+            return self.plan
+        self._trunk_bridge(datapath)
+        guests: list[Port] = []
+        if self.wiring.kind is Kind.OVS:
+            self._interim_bridge(datapath)
+            self._local_port()
+            self._inner_end()
+            guests = guest_ports.GuestPorts(
+                self.wiring, self.snapshot, self.plan, self.ifindexes
+            ).settle_all()
+        self._uplink()
+        self._leftovers({guest.name for guest in guests})
+        check.other_carriers(guests)
+        self._await_ofports()
+        return self.plan
+
+    def _drop_rows_of_replaced_devices(self) -> None:
+        """Have ovs-vswitchd let go of a device that has been made anew.
+
+        It can keep the ofport, and listen to the old device for ever. It
+        knows ports by name, so the new row must wait for the next plan.
+        """
+        for name, ids in self.ifindexes.items():
+            port = self.snapshot.port(name)
+            held = port and port.external_ids.get(_IFINDEX)
+            if port and held not in (None, ids[_IFINDEX]):
+                self.plan.remove(port, f"left from ifindex {held}")
+
+    def _trunk_bridge(self, datapath: str) -> None:
+        """Create it with the uplink: neutron deletes one that is empty."""
+        name = self.wiring.integration_bridge
+        if self.wiring.is_trunk and self.snapshot.bridge(name) is None:
+            self.plan.add(
+                Bridge(
+                    name=name, datapath_type=datapath, external_ids=self.mark
+                )
+            )
+            self.plan.add(Port(name=name, bridge=name, type="internal"))
+
+    def _interim_bridge(self, datapath: str) -> None:
+        # Learn no addresses. A bridge that had heard the guest's from the
+        # network, as in a migration, would stop delivering to the guest.
+        flood_vlans = (0,)
+        found = self.interim
+        if found is None:
+            address = naming.local_port_mac(self.wiring.port_id)
+            self.plan.add(
+                Bridge(
+                    name=self.wiring.interim_bridge,
+                    datapath_type=datapath,
+                    fail_mode="standalone",
+                    flood_vlans=flood_vlans,
+                    other_config={"hwaddr": address},
+                    external_ids=self.mark,
+                )
+            )
+            return
+        wanted: dict[str, Any] = {"flood_vlans": flood_vlans}
+        if found.datapath != datapath:
+            wanted["datapath_type"] = datapath
+        if found.fail_mode == "secure":
+            wanted["fail_mode"] = "standalone"
+        self.plan.adjust(found, self.mark, **wanted)
+
+    def _local_port(self) -> None:
+        # On the dead VLAN alone it hears nothing that the kernel would
+        # accept, and what the kernel sends is dropped, even when it is up.
+        self._ensure_port(
+            self.local,
+            self.wiring.interim_bridge,
+            {},
+            bridge=self.wiring.interim_bridge,
+            type="internal",
+            mtu_request=self.wiring.mtu,
+            **ON_DEAD_VLAN,
+        )
+
+    def _inner_end(self) -> None:
+        self._ensure_port(
+            self.inner,
+            self.wiring.inner_end,
+            self.mark,
+            bridge=self.wiring.interim_bridge,
+            **self._link_to(self.wiring.uplink),
+            **ON_EVERY_VLAN,
+        )
+
+    def _uplink(self) -> None:
+        wiring, found = self.wiring, self.uplink
+        wanted = {
+            "bridge": wiring.integration_bridge,
+            **self._link_to(wiring.inner_end),
+        }
+        if found and (found.bridge, found.type) != (
+            wanted["bridge"],
+            wanted["type"],
+        ):
+            # Neutron must see a new port, and its old tag must not travel.
+            kind = found.type or "system"
+            self.plan.remove(found, f"a {kind} port on {found.bridge}")
+            found = None
+        ids = self._uplink_ids()
+        if found is None:
+            ids[marks.SINCE_KEY] = str(self.context.now)
+        # On a trunk, neutron isolates the br-int end of its own patch pair.
+        if found is None and wiring.isolate and not wiring.is_trunk:
+            wanted.update(ON_DEAD_VLAN)
+        self._ensure_port(found, wiring.uplink, ids, **wanted)
+
+    def _uplink_ids(self) -> dict[str, str]:
+        ids = {
+            "iface-id": self.wiring.iface_id,
+            "iface-status": "active",
+            "attached-mac": self.wiring.mac,
+            "vm-uuid": self.wiring.instance_id,
+            **self.mark,
+        }
+        if self.wiring.is_trunk:
+            # Neutron finds the trunk to clean up by this, once we are gone.
+            ids["bridge_name"] = self.wiring.integration_bridge
+        if self.context.under_xapi:
+            # Without it, stock ovs-xapi-sync strips the iface-id.
+            ids["xs-vif-uuid"] = self.wiring.iface_id
+        return ids
+
+    def _link_to(self, peer: str) -> dict[str, Any]:
+        wiring = self.wiring
+        if wiring.kind is Kind.OVS and (wiring.link_type is LinkType.PATCH):
+            return {"type": "patch", "options": {"peer": peer}}
+        return {"type": "", "options": {}}
+
+    def _ensure_port(
+        self,
+        found: Port | None,
+        name: str,
+        ids: dict[str, str],
+        **settings: Any,
+    ) -> None:
+        ids = ids | self.ifindexes.get(name, {})
+        if found:
+            self.plan.adjust(found, ids, **settings)
+        else:
+            self.plan.add(Port(name=name, external_ids=ids, **settings))
+
+    def _leftovers(self, guests: set[str]) -> None:
+        """Deal with what an earlier plug of this port marked."""
+        wiring = self.wiring
+        handled = {wiring.interim_bridge, wiring.inner_end, wiring.uplink}
+        for record in self.marked:
+            if record.name in handled:
+                continue
+            is_old_trunk = record.name != wiring.integration_bridge and (
+                trunks.is_spare(record.name, handled | guests, self.snapshot)
+            )
+            if is_old_trunk or isinstance(record, Port):
+                self._remove_leftover(record, handled | guests)
+            else:
+                self.plan.adjust(record, self.mark)
+
+    def _remove_leftover(self, record: Record, leaving: set[str]) -> None:
+        # A bridge's ports would go with it, but an undo must know of them.
+        ports = self.snapshot.ports_on(record.name)
+        for old in (
+            *trunks.far_ends(record.name, self.snapshot),
+            *(p for p in ports if p.name not in leaving and p != record),
+            record,
+        ):
+            self.plan.remove(old, "left by an earlier plug")
+
+    def _await_ofports(self) -> None:
+        needed = [self.local, self.inner, self.uplink]
+        if self.wiring.makes_tap:
+            needed.append(self.snapshot.port(self.wiring.vif_name))
+        for port in needed:
+            if port and not port.is_live:
+                found = f"none ({port.error})" if port.error else "none"
+                self.plan.note(Code.NO_OFPORT, port.label, "an ofport", found)
+
+
+def devices_we_make(wiring: Wiring) -> list[str]:
+    """Return the ports whose devices come from the Linux back end."""
+    if wiring.kind is Kind.HYBRID:
+        return [wiring.uplink]
+    is_veth = wiring.link_type is LinkType.VETH
+    link = [wiring.inner_end, wiring.uplink] if is_veth else []
+    return [*link, wiring.vif_name] if wiring.makes_tap else link

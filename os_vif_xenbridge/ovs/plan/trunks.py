@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What neutron's agent adds to a trunk, and we must allow for. No I/O.
+
+The agent joins ``tbr-…`` to br-int with a patch pair for the parent port,
+``tpt-…`` to ``tpi-…``, and one for each subport, ``spt-…`` to ``spi-…``. It
+notes the trunk on the first other port that it finds on the bridge, and takes
+the pairs down when a port with that note is deleted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from os_vif_xenbridge import naming
+from os_vif_xenbridge.ovs.snapshot import Port, Snapshot
+
+NO_NOTE: Mapping[str, None] = dict.fromkeys(
+    ("bridge_name", "trunk_id", "subport_ids")
+)
+"""The ``external_ids`` of a port whose deletion the agent will ignore."""
+
+_NEAR_ENDS = ("tpt-", "spt-")
+
+
+def has_note(port: Port) -> bool:
+    return naming.is_trunk_bridge(port.external_ids.get("bridge_name", ""))
+
+
+def is_parents_link(port: Port) -> bool:
+    """Both ends of it carry the parent's ``iface-id``."""
+    return port.type == "patch" and port.name.startswith(("tpt-", "tpi-"))
+
+
+def is_spare(bridge: str, leaving: set[str], snapshot: Snapshot) -> bool:
+    """Say whether only the agent's ports will be left on a trunk's bridge."""
+    return naming.is_trunk_bridge(bridge) and all(
+        port.name == bridge
+        or port.name in leaving
+        or port.name.startswith(_NEAR_ENDS)
+        for port in snapshot.ports_on(bridge)
+    )
+
+
+def far_ends(bridge: str, snapshot: Snapshot) -> list[Port]:
+    """Return the agent's ports that would dangle without this bridge."""
+    return [
+        far
+        for near in snapshot.ports_on(bridge)
+        if near.name.startswith(_NEAR_ENDS)
+        and (far := snapshot.port(near.options.get("peer", "")))
+        and far.options.get("peer") == near.name
+        and far.bridge != bridge
+    ]

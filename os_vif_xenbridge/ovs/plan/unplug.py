@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Work out how to take a port's wiring, or one plug's work, away. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+import dataclasses
+
+from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.ovs.plan import ownership, trunks
+from os_vif_xenbridge.ovs.plan.changes import Plan
+from os_vif_xenbridge.ovs.snapshot import (
+    Bridge,
+    Change,
+    Port,
+    Record,
+    Snapshot,
+    current,
+)
+from os_vif_xenbridge.wiring import Kind, Wiring
+
+
+def plan(port_id: str, in_kernel: Wiring | None, snapshot: Snapshot) -> Plan:
+    """Remove all that is the port's, going by the marks alone.
+
+    :param in_kernel: what the port's Linux devices are marked with. They
+        vouch for a hybrid uplink, which has no other row to do so.
+    """
+    unwanted = _owned(port_id, snapshot)
+    if in_kernel and in_kernel.kind is Kind.HYBRID:
+        uplink = snapshot.port(in_kernel.uplink)
+        if uplink and uplink.owner is None:
+            unwanted.append(uplink)
+    names = {record.name for record in unwanted}
+    # A trunk's bridge goes with the uplink, whoever made it.
+    places = {r.bridge for r in unwanted if isinstance(r, Port)} | names
+    removal = Plan()
+    for record in unwanted:
+        if not naming.is_trunk_bridge(record.name):
+            removal.remove(record)
+    for name in filter(naming.is_trunk_bridge, sorted(places)):
+        bridge = snapshot.bridge(name)
+        if bridge and trunks.is_spare(name, names, snapshot):
+            # The agent removes those only if it is running now.
+            for record in (*trunks.far_ends(name, snapshot), bridge):
+                removal.remove(record)
+        elif bridge and bridge.owner == port_id:
+            removal.adjust(bridge, {marks.KEY: None})
+    return removal
+
+
+def _owned(port_id: str, snapshot: Snapshot) -> list[Record]:
+    marked = ownership.marked_records(port_id, snapshot)
+    by_name = (
+        snapshot.bridge(naming.interim_bridge_name(port_id)),
+        *map(snapshot.port, ownership.link_names(port_id)),
+    )
+    return marked + [
+        record
+        for record in by_name
+        if record
+        and record not in marked
+        and ownership.is_ours(record, port_id, bool(marked))
+    ]
+
+
+def reversal(
+    port_id: str, written: Sequence[Change], snapshot: Snapshot
+) -> list[Change]:
+    """Return what takes back the part of `written` that is still in force.
+
+    Nothing is taken back from a guest that has joined in the meantime.
+    """
+    net = _net_effect(written)
+    made_bridge = f"bridge {naming.interim_bridge_name(port_id)}"
+    if made_bridge in net and net[made_bridge].before is None:
+        guests = ownership.guest_devices(port_id, snapshot)
+        if any(guest.label not in net for guest in guests):
+            return []
+    changes = [
+        c for change in net.values() for c in _reverse(change, snapshot)
+    ]
+    # A port can return only to a bridge that exists.
+    returning = {c.after.name for c in changes if isinstance(c.after, Bridge)}
+    changes = [
+        change
+        for change in changes
+        if not isinstance(change.after, Port)
+        or change.after.bridge in returning
+        or snapshot.bridge(change.after.bridge)
+    ]
+    return sorted(changes, key=lambda c: isinstance(c.record, Port))
+
+
+def _net_effect(
+    written: Sequence[Change],
+) -> dict[str, Change]:
+    net: dict[str, Change] = {}
+    for change in written:
+        first = net.get(change.record.label, change)
+        net[change.record.label] = Change(first.before, change.after)
+    return {k: c for k, c in net.items() if c.before or c.after}
+
+
+def _reverse(change: Change, snapshot: Snapshot) -> list[Change]:
+    found = current(change.record, snapshot)
+    if change.before is None:
+        assert change.after is not None
+        ours = found and found.owner == change.after.owner
+        return [Change(found, None)] if ours else []
+    if change.after is None:
+        return [] if found else [Change(None, change.before)]
+    restored = {
+        field: old
+        for field, old, new in change.settings()
+        if found and getattr(found, field) == new
+    }
+    if not (found and restored):
+        return []
+    return [Change(found, dataclasses.replace(found, **restored))]

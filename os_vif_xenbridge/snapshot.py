@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A host at one moment, in terms that need no back end. No I/O.
+
+`host.Host` has each back end fill in what it knows, and ``ops`` reads it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import field
+import enum
+
+from os_vif_xenbridge.differences import Difference
+from os_vif_xenbridge.wiring import Wiring
+
+
+@dataclasses.dataclass(frozen=True)
+class GuestDevice:
+    """One that exists: never a dead row."""
+
+    name: str
+    mtu: int | None
+
+
+class Layout(enum.Enum):
+    """How a NIC reaches neutron without us."""
+
+    DIRECT = enum.auto()
+    """Its devices are on an integration bridge."""
+    LINUX_BRIDGE = enum.auto()
+    """They are on neutron's ``brq…`` or ``qbr…``."""
+    PATCHED = enum.auto()
+    """They are on another driver's bridge, which has a patch to br-int."""
+    PER_PORT_BRIDGE = enum.auto()
+    """The same, and os-vif's ``ovs`` plugin is that driver."""
+    HYBRID = enum.auto()
+    """Another driver's bridge leads to a ``qbr…``."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class Stray:
+    """A guest's NIC that is not behind an interim bridge."""
+
+    layout: Layout
+    devices: list[str]
+    bridge: str
+    integration_bridge: str = ""
+    port_ids: set[str] = field(default_factory=set)
+    """Every neutron port that something records it as."""
+    mac: str = ""
+    instance_id: str = ""
+    instance_name: str = ""
+    mtu: int | None = None
+    vif_name: str = ""
+    """The name that the toolstack was told to use, if Xen chose none."""
+    is_xapis: bool = False
+
+    @property
+    def port_id(self) -> str | None:
+        return min(self.port_ids, default=None)
+
+    @property
+    def is_exposed(self) -> bool:
+        """Say whether neutron sees its devices, and not one port for both."""
+        return self.layout in (Layout.DIRECT, Layout.LINUX_BRIDGE)
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.devices) or 'an old link'} on {self.bridge}"
+
+
+@dataclasses.dataclass
+class Nic:
+    """A port's wiring, and what is found in and around it."""
+
+    wiring: Wiring
+    stray: Stray | None = None
+    """What it would replace, in the dry run of an adoption."""
+    differences: list[Difference] = field(default_factory=list)
+    """What a plug would mend or refuse."""
+    devices: list[GuestDevice] = field(default_factory=list)
+    vlan: int | None = None
+    """The uplink's tag, unless OVN has bound it and so ignores that."""
+    has_limit_on_patch: bool = False
+    local_port_is_up: bool = False
+    plugged_at: float = 0
+    """When the wiring was made, or some time after that; 0 if unknown."""
+    has_vm: bool = False
+    """XAPI has a VM for its instance."""
+    has_vif: bool = False
+    """Some VM of the pool has a VIF on its network."""
+    is_running: bool = False
+    """XAPI runs its VM on this host, with such a VIF."""
+
+    @property
+    def device_names(self) -> list[str]:
+        return [device.name for device in self.devices]
+
+
+@dataclasses.dataclass(kw_only=True)
+class HostSnapshot:
+    integration_bridge: str | None = None
+    """Where to look for strays. None if only `nics` are of interest."""
+    is_remote: bool = False
+    has_ovs: bool = False
+    has_xapi: bool = False
+    nics: dict[str, Nic] = field(default_factory=dict)
+    """By port id, like the next two."""
+    unreadable: dict[str, Difference] = field(default_factory=dict)
+    """The ports that have no mark that we can read."""
+    unused_networks: dict[str, float] = field(default_factory=dict)
+    """When each XAPI network of ours that has no VIF was made."""
+    strays: list[Stray] = field(default_factory=list)
+    unbridged: list[str] = field(default_factory=list)
+    """The Xen devices that are up, and neither bridged nor routed."""
+    datapaths: dict[str, str] = field(default_factory=dict)
+    """That of each OVS bridge."""
+    ovs_ports: set[str] = field(default_factory=set)
+
+    @property
+    def port_ids(self) -> list[str]:
+        return sorted({*self.nics, *self.unreadable})

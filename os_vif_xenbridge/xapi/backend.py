@@ -1,0 +1,201 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The XAPI back end: a network for each port, and the VM's VIF on it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+
+from os_vif_xenbridge import config, differences, exceptions, naming
+from os_vif_xenbridge.backend import Call, StaleSnapshotError, Target
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.differences import Difference
+from os_vif_xenbridge.snapshot import HostSnapshot, Layout, Nic, Stray
+from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.xapi.client import (
+    hotplug,
+    session,
+    transport,
+    writer,  # keep
+)
+from os_vif_xenbridge.xapi.client.reader import Reader, Request
+from os_vif_xenbridge.xapi.client.writer import Writer
+from os_vif_xenbridge.xapi.plan import instances, plug, unplug
+from os_vif_xenbridge.xapi.snapshot import Snapshot
+
+# Each of a VM's other 15 NICs may take the device number that a plug chose.
+_MOST_SNAPSHOTS = 20
+
+
+class XapiBackend:
+    """A pool of XenServer or XCP-ng hosts, as seen from one of them.
+
+    :param dial: makes the transport to an address. The fake XAPI has one.
+    """
+
+    def __init__(
+        self,
+        settings: config.Settings,
+        dial: session.Dial = transport.Transport,
+    ) -> None:
+        self._api = session.Client(settings, dial)
+        self._settings = settings
+
+    def holds(self, wiring: Wiring) -> bool:
+        return True
+
+    def snapshot(self, deadline: Deadline, only: Wiring | None) -> Snapshot:
+        reader = self._reader(deadline)
+        return reader.instance(only) if only else reader.pool()
+
+    def marks(self, snapshot: Snapshot) -> dict[str, str]:
+        """XAPI's say only whose a record is."""
+        return {}
+
+    def compare(self, snapshot: Snapshot, nic: Nic) -> list[Difference]:
+        return [each.difference for each in plug.plan(snapshot, nic.wiring)]
+
+    def describe(self, snapshot: Snapshot, host: HostSnapshot) -> None:
+        for nic in host.nics.values():
+            _describe(nic, snapshot)
+        host.unused_networks = {
+            network.port_id: network.made_by
+            for network in snapshot.networks.values()
+            if network.port_id and not snapshot.vifs_of(network)
+        }
+        _identify(host.strays, snapshot)
+
+    def recorded(self, port_id: str, deadline: Deadline) -> None:
+        return None
+
+    def plug(self, wiring: Wiring, call: Call) -> None:
+        reader = self._reader(call.deadline)
+        edit = Writer(self._api, reader.host, wiring, call)
+        for _ in range(_MOST_SNAPSHOTS):
+            with (
+                contextlib.suppress(StaleSnapshotError),
+                session.tolerating("HANDLE_INVALID"),
+            ):
+                return _mend(reader.instance(wiring), wiring, edit, call)
+        raise exceptions.ConflictError(
+            f"something else keeps changing XAPI's records for port "
+            f"{wiring.port_id}; plug again"
+        )
+
+    def unplug(self, target: Target, call: Call) -> None:
+        """Remove the VIFs now, and the network once its bridge has gone."""
+        reader, port_id = self._reader(call.deadline), target.port_id
+        snapshot = reader.port(port_id)
+        network = snapshot.network_of(port_id)
+        for vm, vif in unplug.vifs_to_remove(
+            snapshot, port_id, target.instance_id
+        ):
+            if vif.is_attached and vm.host:
+                hotplug.detach(self._api, vm, vif.ref, call.deadline)
+            # The VM may have been destroyed meanwhile, and its VIFs with it.
+            with session.tolerating("HANDLE_INVALID"):
+                mark = vif.mark or (network.mark if network else "")
+                writer.remember_device(reader.call, vm, vif, mark)
+                reader.call("VIF.destroy", vif.ref)
+                call.changes.append(f"removed VIF {vif.uuid}")
+
+        def drop_network(deadline: Deadline) -> None:
+            if network and writer.drop_network_if_empty(reader, port_id):
+                call.changes.append(f"removed XAPI network {network.bridge}")
+
+        call.finish.append(drop_network)
+
+    def probe(self, deadline: Deadline) -> str:
+        reader = self._reader(deadline)
+        record = reader.call("host.get_record", reader.host)
+        return (
+            f"logged in; this host is {record['name_label']} "
+            f"({record['uuid']})"
+        )
+
+    def close(self) -> None:
+        """Log out."""
+        self._api.close()
+
+    def _reader(self, deadline: Deadline) -> Reader:
+        call = functools.partial(self._api.call, deadline)
+        return Reader(call, self._this_host(call, deadline))
+
+    def _this_host(self, call: Request, deadline: Deadline) -> str:
+        if self._settings.xenapi_host:
+            return _host_called(call, self._settings.xenapi_host)
+        if not self._settings.is_remote:
+            return self._host_of_socket(call, deadline)
+        # Over TCP every login ends up with the coordinator.
+        hosts = call("host.get_all")
+        if len(hosts) != 1:
+            raise config.invalid(
+                "xenapi_host",
+                f"must be set, since the pool has {len(hosts)} members",
+            )
+        return str(hosts[0])
+
+    def _host_of_socket(self, call: Request, deadline: Deadline) -> str:
+        # The session is an argument too, and the call may replace it.
+        with session.tolerating("HANDLE_INVALID"):
+            return str(
+                call("session.get_this_host", self._api.handle(deadline))
+            )
+        return str(call("session.get_this_host", self._api.handle(deadline)))
+
+
+def _host_called(call: Request, name: str) -> str:
+    hosts = call("host.get_by_name_label", name)
+    if len(hosts) == 1:
+        return str(hosts[0])
+    with session.tolerating("UUID_INVALID"):
+        return str(call("host.get_by_uuid", name.lower()))
+    raise config.invalid(
+        "xenapi_host",
+        f"{len(hosts)} members are called {name!r}: give a UUID"
+        if hosts
+        else f"no member of the pool has the UUID or name {name!r}",
+    )
+
+
+def _mend(
+    snapshot: Snapshot, wiring: Wiring, edit: Writer, call: Call
+) -> None:
+    changes = plug.plan(snapshot, wiring)
+    differences.require_mendable(change.difference for change in changes)
+    if network := snapshot.networks.get(wiring.interim_bridge):
+        edit.network = network.ref
+    for change in changes:
+        if change.apply:
+            call.changes.append(change.summary)
+            change.apply(edit)
+
+
+def _describe(nic: Nic, snapshot: Snapshot) -> None:
+    vifs = snapshot.vifs_of(snapshot.networks.get(nic.wiring.interim_bridge))
+    vm = instances.present_vm(snapshot, nic.wiring)
+    nic.has_vif = bool(vifs)
+    nic.has_vm = vm is not None
+    nic.is_running = (
+        vm is not None
+        and vm.power_state == "Running"
+        and not snapshot.is_elsewhere(vm)
+        and any(vif.vm == vm.ref for vif in vifs)
+    )
+
+
+def _identify(strays: list[Stray], snapshot: Snapshot) -> None:
+    """Say whose the strays are, where their VIFs name a neutron port."""
+    by_nic = {
+        naming.xen_nic_id(stray.devices[0]): stray
+        for stray in strays
+        if stray.devices and stray.layout is not Layout.LINUX_BRIDGE
+    }
+    for vif in snapshot.vifs.values():
+        vm = snapshot.vms.get(vif.vm)
+        if not (vm and vm.host == snapshot.host) or vif.is_copy:
+            continue
+        if vif.port_id and (stray := by_nic.get(f"{vm.domid}.{vif.device}")):
+            stray.port_ids.add(vif.port_id)
+            stray.instance_id, stray.instance_name = vm.instance_id, vm.name
+            stray.mac = vif.mac

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Fetch the records that bear on one port, or on the whole pool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+import dataclasses
+from typing import Any
+
+from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.xapi import records
+from os_vif_xenbridge.xapi.client import session
+from os_vif_xenbridge.xapi.snapshot import Snapshot
+
+Request = Callable[..., Any]
+"""Takes a method's name and its arguments, and ends by a deadline."""
+
+_GUESTS = " and ".join(f'field "{f}" = "false"' for f in records.NOT_A_GUEST)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    call: Request
+    host: str
+
+    def pool(self) -> Snapshot:
+        snapshot = Snapshot(self.host)
+        snapshot.add_vms(self._where("VM", _GUESTS))
+        snapshot.add_vifs(self.call("VIF.get_all_records"))
+        snapshot.add_networks(self.call("network.get_all_records"))
+        return snapshot
+
+    def network(self, port_id: str) -> Snapshot:
+        """Fetch a port's network and the VIFs on it."""
+        snapshot = Snapshot(self.host)
+        bridge = naming.interim_bridge_name(port_id)
+        snapshot.add_networks(self._where("network", _any("bridge", [bridge])))
+        if network := snapshot.networks.get(bridge):
+            snapshot.add_vifs(
+                self._where("VIF", _any("network", [network.ref]))
+            )
+        return snapshot
+
+    def port(self, port_id: str) -> Snapshot:
+        """Fetch a port's network, the VIFs on it, and their VMs."""
+        snapshot = self.network(port_id)
+        for ref in {vif.vm for vif in snapshot.vifs.values()}:
+            with session.tolerating("HANDLE_INVALID"):
+                snapshot.add_vms({ref: self.call("VM.get_record", ref)})
+        return snapshot
+
+    def instance(self, wiring: Wiring) -> Snapshot:
+        """Fetch all that `port` does, and the instance's VMs and VIFs."""
+        snapshot = self.port(wiring.port_id)
+        # A query has no way to escape a quote.
+        names = [
+            n for n in records.vm_names(wiring) if not {'"', "\\"} & set(n)
+        ]
+        terms = [
+            _any("uuid", [wiring.instance_id]),
+            _any("name__label", names),
+        ]
+        snapshot.add_vms(self._guests_where(" or ".join(terms)))
+        if not _is_settled(snapshot, wiring):
+            snapshot.add_vms(self._search(snapshot, wiring))
+        if vms := snapshot.bearers(wiring) + snapshot.namesakes(wiring):
+            refs = {vm.ref for vm in vms}
+            snapshot.add_vifs(self._where("VIF", _any("VM", refs)))
+        return snapshot
+
+    def _search(
+        self, snapshot: Snapshot, wiring: Wiring
+    ) -> dict[str, records.Record]:
+        """Fetch the guests whose nova_uuid matters, since no query sees it.
+
+        Those on other members matter only if they outrank a namesake:
+        found or not, they get no VIF from here.
+        """
+        if snapshot.namesakes(wiring):
+            return self._where("VM", _GUESTS)
+        hosts = [self.host, records.NULL]
+        return self._guests_where(_any("resident_on", hosts))
+
+    def _guests_where(self, condition: str) -> dict[str, records.Record]:
+        return self._where("VM", f"({condition}) and {_GUESTS}")
+
+    def _where(self, table: str, query: str) -> dict[str, records.Record]:
+        return dict(self.call(f"{table}.get_all_records_where", query))
+
+
+def _is_settled(snapshot: Snapshot, wiring: Wiring) -> bool:
+    """Say whether the instance's own VM is among those fetched."""
+    plugged_by_name = (
+        vm.name == wiring.instance_name
+        and vif.mark.startswith(marks.brief(wiring))
+        for vm in snapshot.namesakes(wiring)
+        for vif in snapshot.vifs_of(vm)
+    )
+    return any(plugged_by_name) or any(
+        vm.name == wiring.instance_name
+        or not (
+            vm.name.endswith((records.RESCUE, records.BEFORE_RESIZE))
+            or snapshot.is_clone(vm)
+        )
+        for vm in snapshot.bearers(wiring)
+    )
+
+
+def _any(field: str, values: Iterable[str]) -> str:
+    terms = (f'field "{field}" = "{value}"' for value in values)
+    return " or ".join(terms) or "false"

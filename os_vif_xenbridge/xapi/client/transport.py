@@ -1,0 +1,178 @@
+# SPDX-License-Identifier: Apache-2.0
+"""XML-RPC to XAPI from many threads, with a deadline on every byte.
+
+The XenAPI package brings no timeout, no choice of CA, and one connection
+for all callers.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+import contextlib
+import contextvars
+import http.client
+import io
+import socket
+import ssl
+from typing import Any
+import weakref
+import xmlrpc.client
+
+from os_vif_xenbridge import config
+from os_vif_xenbridge.deadline import Deadline
+
+_MOST_IDLE_CONNECTIONS = 4
+_DROPPED = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
+
+# XenAPI.Session has no way to hand an argument down to its transport.
+_deadline: contextvars.ContextVar[Deadline] = contextvars.ContextVar("xapi")
+
+
+@contextlib.contextmanager
+def until(deadline: Deadline) -> Iterator[None]:
+    """Bound the requests that this thread makes meanwhile."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def _time_left() -> float:
+    if left := _deadline.get().remaining():
+        return left
+    raise TimeoutError
+
+
+class UnreachableError(OSError):
+    """No connection came about, so nothing was sent."""
+
+
+def tls_context(settings: config.Settings) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if settings.xenapi_insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif path := settings.xenapi_ca_file:
+        try:
+            context.load_verify_locations(path)
+        except OSError as error:
+            cause = f"cannot load {path}: {error}"
+            raise config.invalid("xenapi_ca_file", cause) from None
+    else:
+        context.load_default_certs()
+    return context
+
+
+class Transport(xmlrpc.client.Transport):
+    """Gives each request a connection to itself, and keeps a few open."""
+
+    def __init__(
+        self, address: config.XapiAddress, settings: config.Settings
+    ) -> None:
+        super().__init__()
+        self._address = address
+        self._tls = None if address.path else tls_context(settings)
+        self._idle: collections.deque[socket.socket] = collections.deque()
+        weakref.finalize(self, _close_all, self._idle)
+
+    def request(
+        self, host: Any, handler: str, request_body: Any, verbose: bool = False
+    ) -> Any:
+        # XAPI closes a connection that has been idle. That looks just like
+        # a lost reply, so every caller must bear being heard twice.
+        try:
+            reply = self._exchange(self._connection_at_hand(), request_body)
+        except _DROPPED:
+            reply = self._exchange(self._connect(), request_body)
+        return xmlrpc.client.loads(reply)[0]
+
+    def close(self) -> None:
+        _close_all(self._idle)
+
+    def _connection_at_hand(self) -> socket.socket:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._connect()
+
+    def _connect(self) -> socket.socket:
+        address = self._address
+        try:
+            if self._tls is None:
+                return _connect_unix(address.path)
+            where = (address.host, address.port)
+            with socket.create_connection(where, _time_left()) as plain:
+                plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                plain.settimeout(_time_left())
+                return self._tls.wrap_socket(
+                    plain, server_hostname=address.host
+                )
+        except OSError as error:
+            raise UnreachableError(str(error)) from error
+
+    def _exchange(self, connection: socket.socket, body: bytes) -> bytes:
+        head = (
+            f"POST / HTTP/1.1\r\nHost: {self._address.authority}\r\n"
+            "User-Agent: os-vif-xenbridge\r\nContent-Type: text/xml\r\n"
+            f"Content-Length: {len(body)}\r\n\r\n"
+        )
+        try:
+            connection.settimeout(_time_left())
+            connection.sendall(head.encode() + body)
+            reply, is_last = _read_reply(connection)
+        except BaseException:
+            connection.close()
+            # The others have most likely met the same fate.
+            self.close()
+            raise
+        if is_last or len(self._idle) >= _MOST_IDLE_CONNECTIONS:
+            connection.close()
+        else:
+            self._idle.append(connection)
+        return reply
+
+
+def _connect_unix(path: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(_time_left())
+        connection.connect(path)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _read_reply(connection: socket.socket) -> tuple[bytes, bool]:
+    """Return the body, and whether the server will now hang up."""
+    reader: Any = _Reader(connection)
+    with http.client.HTTPResponse(reader) as response:
+        response.begin()
+        if response.status != http.HTTPStatus.OK:
+            raise OSError(f"the answer has HTTP status {response.status}")
+        return response.read(), response.will_close
+
+
+class _Reader(io.RawIOBase):
+    """Renews the socket's timeout, which a trickle would never run out."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._connection.settimeout(_time_left())
+        return self._connection.recv_into(buffer)
+
+
+def _close_all(connections: collections.deque[socket.socket]) -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            connections.pop().close()

@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Which of a pool's VMs are an instance. No I/O.
+
+A rescue VM, the VM kept during a resize and every clone all carry the
+instance's ``nova_uuid``, so the id alone does not say.
+"""
+
+from __future__ import annotations
+
+from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.xapi import records
+from os_vif_xenbridge.xapi.records import VM
+from os_vif_xenbridge.xapi.snapshot import Snapshot
+
+
+def candidates(snapshot: Snapshot, wiring: Wiring) -> list[VM]:
+    """Return the VMs that belong to an instance, clones left out."""
+    bearers = [
+        vm
+        for vm in snapshot.bearers(wiring)
+        if vm.name == wiring.instance_name or not snapshot.is_clone(vm)
+    ]
+    return bearers or snapshot.namesakes(wiring)
+
+
+def own_and_rescue(
+    snapshot: Snapshot, wiring: Wiring
+) -> tuple[list[VM], list[VM]]:
+    """Return the VMs that pass for the instance, and for its rescuer."""
+    vms = candidates(snapshot, wiring)
+    twins = (records.RESCUE, records.BEFORE_RESIZE)
+    own = [vm for vm in vms if vm.name == wiring.instance_name]
+    own = own or [vm for vm in vms if not vm.name.endswith(twins)]
+    rescue = [
+        vm for vm in vms if vm.name.endswith(records.RESCUE) and vm not in own
+    ]
+    return own, rescue
+
+
+def in_need_of_the_port(own: list[VM], rescue: list[VM]) -> list[VM]:
+    """Return the one that is live, or else both: either may start next."""
+    vms = own + rescue
+    return [vm for vm in vms if vm.host][:1] or vms
+
+
+def present_vm(snapshot: Snapshot, wiring: Wiring) -> VM | None:
+    """Return the VM that an instance is just now."""
+    vms = in_need_of_the_port(*own_and_rescue(snapshot, wiring))
+    # In the middle of a resize the instance has only its former VM.
+    return next(iter(vms or candidates(snapshot, wiring)), None)

@@ -1,0 +1,221 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Plan the changes that give a NIC its network and VIF. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+import dataclasses
+import itertools
+
+from os_vif_xenbridge import marks
+from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.xapi import records
+from os_vif_xenbridge.xapi.client.writer import Writer
+from os_vif_xenbridge.xapi.plan import instances
+from os_vif_xenbridge.xapi.records import VIF, VM, Network
+from os_vif_xenbridge.xapi.snapshot import Snapshot
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    difference: Difference
+    summary: str = ""
+    apply: Callable[[Writer], None] | None = None
+    """None if only a person can. Counts on the changes before it."""
+
+
+def _conflict(
+    code: Code, subject: str, wanted: str, found: str, remedy: str
+) -> Change:
+    return Change(Difference(code, subject, wanted, found, remedy))
+
+
+def plan(snapshot: Snapshot, wiring: Wiring) -> list[Change]:
+    return list(_Planner(snapshot, wiring).changes())
+
+
+class _Planner:
+    def __init__(self, snapshot: Snapshot, wiring: Wiring) -> None:
+        self._snapshot = snapshot
+        self._wiring = wiring
+        self._network = snapshot.networks.get(wiring.interim_bridge)
+        self._subject = f"XAPI network {wiring.interim_bridge}"
+
+    def changes(self) -> Iterator[Change]:
+        own, rescue = instances.own_and_rescue(self._snapshot, self._wiring)
+        if obstacles := list(self._obstacles(own, rescue)):
+            yield from obstacles
+            return
+        yield from self._of_network()
+        for vm in instances.in_need_of_the_port(own, rescue):
+            if not self._snapshot.is_elsewhere(vm):
+                yield from self._of_vm(vm)
+
+    def _obstacles(self, own: list[VM], rescue: list[VM]) -> Iterator[Change]:
+        for rivals in (own, rescue):
+            if len(rivals) > 1:
+                yield _conflict(
+                    Code.AMBIGUOUS_VM,
+                    f"instance {self._wiring.instance_id}",
+                    "one VM",
+                    " and ".join(sorted(map(str, rivals))),
+                    "rename the one that is not the instance, and remove "
+                    "its other-config:nova_uuid",
+                )
+        if self._network:
+            yield from self._other_owner(self._network)
+            yield from self._other_instances(own + rescue)
+
+    def _other_owner(self, network: Network) -> Iterator[Change]:
+        owner = network.port_id
+        if owner != self._wiring.port_id:
+            yield _conflict(
+                Code.NAME_TAKEN,
+                self._subject,
+                f"that of port {self._wiring.port_id}",
+                f"that of port {owner}" if owner else "not ours",
+                "remove that network, or use a port whose id starts otherwise",
+            )
+        elif later := marks.later_format(network.mark):
+            yield Change(later)
+
+    def _other_instances(self, vms: list[VM]) -> Iterator[Change]:
+        """Two instances with one port would share its address and network."""
+        for vif in self._snapshot.vifs_of(self._network):
+            holder = self._snapshot.vms.get(vif.vm)
+            if (
+                holder
+                and holder not in vms
+                and not vif.is_copy
+                and marks.owner(vif.mark) == self._wiring.port_id
+                and not vif.mark.startswith(marks.brief(self._wiring))
+            ):
+                yield _conflict(
+                    Code.OTHER_INSTANCE,
+                    self._subject,
+                    f"a VIF of instance {self._wiring.instance_id} only",
+                    f"one of {holder}",
+                    "unplug the port where that VM is",
+                )
+
+    def _of_network(self) -> Iterator[Change]:
+        network, mtu = self._network, self._wiring.mtu
+        if network is None:
+            yield Change(
+                Difference(Code.MISSING, self._subject, "present", "missing"),
+                f"added {self._subject}",
+                lambda writer: writer.create_network(),
+            )
+        elif network.mtu != mtu:
+            yield Change(
+                Difference(
+                    Code.MTU, self._subject, f"MTU {mtu}", f"MTU {network.mtu}"
+                ),
+                f"set the MTU of {self._subject}",
+                lambda writer: writer.set_mtu(network),
+            )
+
+    def _of_vm(self, vm: VM) -> Iterator[Change]:
+        subject = f"VIF of {vm} for port {self._wiring.port_id}"
+        vifs = [v for v in self._snapshot.vifs_of(vm) if self._is_for_port(v)]
+        fitting = [vif for vif in vifs if vif.mac == self._wiring.mac]
+        kept = max(fitting, key=lambda vif: vif.is_attached, default=None)
+        for vif in vifs:
+            if vif is not kept:
+                yield self._surplus(subject, vif)
+        if kept:
+            yield from self._of_vif(subject, kept)
+        if kept and (kept.is_attached or not vm.host):
+            return
+        code, found = Code.MISSING, "missing"
+        if kept:
+            code, found = Code.DETACHED, "detached"
+        if vm.power_state == "Paused":
+            remedy = "unpause the VM and plug again"
+            yield _conflict(code, subject, "attached", found, remedy)
+        elif kept:
+            yield Change(
+                Difference(code, subject, "attached", found),
+                f"attached VIF {kept.uuid}",
+                lambda writer: writer.attach(vm, kept.ref),
+            )
+        else:
+            device = self._device_for(vm, vifs)
+            yield Change(
+                Difference(code, subject, "present", found),
+                f"added VIF {device} to {vm}",
+                lambda writer: writer.create_vif(vm, device),
+            )
+
+    def _surplus(self, subject: str, vif: VIF) -> Change:
+        wanted = f"the only one, with address {self._wiring.mac}"
+        found = f"device {vif.device}, with address {vif.mac}"
+        if vif.is_attached:
+            remedy = "stop the VM, or unplug the port, and plug again"
+            return _conflict(Code.LEFTOVER, subject, wanted, found, remedy)
+        return Change(
+            Difference(Code.LEFTOVER, subject, wanted, found),
+            f"removed VIF {vif.uuid}",
+            lambda writer: writer.discard(vif),
+        )
+
+    def _of_vif(self, subject: str, vif: VIF) -> Iterator[Change]:
+        # First, so that no crash leaves an unmarked VIF on our network.
+        if vif.mark != records.vif_mark(self._wiring):
+            found = repr(vif.mark) if vif.mark else "none"
+            yield Change(
+                Difference(
+                    Code.SETTING, subject, "our mark", found, harmless=True
+                ),
+                f"marked VIF {vif.uuid}",
+                lambda writer: writer.mark(vif),
+            )
+        if vif.iface_id:
+            # Neutron would see the port on the devices too (bug 1732624).
+            wanted = f"no {records.IFACE_ID_KEY}"
+            yield Change(
+                Difference(Code.SETTING, subject, wanted, repr(vif.iface_id)),
+                f"cleared the iface-id of VIF {vif.uuid}",
+                lambda writer: writer.drop_iface_id(vif),
+            )
+        if not self._is_on_network(vif):
+            place = f"on {self._wiring.interim_bridge}"
+            yield Change(
+                Difference(
+                    Code.MISPLACED, subject, place, "on another network"
+                ),
+                f"moved VIF {vif.uuid} to {self._wiring.interim_bridge}",
+                lambda writer: writer.move(vif),
+            )
+
+    def _is_on_network(self, vif: VIF) -> bool:
+        return self._network is not None and vif.network == self._network.ref
+
+    def _is_for_port(self, vif: VIF) -> bool:
+        if self._is_on_network(vif):
+            return True
+        if vif.port_id:
+            return vif.port_id in (self._wiring.port_id, self._wiring.iface_id)
+        return vif.mac == self._wiring.mac
+
+    def _device_for(self, vm: VM, replaced: list[VIF]) -> int:
+        """Prefer a number that the port has had, to keep the NICs' order.
+
+        Rival plugs of one port choose alike, so that XAPI refuses one.
+        """
+        port_id = self._wiring.port_id
+        taken = {
+            v.device for v in self._snapshot.vifs_of(vm) if v not in replaced
+        }
+        choices = itertools.chain(
+            (vif.device for vif in replaced),
+            (n for n, owner in vm.former_devices.items() if owner == port_id),
+            (
+                vif.device
+                for vif in self._snapshot.vifs_of(self._network)
+                if vif.vm in self._snapshot.vms
+            ),
+            itertools.count(),
+        )
+        return next(device for device in choices if device not in taken)

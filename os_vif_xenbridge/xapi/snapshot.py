@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A pool's records at one moment. No I/O."""
+
+from __future__ import annotations
+
+import collections
+
+from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.xapi import records
+from os_vif_xenbridge.xapi.records import VIF, VM, Network
+
+
+class Snapshot:
+    """Some of a pool's records, as they were a moment ago."""
+
+    def __init__(self, host: str) -> None:
+        self.host = host
+        self.networks: dict[str, Network] = {}
+        """By the name of the bridge, which is unique in a pool."""
+        self.vms: dict[str, VM] = {}
+        self.vifs: dict[str, VIF] = {}
+        self._vms_by: dict[str, dict[str, VM]] = collections.defaultdict(dict)
+        self._vifs_by: dict[str, dict[str, VIF]] = collections.defaultdict(
+            dict
+        )
+
+    def add_networks(self, found: dict[str, records.Record]) -> None:
+        for ref, record in found.items():
+            self.networks[record["bridge"]] = Network.read(ref, record)
+
+    def add_vms(self, found: dict[str, records.Record]) -> None:
+        for ref, record in found.items():
+            if ref not in self.vms and records.is_guest(record):
+                vm = self.vms[ref] = VM.read(ref, record)
+                self._vms_by[vm.name][ref] = vm
+                self._vms_by[vm.instance_id][ref] = vm
+
+    def add_vifs(self, found: dict[str, records.Record]) -> None:
+        for ref, record in found.items():
+            if ref not in self.vifs:
+                vif = self.vifs[ref] = VIF.read(ref, record)
+                self._vifs_by[vif.vm][ref] = vif
+                self._vifs_by[vif.network][ref] = vif
+
+    def network_of(self, port_id: str) -> Network | None:
+        network = self.networks.get(naming.interim_bridge_name(port_id))
+        if network is None or network.port_id != port_id:
+            return None
+        marks.require_known_format(network.mark)
+        return network
+
+    def vifs_of(self, holder: VM | Network | None) -> list[VIF]:
+        vifs = self._vifs_by[holder.ref].values() if holder else ()
+        return sorted(vifs, key=lambda vif: vif.device)
+
+    def is_elsewhere(self, vm: VM) -> bool:
+        return vm.host not in (None, self.host)
+
+    def bearers(self, wiring: Wiring) -> list[VM]:
+        """Return the VMs that bear the instance's id, twins and all."""
+        vms = self._vms_by[wiring.instance_id].values()
+        return [vm for vm in vms if vm.instance_id == wiring.instance_id]
+
+    def namesakes(self, wiring: Wiring) -> list[VM]:
+        """Return the VMs with the instance's name that nova has not tagged."""
+        return [
+            vm
+            for name in records.vm_names(wiring)
+            for vm in self._vms_by[name].values()
+            if vm.name == name and not vm.nova_uuid
+        ]
+
+    def is_clone(self, vm: VM) -> bool:
+        return any(vif.is_copy and vif.port_id for vif in self.vifs_of(vm))

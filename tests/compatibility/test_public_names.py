@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the first release's manual says, asked of the present code."""
+
+import importlib
+import re
+import subprocess
+
+from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge.testing import guests, loading, ports
+from tests.support import command, examples
+
+PORT, OTHER = ports.port(1), ports.port(2)
+IDS = f"--port {PORT.id} --instance {PORT.instance.uuid} --mac {PORT.mac}"
+LINUX = f"--port {OTHER.id} --instance {OTHER.instance.uuid} --mac {OTHER.mac}"
+
+SESSION = f"""
+status
+status --bridge br-int
+plug {IDS} --dry-run
+plug {IDS} --name web --bridge br-int --mtu 1450 --print xl
+plug {IDS} --print libvirt
+plug {LINUX} --linux-bridge brq-test --print xl
+list
+show {PORT.id[:8]}
+show {OTHER.bridge}
+show nobody
+check --bridge br-int
+repair --dry-run
+repair {PORT.id}
+adopt --dry-run
+gc
+gc --valid-ports - --min-age 3600 --remove
+unplug --dry-run {PORT.id}
+unplug {OTHER.id}
+unplug --all
+list -c port
+"""
+"""Every command and flag of that release's docs/cli.md."""
+
+# The manual keeps the right to reword these.
+PROSE = ("detail", "findings", "subject", "wanted", "found", "remedy")
+
+
+def test_session_has_every_documented_flag(release_docs):
+    page = (release_docs / "cli.md").read_text()
+    documented = set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", page))
+    not_the_commands = {"--config-file", "--debug", "--only"}
+    assert documented - not_the_commands <= set(SESSION.split())
+
+
+def transcript(xenbridge):
+    answers = {}
+    for line in SESSION.strip().splitlines():
+        has_table = not line.startswith("plug")
+        done = xenbridge.attempt(
+            *line.split(), *["-fjson"] * has_table, stdin=PORT.id
+        )
+        prose = rf'"({"|".join(PROSE)})": ("(\\.|[^"])*"|\[[^\]]*\])'
+        answers[line] = done.returncode, re.sub(prose, r"\1", done.stdout)
+    return answers
+
+
+def test_commands_answer_as_they_did(ovs, release_python, tmp_path):
+    path = loading.write_config(
+        tmp_path / "nova.conf", ovsdb_connection=ovs.connection
+    )
+    # A guest with the original fault, for check and adopt to find.
+    stray = ports.port(3)
+    guests.XenNic(3, stray.mac, "10.0.3.3").attach(
+        ovs, "br-int", {"iface-id": stray.id, "vm-uuid": stray.instance.uuid}
+    )
+    then = transcript(command.Command(path, (release_python, "-I")))
+    assert {status for status, _ in then.values()} == {0, 1, 2}
+    assert transcript(command.Command(path)) == then
+
+
+def test_driver_authors_example(release_docs, tmp_path):
+    page = release_docs / "driver-authors.md"
+    assert "1 passed" in examples.run(page, tmp_path)
+
+
+def test_python_names(release_docs):
+    page = (release_docs / "api.md").read_text()
+    dotted = re.findall(r"^\| `(os_vif_xenbridge[\w.]*)\.(\w+)", page, re.M)
+    errors = re.findall(r"`(\w+Error)`", page)
+    assert dotted and errors
+    for module, name in dotted:
+        assert hasattr(importlib.import_module(module), name)
+    for name in errors:
+        assert issubclass(getattr(exceptions, name), exceptions.XenbridgeError)
+
+
+def test_options_keep_their_defaults(release_python):
+    program = (
+        "from os_vif_xenbridge import config\n"
+        "for opt in config.OPTS: print(opt.name, opt.default)"
+    )
+    then = subprocess.check_output([release_python, "-Ic", program], text=True)
+    now = {f"{opt.name} {opt.default}" for opt in config.OPTS}
+    assert set(then.splitlines()) <= now

@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One line for each change, and none in nova's own logs."""
+
+import re
+
+import pytest
+
+from os_vif_xenbridge.testing import guests, ports
+
+LINE = r"(\w+) port (\S+) of instance (\S+) in \d+\.\d+ s: (.*)"
+
+
+def test_each_change_is_one_line_of_the_log_file(xenbridge, ovs, tmp_path):
+    log = tmp_path / "xenbridge.log"
+    port = ports.port()
+    ids = {"iface-id": port.id, "vm-uuid": port.instance.uuid}
+    guests.XenNic(1, port.mac, None).attach(ovs, "br-int", ids)
+
+    for command in ("adopt", f"repair {port.id}", *[f"unplug {port.id}"] * 2):
+        assert xenbridge("--log-file", log, *command.split()).stderr == ""
+
+    moved, unplugged = re.findall(LINE, log.read_text())
+    assert moved[:3] == ("Plugged", port.id, port.instance.uuid)
+    assert f"moved port vif1.0 from br-int to {port.bridge}" in moved[3]
+    assert unplugged[:3] == ("Unplugged", port.id, port.instance.uuid)
+    assert f"removed bridge {port.bridge}" in unplugged[3]
+
+
+@pytest.mark.parametrize("kind", ["ovs", "hybrid", "linuxbridge"])
+def test_the_plugin_logs_only_what_changes_something(plugin, caplog, kind):
+    caplog.set_level("INFO", "os_vif_xenbridge")
+    port = ports.port(1, kind)
+    for call in (port.plug, port.plug, port.unplug, port.unplug):
+        call()
+    plugged, unplugged = re.findall(LINE, caplog.text)
+    assert re.search(rf"added \w+ {port.bridge}", plugged[3])
+    assert re.search(rf"removed \w+ {port.bridge}", unplugged[3])
+
+
+@pytest.mark.parametrize("option", ["log_dir = {}", "log_file = {}/nova.log"])
+def test_nothing_is_written_where_nova_logs(bare_xenbridge, tmp_path, option):
+    novas = tmp_path / "log"
+    novas.mkdir()
+    bare_xenbridge.configure(f"[DEFAULT]\n{option.format(novas)}\n")
+    parts = {row["part"]: row for row in bare_xenbridge.json("status")}
+    assert parts["privsep"]["state"] == "ok"
+    assert list(novas.iterdir()) == []

@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What check reports, and what adopt will move."""
+
+import pytest
+
+from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.ops import adopt, check
+from os_vif_xenbridge.snapshot import (
+    GuestDevice,
+    HostSnapshot,
+    Layout,
+    Nic,
+    Stray,
+)
+from os_vif_xenbridge.testing import loading
+from os_vif_xenbridge.wiring import Kind
+from tests.unit.ovs.hosts import wiring
+
+ONE = wiring()
+
+
+def running(mtu=1500):
+    return {"devices": [GuestDevice("vif1.0", mtu)]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "facts", "found"),
+    [
+        (Kind.OVS, running(), {}),
+        (Kind.OVS, {"vlan": 4095}, {}),
+        (Kind.OVS, running() | {"vlan": 4095}, {Code.DEAD_VLAN: False}),
+        (Kind.OVS, {"has_limit_on_patch": True}, {Code.LIMIT_ON_PATCH: False}),
+        (Kind.OVS, {"local_port_is_up": True}, {Code.LOCAL_PORT_UP: True}),
+        (Kind.OVS, {"is_running": True}, {Code.NO_DEVICES: False}),
+        (Kind.OVS, running() | {"is_running": True}, {}),
+        (Kind.OVS, running(9000), {Code.MTU: True}),
+        (Kind.HYBRID, running(1400), {Code.MTU: False}),
+        (
+            Kind.OVS,
+            {"differences": [Difference(Code.MTU, "", "", "", harmless=True)]},
+            {},
+        ),
+    ],
+)
+def test_findings_and_whether_repair_mends_them(kind, facts, found):
+    findings = check.of_nic(Nic(wiring(kind=kind), **facts), is_remote=False)
+    assert {each.code: each.is_mendable for each in findings} == found
+
+
+def stray(**fields):
+    usual = {
+        "layout": Layout.DIRECT,
+        "devices": ["vif1.0", "vif1.0-emu"],
+        "bridge": "br-int",
+        "integration_bridge": "br-int",
+        "port_ids": {ONE.port_id},
+        "mac": ONE.mac,
+        "instance_id": ONE.instance_id,
+    }
+    return Stray(**usual | fields)
+
+
+def verdicts(*strays, **fields):
+    snapshot = HostSnapshot(strays=list(strays), **fields)
+    return adopt.judge(snapshot, loading.settings(), per_port_bridge=True)
+
+
+def test_a_stray_with_all_its_ids_gets_the_usual_wiring():
+    assert [verdict.wiring for verdict in verdicts(stray())] == [ONE]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"layout": Layout.LINUX_BRIDGE}, "does not record the port"),
+        ({"layout": Layout.HYBRID}, "iptables"),
+        ({"layout": Layout.PER_PORT_BRIDGE}, "turn off per_port_bridge"),
+        ({"is_xapis": True}, "set xenapi_url"),
+        ({"devices": ["vif1.0", "vif1.1"]}, "not one NIC's"),
+        ({"port_ids": set()}, f"--instance {ONE.instance_id}"),
+        ({"port_ids": {"a", "b"}}, "ports a and b"),
+        ({"port_ids": {"a"}}, "not a UUID"),
+        ({"mac": ""}, "nothing records its instance"),
+    ],
+)
+def test_obstacles(fields, words):
+    (verdict,) = verdicts(stray(**fields))
+    assert verdict.wiring is None
+    assert words in verdict.obstacle
+
+
+def test_two_nics_with_one_port_id_both_stay():
+    found = verdicts(stray(), stray(devices=["vif2.0"]))
+    assert [verdict.wiring for verdict in found] == [None, None]
+
+
+def test_an_old_link_without_a_guest_is_ours_only_if_its_port_is_plugged():
+    link = stray(layout=Layout.PATCHED, devices=[])
+    assert verdicts(link) == []
+    (verdict,) = verdicts(link, nics={ONE.port_id: Nic(wiring(mtu=1450))})
+    assert verdict.wiring.mtu == 1450

@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Which ports gc takes for orphans."""
+
+from hypothesis import assume, given
+from hypothesis import strategies as st
+import pytest
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.ops import gc
+from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic
+from tests.unit.ovs.hosts import wiring
+
+NOW = 10_000
+HOUR = 3600
+ONE, TWO = wiring(1).port_id, wiring(2).port_id
+RUNNING = [GuestDevice("vif1.0", 1500)]
+
+
+def host(*nics, **fields):
+    return HostSnapshot(nics={n.wiring.port_id: n for n in nics}, **fields)
+
+
+def listing(*ids, saved_at=NOW):
+    return gc.PortList(frozenset(ids), saved_at)
+
+
+@pytest.mark.parametrize(
+    ("facts", "valid", "is_orphan"),
+    [
+        ({}, listing(TWO), True),
+        ({}, listing(ONE), False),
+        ({}, None, True),
+        ({"devices": RUNNING}, None, False),
+        ({"has_vif": True}, None, False),
+        ({"has_vif": True}, listing(TWO), False),
+        ({"has_vm": True}, None, False),
+        ({"has_vm": True}, listing(TWO), True),
+        ({"plugged_at": NOW - HOUR}, None, True),
+        ({"plugged_at": NOW - HOUR + 1}, None, False),
+        ({"plugged_at": NOW - HOUR}, listing(TWO, saved_at=NOW - 1), False),
+    ],
+)
+def test_one_port(facts, valid, is_orphan):
+    found = gc.orphans(host(Nic(wiring(1), **facts)), valid, HOUR, NOW)
+    assert found == [ONE] * is_orphan
+
+
+@pytest.mark.parametrize(
+    ("fields", "valid", "found"),
+    [
+        ({"unused_networks": {ONE: 1}}, None, [ONE]),
+        ({"unused_networks": {ONE: NOW}}, None, []),
+        ({"unused_networks": {ONE: 1}}, listing(ONE), []),
+        ({"unused_networks": {ONE: 1}, "unreadable": {ONE: None}}, None, []),
+    ],
+)
+def test_a_network_that_has_no_wiring_here(fields, valid, found):
+    assert gc.orphans(host(**fields), valid, HOUR, NOW) == found
+
+
+def test_a_list_with_no_running_guests_port_is_refused():
+    snapshot = host(Nic(wiring(1), devices=RUNNING), Nic(wiring(2)))
+    with pytest.raises(exceptions.UsageError, match=f"such as {ONE}"):
+        gc.orphans(snapshot, listing("another"), HOUR, NOW)
+
+
+def nics(number):
+    return st.builds(
+        Nic,
+        st.just(wiring(number)),
+        devices=st.sampled_from([[], RUNNING]),
+        has_vif=st.booleans(),
+        has_vm=st.booleans(),
+        plugged_at=st.integers(0, NOW),
+    )
+
+
+@given(
+    st.tuples(*map(nics, range(1, 5))),
+    st.sets(st.sampled_from([wiring(n).port_id for n in range(1, 6)])),
+    st.integers(0, NOW),
+)
+def test_nothing_in_use_listed_or_young_is_an_orphan(found, listed, min_age):
+    snapshot = host(*found)
+    assume({n.wiring.port_id for n in found if n.devices} <= listed)
+    orphans = gc.orphans(snapshot, listing(*listed), min_age, NOW)
+    for nic in map(snapshot.nics.get, orphans):
+        assert not (nic.devices or nic.has_vif or nic.wiring.port_id in listed)
+        assert NOW - nic.plugged_at >= min_age
+    longer = listing(*listed, ONE)
+    assert set(gc.orphans(snapshot, longer, min_age + 1, NOW)) <= set(orphans)
