@@ -40,8 +40,21 @@
         q-ovn-agent: false
         q-ovn-metadata-agent: false
 
+- job:
+    name: os-vif-xenbridge-tox-mypy
+    parent: openstack-tox
+    description: |
+      Strict mypy on the package.
+    vars:
+      tox_envlist: mypy
+
 - project:
     check:
       jobs:
+        - openstack-tox-pep8
+        - openstack-tox-py311
+        - openstack-tox-py313
+        - openstack-tox-cover
+        - os-vif-xenbridge-tox-mypy
         - os-vif-xenbridge-tempest-ovn
         - os-vif-xenbridge-tempest-ovs

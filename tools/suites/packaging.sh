@@ -12,7 +12,8 @@ trap 'rm -rf "$scratch"' EXIT
 git clone --quiet "$TOP" "$scratch/clone"
 cd "$scratch" || exit
 
-"$VENV/bin/tox" --conf clone -q -e genconfig,releasenotes >tox.log ||
+TOX_CONSTRAINTS_FILE=/dev/null "$VENV/bin/tox" --conf clone -q -e genconfig,releasenotes \
+    >tox.log ||
     { cat tox.log && false; }
 grep -q '^#ovsdb_connection' clone/etc/os-vif-xenbridge.conf.sample
 
