@@ -179,13 +179,11 @@ def test_attach_and_detach_an_interface(dom0, networks, pv):
 def test_refused_operations_leave_the_guest_alone(dom0, pv):
     before = pv.boot_id(), dom0.holdings()
     openstack("flavor", "create", "larger", "--ram=320", "--disk=1")
-    for action in (
-        ("suspend",),
-        ("resize", "--flavor=larger"),
-        ("image", "create"),
-    ):
+    for action in (("suspend",), ("resize", "--flavor=larger")):
         pv.do(*action)
         assert "Error" in [event["result"] for event in pv.last_action()]
+    pv.do("image", "create", "--name=refused")
+    assert "refused" not in openstack("image", "list")
     assert (pv.boot_id(), dom0.holdings()) == before
 
 

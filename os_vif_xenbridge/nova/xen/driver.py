@@ -188,9 +188,10 @@ class XenDriver(libvirt.LibvirtDriver):
         self, context: Any, instance: Any, *args: Any, **kwargs: Any
     ) -> None:
         if self.get_info(instance).state != power_state.SHUTDOWN:
-            raise NotImplementedError(
-                "The Xen driver takes a snapshot only of a stopped instance"
-            )
+            reason = "Xen can take a snapshot only of a stopped instance"
+            # Nova removes the image, but shows nobody why.
+            LOG.error(reason, instance=instance)
+            raise NotImplementedError(reason)
         super().snapshot(context, instance, *args, **kwargs)
 
     def suspend(self, context: Any, instance: Any) -> NoReturn:
