@@ -39,6 +39,10 @@ class GoneError(exceptions.XenbridgeError):
     """The guest that was to be adopted has been deleted."""
 
 
+class InUseError(exceptions.XenbridgeError):
+    """The port that was to be collected has come into use."""
+
+
 @dataclasses.dataclass
 class Call:
     """One plug or unplug, which the back ends work on in turn."""
@@ -67,6 +71,8 @@ class Target:
     instance_id: str | None = None
     recorded: Wiring | None = None
     """What the port's Linux devices are marked with."""
+    is_orphan: bool = False
+    """Raise `InUseError` sooner than take a VIF from a VM."""
 
 
 class Backend(Protocol[S]):

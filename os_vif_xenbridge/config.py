@@ -9,7 +9,9 @@ import dataclasses
 import functools
 import math
 import re
+import ssl
 from typing import Any
+import unicodedata
 from urllib import parse
 
 from oslo_config import cfg
@@ -48,13 +50,17 @@ OPTS: list[cfg.Opt] = [
         help="PEM file of that certificate's unencrypted private key. "
         "Required with ssl.",
     ),
+    cfg.StrOpt(
+        "ovsdb_tls_ciphers",
+        help="OpenSSL's list of the TLS 1.2 ciphers to offer ovsdb-server, "
+        "in place of Python's. XCP-ng's needs AES128-GCM-SHA256.",
+    ),
     cfg.FloatOpt(
         "timeout",
         default=30,
         min=0.1,
         max=3600,
-        help="Seconds that one whole plug or unplug may take, the undoing "
-        "of a failed plug included.",
+        help="Seconds that one whole plug or unplug may take.",
     ),
     cfg.BoolOpt(
         "isolate_vif",
@@ -173,6 +179,7 @@ class Settings:
     ovsdb_ca_file: str
     ovsdb_cert_file: str
     ovsdb_key_file: str
+    ovsdb_tls_ciphers: str
     timeout: float
     isolate_vif: bool
     link_type: str
@@ -223,6 +230,11 @@ class Settings:
         **fields: Any,
     ) -> Wiring:
         """Build the wiring of a port; these options supply the rest."""
+        if {"Cc", "Cs"} & set(map(unicodedata.category, instance_name)):
+            raise exceptions.InvalidVIFError(
+                f"the instance's name {instance_name!r} holds an unprintable "
+                "character"
+            )
         if kind is Kind.OVS:
             fields["instance_name"] = instance_name
             fields["link_type"] = LinkType(self.link_type)
@@ -257,6 +269,12 @@ class Settings:
             for option in _OVSDB_TLS_FILES:
                 if not getattr(self, option):
                     raise invalid(option, "must be set for an ssl connection")
+        if ciphers := self.ovsdb_tls_ciphers:
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers(ciphers)
+            except (ssl.SSLError, ValueError):
+                cause = f"{ciphers!r} names no cipher that OpenSSL has"
+                raise invalid("ovsdb_tls_ciphers", cause) from None
 
 
 def _value(group: cfg.ConfigOpts.GroupAttr, opt: cfg.Opt) -> Any:

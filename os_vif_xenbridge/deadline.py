@@ -25,6 +25,10 @@ class Deadline:
     def expired(self) -> bool:
         return time.monotonic() >= self.at
 
+    def with_time_to_undo(self) -> Deadline:
+        """Return a later deadline if this one leaves an undo too little."""
+        return Deadline(max(self.at, time.monotonic() + _UNDO_MOST_SECONDS))
+
     def leaving_time_to_undo(self) -> Deadline:
         """Return an earlier deadline, so that a failure can be undone."""
         spare = min(self.remaining() * _UNDO_SHARE, _UNDO_MOST_SECONDS)

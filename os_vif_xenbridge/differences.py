@@ -8,6 +8,7 @@ import dataclasses
 import enum
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.wiring import Wiring
 
 
 class Code(str, enum.Enum):
@@ -36,10 +37,12 @@ class Code(str, enum.Enum):
     LATER_FORMAT = "later-format"
     DAMAGED_MARK = "damaged-mark"
     NEEDS_DOM0 = "needs-dom0"
+    AMBIGUOUS_DEVICE = "ambiguous-device"
     AMBIGUOUS_VM = "ambiguous-vm"
     OTHER_INSTANCE = "other-instance"
     LIMIT_ON_PATCH = "limit-on-patch"
     NO_DEVICES = "no-devices"
+    FAILS_OPEN = "fails-open"
 
 
 _OF_HAVING = frozenset(list(Code)[list(Code).index(Code.SETTING) :])
@@ -74,6 +77,19 @@ class Difference:
         error = exceptions.ConflictError(str(self))
         error.difference = self
         return error
+
+
+def of_another_instance(
+    wiring: Wiring, holder: str, devices: Iterable[str]
+) -> Difference:
+    """Two instances with one port would share its address and network."""
+    return Difference(
+        Code.OTHER_INSTANCE,
+        f"port {wiring.port_id}",
+        f"devices of instance {wiring.instance_id} only",
+        f"{', '.join(devices)} of instance {holder}",
+        "stop that guest or unplug the port, and plug again",
+    )
 
 
 def require_mendable(differences: Iterable[Difference]) -> None:

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 import contextlib
 import dataclasses
 import threading
@@ -13,8 +13,15 @@ import weakref
 
 from oslo_log import log as logging
 
-from os_vif_xenbridge import config, differences, exceptions, marks
-from os_vif_xenbridge.backend import Backend, Call, Part, Target  # keep
+from os_vif_xenbridge import (
+    backend,
+    config,
+    differences,
+    exceptions,
+    marks,
+    undo,
+)
+from os_vif_xenbridge.backend import Backend, Call, Part, Target
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.differences import Code, Difference
 from os_vif_xenbridge.linux.backend import LinuxBackend
@@ -56,24 +63,35 @@ class Host:
         """Give a NIC its wiring, or raise and leave the host as it was."""
         started, deadline = time.monotonic(), self._deadline()
         call = Call(deadline.leaving_time_to_undo(), stray, is_repair)
-        with self._only_call_for(wiring.port_id, call.deadline):
+        undo_by_backend: list[list[backend.Step]] = []
+        with self._only_call_for(wiring.port_id, call.deadline) as held:
             try:
-                self._plug(self._as_plugged(wiring, call.deadline), call)
+                wiring = self._as_plugged(wiring, call.deadline)
+                for part in self._plugging_order(wiring):
+                    call.undo = []
+                    undo_by_backend.append(call.undo)
+                    self.backends[part].plug(wiring, call)
             except BaseException:
-                _undo(wiring.port_id, call, deadline)
+                release = held.pop_all().close
+                undo.run(wiring.port_id, undo_by_backend, deadline, release)
                 raise
             for step in call.finish:
                 step(deadline)
         _log("Plugged", wiring.port_id, wiring.instance_id, call, started)
 
     def unplug(
-        self, port_id: str, kind: Kind, instance_id: str | None = None
+        self,
+        port_id: str,
+        kind: Kind,
+        instance_id: str | None = None,
+        *,
+        is_orphan: bool = False,
     ) -> None:
         """Remove all that is marked as a port's."""
         started, call = time.monotonic(), Call(self._deadline())
         with self._only_call_for(port_id, call.deadline):
             recorded = self._recorded(port_id, call.deadline, Part.LINUX)
-            target = Target(port_id, kind, instance_id, recorded)
+            target = Target(port_id, kind, instance_id, recorded, is_orphan)
             for part in reversed(self.backends.values()):
                 part.unplug(target, call)
             for step in call.finish:
@@ -106,25 +124,31 @@ class Host:
         differences.require_mendable(nic.differences)
         return nic.differences
 
-    def recorded(self, wiring: Wiring) -> Wiring | None:
+    def recorded(self, port_id: str, ask_ovs: bool = True) -> Wiring | None:
         """Read a port's mark again: nova may have changed or unplugged it."""
-        parts = (Part.OVS, Part.LINUX) if wiring.needs_ovs else (Part.LINUX,)
-        return self._recorded(wiring.port_id, self._deadline(), *parts)
+        parts = (Part.OVS, Part.LINUX) if ask_ovs else (Part.LINUX,)
+        return self._recorded(port_id, self._deadline(), *parts)
 
     def probe(self, part: Part) -> str:
         return self.backends[part].probe(self._deadline())
 
     def close(self) -> None:
+        with self._port_locks_lock:
+            busy = list(self._port_locks.values())
+        # An undo may still be running.
+        deadline = Deadline.after(0).with_time_to_undo()
+        for lock in busy:
+            if lock.acquire(timeout=deadline.remaining()):
+                lock.release()
         for part in reversed(self.backends.values()):
             part.close()
 
-    def _plug(self, wiring: Wiring, call: Call) -> None:
+    def _plugging_order(self, wiring: Wiring) -> list[Part]:
         parts = self._parts_of(wiring)
-        if Part.XAPI in parts:
+        if Part.XAPI in parts and Part.OVS in parts:
             # XAPI's VIF.move leaves the emulated device where it was.
             parts.append(Part.OVS)
-        for part in parts:
-            self.backends[part].plug(wiring, call)
+        return parts
 
     def _as_plugged(self, wiring: Wiring, deadline: Deadline) -> Wiring:
         """Return the wiring with the link type that the port has already.
@@ -168,7 +192,7 @@ class Host:
     def _described(self, taken: _Taken, host: HostSnapshot) -> HostSnapshot:
         host.is_remote = self.settings.is_remote
         host.has_ovs = Part.OVS in taken
-        host.has_xapi = Part.XAPI in taken
+        host.has_xapi = Part.XAPI in self.backends
         for part, snapshot in taken.items():
             self.backends[part].describe(snapshot, host)
         for nic in host.nics.values():
@@ -199,20 +223,18 @@ class Host:
     def _deadline(self) -> Deadline:
         return Deadline.after(self.settings.timeout)
 
-    @contextlib.contextmanager
     def _only_call_for(
         self, port_id: str, deadline: Deadline
-    ) -> Iterator[None]:
+    ) -> contextlib.ExitStack:
         with self._port_locks_lock:
             lock = self._port_locks.setdefault(port_id, threading.Lock())
         if not lock.acquire(timeout=deadline.remaining()):
             raise exceptions.TimedOutError(
                 f"port {port_id}: an earlier call for it is still running"
             )
-        try:
-            yield
-        finally:
-            lock.release()
+        held = contextlib.ExitStack()
+        held.callback(lock.release)
+        return held
 
 
 def _add_nics(by_name: dict[str, str], host: HostSnapshot) -> None:
@@ -233,19 +255,6 @@ def _difference_of(error: exceptions.ConflictError) -> Difference:
     if error.difference is None:
         raise error
     return error.difference
-
-
-def _undo(port_id: str, call: Call, deadline: Deadline) -> None:
-    for step in reversed(call.undo):
-        try:
-            step(deadline)
-        except exceptions.XenbridgeError as error:
-            LOG.warning(
-                "The failed plug of port %s is not wholly undone; the next "
-                "plug or unplug will finish it: %s",
-                port_id,
-                error,
-            )
 
 
 def _log(

@@ -19,9 +19,10 @@ KEY = "xenbridge"
 """Where the mark goes in ``external_ids`` and ``other_config``."""
 
 SINCE_KEY = "xenbridge-since"
-"""Where an uplink or a XAPI network holds the Unix time of its creation."""
+"""Where a row or record holds the Unix time at which it was plugged."""
 
 _PREFIX = "xenbridge/1"
+_INSTANCE = re.compile(r" vm=([0-9a-f-]{36})(?: |$)")
 _OWNER = re.compile(r"xenbridge/\d+ port=([0-9a-f-]{36})(?: |$)")
 
 
@@ -29,6 +30,12 @@ def owner(mark: str | None) -> str | None:
     """Return the port id in a mark of any version; None for other text."""
     match = _OWNER.match(mark or "")
     return match[1] if match else None
+
+
+def former_instance(mark: str, wiring: Wiring) -> str | None:
+    """Return the instance in the port's mark, if it is not the wiring's."""
+    match = _INSTANCE.search(mark) if owner(mark) == wiring.port_id else None
+    return match[1] if match and match[1] != wiring.instance_id else None
 
 
 def made_by(keys: Mapping[str, str]) -> int:
@@ -121,3 +128,12 @@ def decode(mark: str) -> Wiring:
             f"the damaged {mark!r} ({cause})",
             "plug the port again",
         ).as_error() from error
+
+
+def decode_if_whole(mark: str) -> Wiring | None:
+    """Pass over a damaged mark, which the next plug will write anew."""
+    require_known_format(mark)
+    try:
+        return decode(mark)
+    except exceptions.ConflictError:
+        return None

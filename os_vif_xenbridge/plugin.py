@@ -3,16 +3,19 @@
 
 from __future__ import annotations
 
-import threading
+import os
 
 from os_vif import plugin
 from os_vif.objects import host_info
 from os_vif.objects import instance_info as instance_objects
 from os_vif.objects import vif as vif_objects
 from oslo_config import cfg
+from oslo_log import log as logging
 
-from os_vif_xenbridge import config, vifs
+from os_vif_xenbridge import config, spelling, vifs
 from os_vif_xenbridge.host import Host
+
+LOG = logging.getLogger(__name__)
 
 NAME = "xenbridge"
 
@@ -26,15 +29,18 @@ class XenBridgePlugin(plugin.PluginBase):
         # os_vif.initialize() guards no plugin, so an error here would keep
         # the others from loading. Even the options are read later.
         super().__init__(config)
-        self._host: Host | None = None
-        self._host_lock = threading.Lock()
+        self._hosts: dict[int, Host] = {}
 
     @property
     def host(self) -> Host:
-        with self._host_lock:
-            if self._host is None:
-                self._host = Host(config.Settings.read(self.config))
-            return self._host
+        """Return this process's. A child must not use its parent's sockets."""
+        pid = os.getpid()
+        if pid not in self._hosts:
+            new = Host(config.Settings.read(self.config))
+            if self._hosts.setdefault(pid, new) is new:
+                for mistake in spelling.mistakes(cfg.CONF):
+                    LOG.warning("%s", mistake)
+        return self._hosts[pid]
 
     def describe(self) -> host_info.HostPluginInfo:
         profile = host_info.HostPortProfileInfo(

@@ -83,7 +83,7 @@ class Nic:
     has_limit_on_patch: bool = False
     local_port_is_up: bool = False
     plugged_at: float = 0
-    """When the wiring was made, or some time after that; 0 if unknown."""
+    """When its instance got the wiring, or later; 0 if unknown."""
     has_vm: bool = False
     """XAPI has a VM for its instance."""
     has_vif: bool = False
@@ -114,6 +114,8 @@ class HostSnapshot:
     """The Xen devices that are up, and neither bridged nor routed."""
     datapaths: dict[str, str] = field(default_factory=dict)
     """That of each OVS bridge."""
+    fails_open: bool = False
+    """With no controller, the integration bridge is a plain switch."""
     ovs_ports: set[str] = field(default_factory=set)
 
     @property

@@ -37,7 +37,7 @@ def wiring_for(
         **(
             _ovs_fields(vif, instance)
             if kind is Kind.OVS
-            else _bridge_fields(vif)
+            else _bridge_fields(vif, network)
         ),
     )
 
@@ -68,19 +68,16 @@ def _ovs_fields(
     vif: vif_objects.VIFBase,
     instance: instance_info.InstanceInfo,
 ) -> dict[str, Any]:
-    name = _optional(instance, "name") or ""
-    if not name.isprintable():
-        raise exceptions.InvalidVIFError(
-            f"instance_info.name {name!r} holds an unprintable character"
-        )
     return {
-        "instance_name": name,
+        "instance_name": _optional(instance, "name") or "",
         "vif_name": _optional(vif, "vif_name") or "",
         "create": _what_to_create(_ovs_profile(vif)),
     }
 
 
-def _bridge_fields(vif: vif_objects.VIFBase) -> dict[str, Any]:
+def _bridge_fields(
+    vif: vif_objects.VIFBase, network: object
+) -> dict[str, Any]:
     if _optional(_ovs_profile(vif), "create_tap"):
         raise exceptions.InvalidVIFError(
             "port_profile.create_tap is not supported on a VIFBridge, whose "
@@ -89,6 +86,7 @@ def _bridge_fields(vif: vif_objects.VIFBase) -> dict[str, Any]:
     return {
         "vif_name": _required(vif, "vif_name", "vif.vif_name"),
         "linux_bridge": _required(vif, "bridge_name", "vif.bridge_name"),
+        "bridge_interface": _optional(network, "bridge_interface") or "",
     }
 
 

@@ -71,6 +71,8 @@ class Wiring:
     create: Create = Create.NOTHING
     datapath_type: str = ""
     """The datapath that the caller insists on, if any. Never stored."""
+    bridge_interface: str = ""
+    """What the caller would have on `linux_bridge`. Never stored."""
 
     def __post_init__(self) -> None:
         _require(naming.UUID, self.port_id, "port id", "a UUID")

@@ -5,10 +5,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 import dataclasses
+import logging
 
 from oslo_config import cfg
 
-from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge import config, exceptions, spelling
+
+LOG = logging.getLogger(__name__)
 
 _COMPUTE_DRIVER = cfg.StrOpt("compute_driver")
 _PER_PORT_BRIDGE = cfg.BoolOpt("per_port_bridge", default=False)
@@ -35,11 +38,17 @@ def load(files: Sequence[str]) -> config.Settings:
     except (OSError, UnicodeError) as error:
         names = ", ".join(files) or "nova's configuration"
         raise exceptions.UsageError(f"cannot read {names}: {error}") from None
+    for mistake in mistakes():
+        LOG.warning("%s", mistake)
     found = cfg.CONF.get_location("ovsdb_connection", config.GROUP)
     return dataclasses.replace(
         config.Settings.read(cfg.CONF[config.GROUP]),
         names_ovsdb=bool(found and found.location.is_user_controlled),
     )
+
+
+def mistakes() -> list[str]:
+    return spelling.mistakes(cfg.CONF)
 
 
 def files_read() -> list[str]:

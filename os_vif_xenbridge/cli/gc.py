@@ -47,11 +47,11 @@ class Gc(base.Action):
         if args.valid_ports is not None:
             valid = port_list.read(args.valid_ports)
         snapshot = self.host.snapshot()
-        orphans = gc.orphans(snapshot, valid, args.min_age, time.time())
-        why = "not in the list" if valid else "no VM in XAPI"
-        if args.dry_run or not args.remove:
-            return [Outcome(port_id, "orphan", why) for port_id in orphans]
-        return gc.remove(self.host, snapshot, orphans, why)
+        policy = gc.Policy(valid, args.min_age, time.time())
+        if args.remove and not args.dry_run:
+            return gc.remove(self.host, snapshot, policy)
+        orphans = gc.orphans(snapshot, policy)
+        return [Outcome(each, "orphan", policy.reason) for each in orphans]
 
 
 def seconds(text: str) -> int:

@@ -25,7 +25,7 @@ _COMMANDS = {
     "repair": "check:Repair",
     "show": "list:Show",
     "status": "status:Status",
-    "unplug": "plug:Unplug",
+    "unplug": "unplug:Unplug",
 }
 
 

@@ -66,6 +66,8 @@ def _from_json(text: str) -> _Entries:
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not whole JSON ({error})") from None
     if isinstance(items, dict):
+        if items.get("ports_links") or items.get("next"):
+            raise ValueError("it is one page of several")
         items = items.get("ports")
     if not isinstance(items, list):
         raise ValueError("it is JSON, but not a list of ports")
@@ -80,6 +82,7 @@ def _from_json(text: str) -> _Entries:
 
 def _from_lines(text: str) -> _Entries:
     lines = text.splitlines()
+    _require_whole_drawing(lines)
     filled = {
         n: line for n, line in enumerate(lines, 1) if not _is_filler(line)
     }
@@ -96,6 +99,17 @@ def _from_lines(text: str) -> _Entries:
         (f"line {number}", re.split(r"[\s,;]", line.strip())[0].strip('"'))
         for number, line in filled.items()
     )
+
+
+def _require_whole_drawing(lines: list[str]) -> None:
+    """A drawn table has a rule around its headings, and one at its end."""
+    edge = "".join(
+        line.lstrip()[0]
+        for line in lines
+        if line.lstrip().startswith(("+-", "|"))
+    )
+    if "+" in edge and not re.fullmatch(r"(\+\|+\+\|*\+)+", edge):
+        raise ValueError("its table has been cut short")
 
 
 def _from_table(

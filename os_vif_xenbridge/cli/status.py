@@ -26,6 +26,9 @@ class Status(base.Table):
             configuration.compute_driver(),
             configuration.files_read(),
         )
+        if mistakes := configuration.mistakes():
+            detail = ". ".join(mistakes)
+            parts.append(status.PartStatus("options", "warning", detail))
         if any(part.state == batch.FAILED for part in parts):
             self.status = exits.TROUBLE
         return parts

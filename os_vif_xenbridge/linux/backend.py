@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 import functools
 import time
 
+from oslo_log import log as logging
+
 from os_vif_xenbridge import config, differences, exceptions, marks, naming
 from os_vif_xenbridge.backend import Call, Target
 from os_vif_xenbridge.deadline import Deadline
@@ -16,10 +18,13 @@ from os_vif_xenbridge.linux.privsep import helper, ifindex, netlink, sysfs
 from os_vif_xenbridge.linux.snapshot import (
     Links,
     Snapshot,
-    examine,  # keep
+    examine,
+    has_guest,
 )
 from os_vif_xenbridge.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.wiring import Wiring
+
+LOG = logging.getLogger(__name__)
 
 _AGENT_GRACE_SECONDS = 1.0
 _OVS_DATAPATHS = ("ovs-system", "ovs-netdev")
@@ -63,6 +68,7 @@ class LinuxBackend:
             call.undo.append(functools.partial(self._undo, wiring, before))
             call.changes += map(str, changes)
             self._converge(wiring, call.deadline)
+        _tell_of_bridge_interface(wiring)
 
     def unplug(self, target: Target, call: Call) -> None:
         """With no device to remove, start no privsep helper."""
@@ -85,6 +91,9 @@ class LinuxBackend:
 
     def ifindex_of(self, device: str) -> int | None:
         return sysfs.ifindex(device)
+
+    def has_guest(self, wiring: Wiring, device: str) -> bool:
+        return has_guest(wiring, device)
 
     def has_local_port(self, port_id: str) -> bool:
         """Say whether an OVS interim bridge's own device is in the kernel."""
@@ -220,6 +229,23 @@ def _obstacle(wiring: Wiring, found: Links) -> tuple[str, str] | None:
         if device.bridge and sysfs.is_disabled_port(device.name):
             return device.name, f"as a disabled port of {device.bridge}"
     return None
+
+
+def _tell_of_bridge_interface(wiring: Wiring) -> None:
+    """Enslaving a host's NIC is the agent's job: its addresses must move."""
+    name, bridge = wiring.bridge_interface, wiring.linux_bridge
+    if name and not any(
+        name in (member, member.partition(".")[0])
+        for member in sysfs.members(bridge)
+    ):
+        LOG.warning(
+            "Port %s is plugged, but its network's bridge_interface %r was "
+            "not put on %s. Until neutron's agent or you do that, the guest "
+            "reaches only this host's guests",
+            wiring.port_id,
+            name,
+            bridge,
+        )
 
 
 def _let_bridge_come_up(name: str, deadline: Deadline) -> None:

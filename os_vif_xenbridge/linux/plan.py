@@ -8,7 +8,7 @@ import dataclasses
 import enum
 from typing import Any
 
-from os_vif_xenbridge import exceptions, marks, naming
+from os_vif_xenbridge import differences, marks, naming
 from os_vif_xenbridge.differences import Code, Difference
 from os_vif_xenbridge.linux.privsep.sysfs import Link, Type
 from os_vif_xenbridge.wiring import Create, Kind, LinkType, Wiring
@@ -22,6 +22,9 @@ UNFINISHED = 0x78627200
 It cannot have a derived MAC: neutron may move the host's address to it, and
 each host's bridge would then answer with the same MAC address.
 """
+
+LINK_LOCAL_GROUPS = 0xFFF8
+"""All of 01:80:c2:00:00:0x that a Linux bridge can be told to forward."""
 
 _TAPS = {
     Create.TAP: Type.TAP,
@@ -148,14 +151,8 @@ def is_local_tap(port_id: str, link: Link) -> bool:
 
 def recorded(port_id: str, aliases: Iterable[str]) -> Wiring | None:
     """Return the wiring in the first of the port's marks that is whole."""
-    for mark in aliases:
-        if marks.owner(mark) == port_id:
-            marks.require_known_format(mark)
-            try:
-                return marks.decode(mark)
-            except exceptions.ConflictError:
-                continue
-    return None
+    own = (mark for mark in aliases if marks.owner(mark) == port_id)
+    return next(filter(None, map(marks.decode_if_whole, own)), None)
 
 
 def changes(wiring: Wiring, found: Mapping[str, Link]) -> list[Change]:
@@ -187,6 +184,8 @@ def _device_changes(
         yield _change(name, Code.NAME_TAKEN, wanted, _stranger(link), remedy)
     elif later := marks.later_format(link.alias):
         yield Change(name, Action.REFUSE, later)
+    elif change := _of_former_instance(wiring, link):
+        yield change
     elif link.kind is not device.kind and link.in_use:
         busy = f"{link.kind.value} in use"
         yield _change(
@@ -206,6 +205,20 @@ def _device_changes(
         yield _change(name, Code.DOWN, "up", "down")
     else:
         yield from _setting_changes(link, _settings(wiring, device))
+
+
+def _of_former_instance(wiring: Wiring, link: Link) -> Change | None:
+    holder = marks.former_instance(link.alias, wiring)
+    running = [name for name in link.members if name != wiring.inner_end]
+    running += [link.name] if link.in_use else []
+    if holder and running:
+        difference = differences.of_another_instance(wiring, holder, running)
+        return Change(link.name, Action.REFUSE, difference)
+    if holder and link.name == wiring.interim_bridge:
+        # Nothing but a new device tells gc that the port is young again.
+        was = f"left by instance {holder}"
+        return _change(link.name, Code.LEFTOVER, "new", was)
+    return None
 
 
 def _settings(wiring: Wiring, device: Device) -> dict[str, Any]:
@@ -228,6 +241,8 @@ def _settings(wiring: Wiring, device: Device) -> dict[str, Any]:
         # A bridge that learns can put the guest on the wrong side after a
         # migration (Launchpad bug 1715317), so these only flood.
         settings.update(ageing_time=0, stp=False, multicast_snooping=False)
+    if device.name == wiring.interim_bridge:
+        settings["group_fwd_mask"] = LINK_LOCAL_GROUPS
     return settings
 
 
@@ -241,7 +256,7 @@ def _setting_changes(
                 f"device {link.name}",
                 _in_words(field, value),
                 _in_words(field, found),
-                harmless=field in ("alias", "address"),
+                harmless=field in ("alias", "address", "group_fwd_mask"),
             )
             yield Change(link.name, Action.SET, difference, {field: value})
 

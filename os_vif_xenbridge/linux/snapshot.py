@@ -140,7 +140,7 @@ class Snapshot:
 def _describe(nic: Nic) -> None:
     wiring = nic.wiring
     if wiring.kind is Kind.OVS:
-        nic.devices = [d for d in nic.devices if _has_guest(wiring, d.name)]
+        nic.devices = [d for d in nic.devices if has_guest(wiring, d.name)]
     else:
         members = _read(sysfs.members(wiring.interim_bridge))
         nic.devices = [
@@ -148,12 +148,12 @@ def _describe(nic: Nic) -> None:
             for name, link in members.items()
             if name != wiring.inner_end
         ]
-    if wiring.needs_netlink and not nic.plugged_at:
+    if not nic.plugged_at:
         names = (wiring.interim_bridge, wiring.inner_end)
         nic.plugged_at = max(map(sysfs.first_seen, names))
 
 
-def _has_guest(wiring: Wiring, device: str) -> bool:
+def has_guest(wiring: Wiring, device: str) -> bool:
     if wiring.makes_tap and device == wiring.vif_name:
         # The tap that we made is there whether or not its guest is.
         tap = sysfs.link(device)

@@ -34,13 +34,16 @@ def adopt(
 
     def step(port_id: str) -> Outcome:
         stray, wiring = moves[port_id]
+        # Nova may have plugged the port since, and knows it better.
+        if (plugged := host.recorded(port_id)) and plugged.kind is Kind.OVS:
+            wiring = plugged
         if dry_run:
             host.rehearse(wiring, stray)
             return Outcome(port_id, "would-adopt", str(stray))
         try:
             host.plug(wiring, stray=stray)
         except backend.GoneError:
-            return Outcome(port_id, "absent", f"{stray}: gone meanwhile")
+            return Outcome(port_id, "absent", f"{stray}: gone or moved")
         return Outcome(port_id, "adopted", str(stray))
 
     return batch.each(moves, step) + [

@@ -37,9 +37,24 @@ def of_host(
         # A plugged port's own differences have those that a repair moves.
         and not (verdict.wiring and verdict.wiring.port_id in snapshot.nics)
     )
+    if difference := of_integration_bridge(snapshot):
+        findings.append(Finding(None, difference))
     return findings + [
         Finding(None, _unbridged(device)) for device in snapshot.unbridged
     ]
+
+
+def of_integration_bridge(snapshot: HostSnapshot) -> Difference | None:
+    """Every start of XAPI resets it, and neutron's agent does not notice."""
+    if not (snapshot.has_xapi and snapshot.fails_open):
+        return None
+    return Difference(
+        Code.FAILS_OPEN,
+        f"bridge {snapshot.integration_bridge}",
+        "fail mode secure",
+        "a mode in which it forwards past every security group",
+        "restart neutron's agent, and run 'xenbridge repair'",
+    )
 
 
 def of_port(snapshot: HostSnapshot, port_id: str) -> list[Difference]:

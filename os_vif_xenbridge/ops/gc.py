@@ -3,17 +3,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
 import dataclasses
 import logging
 
-from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.backend import Part  # keep
+from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.ops import batch, unplug
 from os_vif_xenbridge.ops.batch import Outcome
 from os_vif_xenbridge.snapshot import HostSnapshot, Nic
-from os_vif_xenbridge.wiring import Wiring
 
 LOG = logging.getLogger(__name__)
 
@@ -26,57 +24,94 @@ class PortList:
     saved_at: float
 
 
-def orphans(
-    snapshot: HostSnapshot, valid: PortList | None, min_age: int, now: float
-) -> list[str]:
-    """Without a list, the snapshot must be of a host under XAPI."""
-    # A VM may be about to get its VIF, unless neutron has dropped the port.
-    suspects = {
-        port_id: nic.plugged_at
-        for port_id, nic in snapshot.nics.items()
-        if not (nic.devices or nic.has_vif or (nic.has_vm and not valid))
-    }
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """Without a list, the host must be under XAPI."""
+
+    valid: PortList | None
+    min_age: int
+    now: float
+
+    @property
+    def reason(self) -> str:
+        return "not in the list" if self.valid else "no VM in XAPI"
+
+    def is_unused(self, nic: Nic) -> bool:
+        # A VM may be about to get its VIF, unless neutron dropped the port.
+        is_awaited = nic.has_vm and not self.valid
+        return not (nic.devices or nic.has_vif or is_awaited)
+
+    def is_listed(self, port_id: str) -> bool:
+        return self.valid is not None and port_id in self.valid.ids
+
+    def is_old(self, plugged_at: float) -> bool:
+        known_at = self.valid.saved_at if self.valid else self.now
+        return plugged_at <= known_at - self.min_age
+
+
+def orphans(snapshot: HostSnapshot, policy: Policy) -> list[str]:
+    if policy.valid:
+        _require_complete(policy.valid, snapshot)
     # A reboot takes a host's bridges, and leaves their networks in XAPI.
-    for port_id in snapshot.unused_networks.keys() - set(snapshot.port_ids):
-        suspects[port_id] = snapshot.unused_networks[port_id]
-    if valid:
-        _require_this_clouds(valid, snapshot)
-        suspects = {p: t for p, t in suspects.items() if p not in valid.ids}
-    cutoff = (valid.saved_at if valid else now) - min_age
-    old = sorted(p for p, since in suspects.items() if since <= cutoff)
+    ages = {
+        port_id: made_by
+        for port_id, made_by in snapshot.unused_networks.items()
+        if port_id not in snapshot.nics and port_id not in snapshot.unreadable
+    }
+    for port_id, nic in snapshot.nics.items():
+        if policy.is_unused(nic):
+            ages[port_id] = nic.plugged_at
+    suspects = sorted(p for p in ages if not policy.is_listed(p))
+    old = [port_id for port_id in suspects if policy.is_old(ages[port_id])]
     if young := len(suspects) - len(old):
         LOG.info("ports spared as too young for --min-age: %d", young)
     return old
 
 
 def remove(
-    host: Host, snapshot: HostSnapshot, port_ids: Sequence[str], why: str
+    host: Host, snapshot: HostSnapshot, policy: Policy
 ) -> list[Outcome]:
-    def step(port_id: str) -> Outcome:
-        if (nic := snapshot.nics.get(port_id)) and _is_in_use(
-            host, nic.wiring
-        ):
-            return Outcome(port_id, batch.SKIPPED, "it has come into use")
-        unplug.remove(host, snapshot, port_id)
-        return Outcome(port_id, "removed", why)
+    """Judge each orphan again when its turn comes, and then remove it."""
 
-    return batch.each(port_ids, step)
-
-
-def _is_in_use(host: Host, before: Wiring) -> bool:
-    now = host.recorded(before)
-    if now != before:
-        return now is not None
-    return bool(host.look_at(Nic(before), without=[Part.XAPI]).devices)
-
-
-def _require_this_clouds(valid: PortList, snapshot: HostSnapshot) -> None:
-    """Refuse a list of servers, say, or of another project's ports."""
-    in_use = {port_id for port_id, nic in snapshot.nics.items() if nic.devices}
-    if in_use and not in_use & valid.ids:
-        raise exceptions.UsageError(
-            "the list has none of the ports that running guests use here, "
-            f"such as {min(in_use)}: list every project's ports, as an admin"
+    def is_still_orphan(port_id: str) -> bool:
+        wiring = host.recorded(port_id, snapshot.has_ovs)
+        if wiring is None:
+            return True
+        before, now = snapshot.nics.get(port_id), host.look_at(Nic(wiring))
+        return (
+            before is not None
+            and before.wiring == wiring
+            and policy.is_unused(now)
+            and policy.is_old(now.plugged_at)
         )
-    for port_id in sorted(in_use - valid.ids):
-        LOG.warning("port %s is not in the list, but is in use", port_id)
+
+    def step(port_id: str) -> Outcome:
+        with contextlib.suppress(backend.InUseError):
+            if is_still_orphan(port_id):
+                unplug.remove(host, snapshot, port_id, is_orphan=True)
+                return Outcome(port_id, "removed", policy.reason)
+        return Outcome(port_id, batch.SKIPPED, "it has come into use")
+
+    return batch.each(orphans(snapshot, policy), step)
+
+
+def _require_complete(valid: PortList, snapshot: HostSnapshot) -> None:
+    """Refuse a list of servers, of one project's ports, or cut short."""
+    running = {
+        port_id
+        for port_id, nic in snapshot.nics.items()
+        if (nic.devices or nic.is_running)
+        # One that was surely plugged later says nothing of the list.
+        and nic.plugged_at - 1 <= valid.saved_at
+    }
+    running.update(
+        stray.port_id
+        for stray in snapshot.strays
+        if stray.devices and stray.port_id
+    )
+    if lacking := running - valid.ids:
+        raise exceptions.UsageError(
+            f"the list lacks {len(lacking)} of the ports that running guests "
+            f"use here, such as {min(lacking)}: list every project's ports, "
+            "as an admin, or unplug that port if neutron has deleted it"
+        )

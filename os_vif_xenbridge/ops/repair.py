@@ -30,7 +30,7 @@ def repair(
 
 
 def _repair(host: Host, before: Wiring, found: list[Difference]) -> Outcome:
-    wiring = host.recorded(before)
+    wiring = host.recorded(before.port_id, before.needs_ovs)
     if wiring is None:
         return Outcome(before.port_id, "absent", "unplugged meanwhile")
     host.plug(wiring, is_repair=True)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.backend import Part  # keep
+from os_vif_xenbridge.backend import Part
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.ops import batch
+from os_vif_xenbridge.ops import batch, check
 from os_vif_xenbridge.snapshot import HostSnapshot
 from os_vif_xenbridge.wiring import LinkType
 
@@ -31,7 +31,7 @@ def status(
 ) -> list[PartStatus]:
     """Try each part; `files` are those that `compute_driver` came from."""
     try:
-        snapshot = host.snapshot(without=[Part.XAPI])
+        snapshot = host.snapshot(bridge, without=[Part.XAPI])
         of_ovs = _of_ovs(host, snapshot, bridge)
     except exceptions.XenbridgeError as error:
         snapshot = host.snapshot(without=[Part.XAPI, Part.OVS])
@@ -51,14 +51,19 @@ def _of_ovs(host: Host, snapshot: HostSnapshot, bridge: str) -> list[_Verdict]:
     if not snapshot.has_ovs:
         unused = "unused", "no datapath, and ovsdb_connection is not set"
         return [unused] * len(_OVS_PARTS)
-    datapath = snapshot.datapaths.get(bridge)
     return [
         ("ok", host.settings.ovsdb_connection),
         _probe(host, Part.OVS),
-        ("ok", f"{bridge}, on the {datapath} datapath")
-        if datapath
-        else (batch.FAILED, f"{bridge} is missing: start neutron's agent"),
+        _of_bridge(snapshot, bridge),
     ]
+
+
+def _of_bridge(snapshot: HostSnapshot, bridge: str) -> _Verdict:
+    if bridge not in snapshot.datapaths:
+        return batch.FAILED, f"{bridge} is missing: start neutron's agent"
+    if difference := check.of_integration_bridge(snapshot):
+        return batch.FAILED, str(difference)
+    return "ok", f"{bridge}, on the {snapshot.datapaths[bridge]} datapath"
 
 
 def _of_privsep(host: Host, snapshot: HostSnapshot) -> _Verdict:

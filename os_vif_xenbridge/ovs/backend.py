@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+import dataclasses
 import functools
 import time
 from typing import Protocol, TypeVar
@@ -31,6 +32,8 @@ class Kernel(Protocol):
 
     def ifindex_of(self, device: str) -> int | None: ...
 
+    def has_guest(self, wiring: Wiring, device: str) -> bool: ...
+
     def has_local_port(self, port_id: str) -> bool: ...
 
     def blocks_local_port(self, port_id: str) -> bool: ...
@@ -49,7 +52,7 @@ class OvsBackend:
         self._database = database.Database(settings)
         self._kernel = kernel
         self._under_xapi = bool(settings.xenapi_url)
-        self._is_configured = self._under_xapi or settings.names_ovsdb
+        self._is_configured = settings.is_remote or settings.names_ovsdb
 
     def holds(self, wiring: Wiring) -> bool:
         return wiring.needs_ovs
@@ -85,15 +88,14 @@ class OvsBackend:
             host.integration_bridge, plugged, snapshot
         )
         host.datapaths = {b.name: b.datapath for b in snapshot.bridges()}
+        shared = snapshot.bridge(host.integration_bridge)
+        host.fails_open = bool(shared and shared.fail_mode != "secure")
         host.ovs_ports = {port.name for port in snapshot.ports()}
 
     def recorded(self, port_id: str, deadline: Deadline) -> Wiring | None:
         query = functools.partial(ownership.recorded, port_id)
         mark = self._read(query, deadline)
-        try:
-            return marks.decode(mark) if mark else None
-        except exceptions.ConflictError:
-            return None  # The plug that is asking will write a good one.
+        return marks.decode_if_whole(mark) if mark else None
 
     def plug(self, wiring: Wiring, call: Call) -> None:
         if isinstance(call.stray, adopt.Candidate):
@@ -128,21 +130,9 @@ class OvsBackend:
 
     def _planner(self, wiring: Wiring, snapshot: Snapshot) -> _Planner:
         """Read what the planner needs of the kernel, so that it need not."""
-        ifindexes, is_blocked = {}, False
-        if kernel := self._kernel:
-            ifindexes = {
-                name: index
-                for name in plug.devices_we_make(wiring)
-                if (index := kernel.ifindex_of(name))
-            }
-            is_blocked = (
-                wiring.kind is Kind.OVS
-                and snapshot.bridge(wiring.interim_bridge) is None
-                and kernel.blocks_local_port(wiring.port_id)
-            )
-        context = plug.Context(
-            ifindexes, is_blocked, self._under_xapi, int(time.time())
-        )
+        context = plug.Context({}, False, self._under_xapi, int(time.time()))
+        if self._kernel:
+            context = _with_kernel(context, self._kernel, wiring, snapshot)
         return functools.partial(plug.plan, wiring, context)
 
     def _take_over(
@@ -212,6 +202,29 @@ class OvsBackend:
             self._database.run(jobs.Revert(prepare), deadline)
 
 
+def _with_kernel(
+    context: plug.Context, kernel: Kernel, wiring: Wiring, snapshot: Snapshot
+) -> plug.Context:
+    bridge, unused = snapshot.bridge(wiring.interim_bridge), []
+    if bridge and marks.former_instance(bridge.mark, wiring):
+        former = marks.decode_if_whole(bridge.mark) or wiring
+        rows = ownership.guest_devices(wiring.port_id, snapshot)
+        unused = [r.name for r in rows if not kernel.has_guest(former, r.name)]
+    ifindexes = {
+        name: index
+        for name in plug.devices_we_make(wiring)
+        if (index := kernel.ifindex_of(name))
+    }
+    is_new = wiring.kind is Kind.OVS and bridge is None
+    return dataclasses.replace(
+        context,
+        ifindexes=ifindexes,
+        local_port_is_blocked=is_new
+        and kernel.blocks_local_port(wiring.port_id),
+        unused=unused,
+    )
+
+
 def _describe(nic: Nic, snapshot: Snapshot) -> None:
     wiring = nic.wiring
     if uplink := snapshot.port(wiring.uplink):
@@ -220,7 +233,10 @@ def _describe(nic: Nic, snapshot: Snapshot) -> None:
         nic.has_limit_on_patch = uplink.type == "patch" and bool(
             uplink.qos or uplink.ingress_policing_rate
         )
-        nic.plugged_at = marks.made_by(uplink.external_ids)
+    own = snapshot.owned_by(wiring.port_id)
+    nic.plugged_at = max(
+        (marks.made_by(r.external_ids) for r in own), default=0
+    )
     if wiring.kind is Kind.OVS:
         local = snapshot.port(wiring.interim_bridge)
         nic.local_port_is_up = bool(local and local.admin_state == "up")

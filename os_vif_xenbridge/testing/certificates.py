@@ -13,7 +13,14 @@ from os_vif_xenbridge.testing import commands
 class Authority:
     """Keeps its files in a directory, which it may share with others."""
 
-    def __init__(self, directory: str | pathlib.Path) -> None:
+    def __init__(
+        self, directory: str | pathlib.Path, rsa: bool = False
+    ) -> None:
+        self._key = (
+            ["rsa:2048"]
+            if rsa
+            else ["ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
+        )
         self._directory = pathlib.Path(directory)
         self.ca_file, self._key_file = self._certify(
             f"test CA {uuid.uuid4()}",
@@ -43,7 +50,7 @@ class Authority:
         cert_file, key_file = f"{stem}-cert.pem", f"{stem}-key.pem"
         commands.run(
             *("openssl", "req", "-x509", "-days", 2, "-subj", f"/CN={name}"),
-            *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
+            *("-newkey", *self._key),
             *("-noenc", "-out", cert_file, "-keyout", key_file, *options),
         )
         return cert_file, key_file

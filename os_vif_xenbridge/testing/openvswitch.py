@@ -144,6 +144,12 @@ class OpenVSwitch:
         flow = f"priority=65535,dl_vlan={wiring.DEAD_VLAN},actions=drop"
         self.ofctl("add-flow", bridge, flow)
 
+    def fail_secure(self, bridge: str = "br-int") -> None:
+        """Set the fail mode that neutron's agent does, and keep switching."""
+        self.vsctl("set-fail-mode", bridge, "secure")
+        self.ofctl("add-flow", bridge, "priority=0,actions=normal")
+        self.drop_dead_vlan(bridge)
+
     def carriers(self, port_id: str) -> list[str]:
         """Return the interfaces that neutron would take for a port."""
         where = f"external_ids:iface-id={port_id}"

@@ -6,7 +6,7 @@ from __future__ import annotations
 import contextlib
 import functools
 
-from os_vif_xenbridge import config, differences, exceptions, naming
+from os_vif_xenbridge import backend, config, differences, exceptions, naming
 from os_vif_xenbridge.backend import Call, StaleSnapshotError, Target
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.differences import Difference
@@ -16,7 +16,7 @@ from os_vif_xenbridge.xapi.client import (
     hotplug,
     session,
     transport,
-    writer,  # keep
+    writer,
 )
 from os_vif_xenbridge.xapi.client.reader import Reader, Request
 from os_vif_xenbridge.xapi.client.writer import Writer
@@ -76,7 +76,8 @@ class XapiBackend:
                 contextlib.suppress(StaleSnapshotError),
                 session.tolerating("HANDLE_INVALID"),
             ):
-                return _mend(reader.instance(wiring), wiring, edit, call)
+                snapshot = _once_started(reader, wiring, call.deadline)
+                return _mend(snapshot, wiring, edit, call)
         raise exceptions.ConflictError(
             f"something else keeps changing XAPI's records for port "
             f"{wiring.port_id}; plug again"
@@ -87,6 +88,8 @@ class XapiBackend:
         reader, port_id = self._reader(call.deadline), target.port_id
         snapshot = reader.port(port_id)
         network = snapshot.network_of(port_id)
+        if target.is_orphan and snapshot.vifs_of(network):
+            raise backend.InUseError(f"a VM has a VIF for port {port_id}")
         for vm, vif in unplug.vifs_to_remove(
             snapshot, port_id, target.instance_id
         ):
@@ -158,6 +161,21 @@ def _host_called(call: Request, name: str) -> str:
     )
 
 
+def _once_started(
+    reader: Reader, wiring: Wiring, deadline: Deadline
+) -> Snapshot:
+    """Wait out a start, which neither sees a new VIF nor lets it attach."""
+    for _ in session.polling(deadline):
+        snapshot = reader.instance(wiring)
+        own, rescue = instances.own_and_rescue(snapshot, wiring)
+        starting = [vm for vm in own + rescue if vm.is_starting]
+        if not starting:
+            return snapshot
+    raise exceptions.TimedOutError(
+        f"port {wiring.port_id} timed out: {starting[0]} is still starting"
+    )
+
+
 def _mend(
     snapshot: Snapshot, wiring: Wiring, edit: Writer, call: Call
 ) -> None:
@@ -172,7 +190,10 @@ def _mend(
 
 
 def _describe(nic: Nic, snapshot: Snapshot) -> None:
-    vifs = snapshot.vifs_of(snapshot.networks.get(nic.wiring.interim_bridge))
+    network = snapshot.networks.get(nic.wiring.interim_bridge)
+    vifs = snapshot.vifs_of(network)
+    if network and not nic.plugged_at:
+        nic.plugged_at = network.made_by
     vm = instances.present_vm(snapshot, nic.wiring)
     nic.has_vif = bool(vifs)
     nic.has_vm = vm is not None

@@ -18,9 +18,14 @@ BEFORE_RESIZE = "-orig"
 """Ends the name of the VM that is kept until a resize is confirmed."""
 DEVICE_KEY = f"{marks.KEY}-device-"
 """With a device number: where a VM remembers which port last had it."""
+MTU_KEY = "mtu"
 IFACE_ID_KEY = "nicira-iface-id"
 """What stock ovs-xapi-sync copies to the iface-id of a VIF's devices."""
 
+_STARTS = (
+    *("start", "start_on", "resume", "resume_on"),
+    *("clean_reboot", "hard_reboot", "pool_migrate"),
+)
 _PORT_KEYS = ("neutron-port-id", IFACE_ID_KEY, "neutron-port-uuid")
 
 
@@ -73,6 +78,9 @@ class VIF:
     is_attached: bool
     mark: str
     iface_id: str
+    own_mtu: str
+    """If set, XAPI gives the devices this MTU and not the network's."""
+    is_disabled: bool
     port_id: str | None
     """The port that our mark names, or else an older driver's key."""
     is_copy: bool
@@ -94,6 +102,8 @@ class VIF:
             is_attached=record["currently_attached"],
             mark=mark,
             iface_id=other.get(IFACE_ID_KEY, ""),
+            own_mtu=other.get(MTU_KEY, ""),
+            is_disabled=record["locking_mode"] == "disabled",
             port_id=marks.owner(mark) or next(older, None),
             is_copy=(
                 f"mac={mac}" not in mark.split()
@@ -115,6 +125,8 @@ class VM:
     host: str | None
     """The pool member on which it is running or paused."""
     domid: int
+    is_starting: bool
+    """A domain is being built for it, from the VIFs that it had before."""
     former_devices: dict[int, str | None]
     """The port that each device number was last taken from."""
 
@@ -130,6 +142,10 @@ class VM:
             power_state=record["power_state"],
             host=record["resident_on"] if is_live else None,
             domid=int(record["domid"]),
+            is_starting=any(
+                verb in _STARTS
+                for verb in record["current_operations"].values()
+            ),
             former_devices={
                 int(number): marks.owner(mark)
                 for key, mark in other.items()

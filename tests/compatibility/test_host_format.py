@@ -63,7 +63,11 @@ def take_over(ovs, plugin, release_python, tmp_path):
 
 def state(ovs):
     links = json.loads(commands.run("ip", "-json", "link"))
-    return ovs.configuration(), [
+    rows = ovs.configuration()
+    for row in rows.values():
+        # The one setting that a re-plug adds.
+        row["other_config"].pop("forward-bpdu", None)
+    return rows, [
         [link.get(field) for field in ("ifname", "ifindex", "mtu", "ifalias")]
         for link in links
     ]
@@ -106,6 +110,7 @@ def test_wiring_is_listed_checked_replugged_and_unplugged(
 
 
 def test_xapis_records_likewise(ovs, take_over, tmp_path):
+    ovs.fail_secure()
     xapi, machine = fake.FakeXapi(), dom0.Dom0(ovs)
     here = xapi.add_host("dom0", machine)
     instance = ports.port().instance

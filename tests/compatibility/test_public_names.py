@@ -9,7 +9,7 @@ from os_vif_xenbridge import config, exceptions
 from os_vif_xenbridge.testing import guests, loading, ports
 from tests.support import command, examples
 
-PORT, OTHER = ports.port(1), ports.port(2)
+PORT, OTHER, STRAY = map(ports.port, (1, 2, 3))
 IDS = f"--port {PORT.id} --instance {PORT.instance.uuid} --mac {PORT.mac}"
 LINUX = f"--port {OTHER.id} --instance {OTHER.instance.uuid} --mac {OTHER.mac}"
 
@@ -18,7 +18,7 @@ status
 status --bridge br-int
 plug {IDS} --dry-run
 plug {IDS} --name web --bridge br-int --mtu 1450 --print xl
-plug {IDS} --print libvirt
+plug {IDS} --name web --mtu 1450 --print libvirt
 plug {LINUX} --linux-bridge brq-test --print xl
 list
 show {PORT.id[:8]}
@@ -53,7 +53,9 @@ def transcript(xenbridge):
     for line in SESSION.strip().splitlines():
         has_table = not line.startswith("plug")
         done = xenbridge.attempt(
-            *line.split(), *["-fjson"] * has_table, stdin=PORT.id
+            *line.split(),
+            *["-fjson"] * has_table,
+            stdin=f"{PORT.id}\n{STRAY.id}",
         )
         prose = rf'"({"|".join(PROSE)})": ("(\\.|[^"])*"|\[[^\]]*\])'
         answers[line] = done.returncode, re.sub(prose, r"\1", done.stdout)
@@ -65,13 +67,14 @@ def test_commands_answer_as_they_did(ovs, release_python, tmp_path):
         tmp_path / "nova.conf", ovsdb_connection=ovs.connection
     )
     # A guest with the original fault, for check and adopt to find.
-    stray = ports.port(3)
-    guests.XenNic(3, stray.mac, "10.0.3.3").attach(
-        ovs, "br-int", {"iface-id": stray.id, "vm-uuid": stray.instance.uuid}
+    guests.XenNic(3, STRAY.mac, "10.0.3.3").attach(
+        ovs, "br-int", {"iface-id": STRAY.id, "vm-uuid": STRAY.instance.uuid}
     )
     then = transcript(command.Command(path, (release_python, "-I")))
     assert {status for status, _ in then.values()} == {0, 1, 2}
-    assert transcript(command.Command(path)) == then
+    now = transcript(command.Command(path))
+    for line, answer in then.items():
+        assert now[line] == answer, line
 
 
 def test_driver_authors_example(release_docs, tmp_path):

@@ -40,6 +40,9 @@ class Seat:
     def port(self):
         return ports.port(self.number, **self.fields)
 
+    def but(self, **fields):
+        return dataclasses.replace(self, fields=self.fields | fields)
+
 
 class Stage:
     """An OVS interim bridge with a patch link. Subclasses vary it."""
@@ -121,6 +124,35 @@ class Stage:
         seat.devices = self._boot(seat.port)
         for device in seat.devices:
             self.watcher.add(device, seat.vlan)
+
+    def start_guest_on_br_int(self, seat):
+        """As xl would, with no iface-id, and before neutron has a say."""
+        port = seat.port
+        seat.devices = guests.XenNic(
+            next(self._domids), port.mac, None
+        ).devices
+        for device in seat.devices:
+            self._put_on_br_int(device, port.instance.uuid, seat.vlan)
+
+    def start_twin(self, seat):
+        """Start a guest of the other tenant's, with the seat's MAC address."""
+        (vlan,) = set(VLANS) - {seat.vlan}
+        twin = guests.Device(f"vif{next(self._domids)}.0", seat.port.mac)
+        self._put_on_br_int(twin, "another VM", vlan)
+        return twin
+
+    def stop_twin(self, twin):
+        self.watcher.drop(twin)
+        self._halt(None, [twin])
+
+    def _put_on_br_int(self, device, vm, vlan):
+        self.ovs.vsctl(
+            *("add-port", "br-int", device.name, f"tag={vlan}", "--"),
+            *("set", "Interface", device.name),
+            f'external_ids:attached-mac="{device.mac}"',
+            f'external_ids:xen-vm-uuid="{vm}"',
+        )
+        self.watcher.add(device, vlan)
 
     def stop_guest(self, seat):
         devices, seat.devices = seat.devices, []

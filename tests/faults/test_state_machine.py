@@ -7,6 +7,7 @@ import hypothesis
 from hypothesis import stateful, strategies
 import pytest
 
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.testing import commands
 from tests.faults import damage
 
@@ -43,6 +44,9 @@ class Machine(stateful.RuleBasedStateMachine):
         super().__init__()
         self.stage = stage
         self.counts = counts
+        self.has_xl = stage.kind == "ovs" and "xenapi_url" not in stage.options
+        self.twins = {}
+        """By seat: another VM's device on br-int, with that seat's MAC."""
         self.damage_to = {}
         """By each plugged seat's number: the blows since it was mended."""
 
@@ -103,6 +107,34 @@ class Machine(stateful.RuleBasedStateMachine):
         )
         self._require_mended(seat)
 
+    @seat_rule(lambda self, seat: self.is_whole(seat) and self.stage.uses_ovs)
+    def join_a_trunk_and_leave_it(self, seat):
+        self.stage.call("plug", seat.but(bridge=f"tbr-{seat.number}"))
+        self.stage.call("plug", seat)
+        self._require_mended(seat)
+
+    @seat_rule(lambda self, seat: self.is_whole(seat) and seat.devices)
+    def plug_for_another_instance(self, seat):
+        with pytest.raises(exceptions.ConflictError, match="of instance"):
+            self.stage.call("plug", seat.but(vm=77))
+
+    @seat_rule(
+        lambda self, seat: self.has_xl and seat.number not in self.twins
+    )
+    def another_tenant_takes_the_same_address(self, seat):
+        self.twins[seat.number] = self.stage.start_twin(seat)
+
+    @seat_rule(lambda self, seat: self.has_xl and not seat.devices)
+    def start_guest_on_br_int_and_plug(self, seat):
+        self.stage.start_guest_on_br_int(seat)
+        self.stage.call("plug", seat)
+        self._require_mended(seat)
+
+    @stateful.invariant()
+    def other_tenants_stay_where_they_are(self):
+        for twin in self.twins.values():
+            assert self.stage.ovs.vsctl("port-to-br", twin.name) == "br-int"
+
     @stateful.invariant()
     def whole_wiring_works(self):
         for seat in self.stage.seats:
@@ -111,6 +143,8 @@ class Machine(stateful.RuleBasedStateMachine):
         self.stage.require_invariants()
 
     def teardown(self):
+        for twin in self.twins.values():
+            self.stage.stop_twin(twin)
         for seat in self.stage.seats:
             self._remove(seat)
         self.stage.require_bare()

@@ -8,5 +8,6 @@ XEN=$CACHE/xen
 
 need_dev_venv
 build_wheel
+# shellcheck disable=SC2119  # The plain image has no further packages.
 need_image
 pytest_on_xen tests/xen "$@"

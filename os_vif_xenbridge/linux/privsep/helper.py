@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 import contextlib
+import os
 import threading
 from typing import TYPE_CHECKING
 import weakref
@@ -96,6 +97,7 @@ class _Process:
         # The garbage collector may release it from within `hold`.
         self._lock = threading.RLock()
         self._holders = 1
+        self._owner = os.getpid()
         self._channel: channel.Channel | None = None
         self._started = threading.Event()
         self._start_by = Deadline.after(_LONGEST_START_SECONDS)
@@ -112,6 +114,8 @@ class _Process:
             self._holders += 1
 
     def release(self) -> None:
+        if os.getpid() != self._owner:
+            return  # A forked child is exiting. The helper is its parent's.
         with self._lock:
             self._holders -= 1
             if self._channel and not self._holders:

@@ -100,6 +100,8 @@ class Writer:
                 self._route.link(
                     "set", index=link.ifindex, kind="bridge", **_FLOODING
                 )
+            if mask := wanted.get("group_fwd_mask"):
+                self._set(link, kind="bridge", br_group_fwd_mask=mask)
             self._set(link, **_last_request(wanted))
 
     def lower(self, link: sysfs.Link) -> None:

@@ -20,7 +20,7 @@ from os_vif_xenbridge.backend import StaleSnapshotError
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import (
     plan,
-    snapshot,  # keep
+    snapshot,
 )
 from os_vif_xenbridge.linux.privsep import links, sysfs
 from os_vif_xenbridge.linux.snapshot import Links, Snapshot

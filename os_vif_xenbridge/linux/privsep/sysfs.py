@@ -63,6 +63,9 @@ class Link:
     """The Linux bridge that it is a port of."""
     in_use: bool = False
     """Whether a process holds the tap open."""
+    members: tuple[str, ...] = ()
+    """The ports of an interim bridge."""
+    group_fwd_mask: int = 0
     ageing_time: int = 0
     stp: bool = False
     multicast_snooping: bool = False
@@ -125,6 +128,7 @@ def _link(device: str, index: int) -> Link:
     peer = number("iflink")
     kind = Type.VETH if peer != index else _kind(device)
     is_bridge = kind is Type.BRIDGE
+    is_interim = is_bridge and device.startswith("xbr")
     is_tap = kind in (Type.TAP, Type.MULTIQUEUE_TAP)
     # These two tell how far a device's setting up has come, so they are
     # read before the flags, which can then only be more recent.
@@ -148,6 +152,8 @@ def _link(device: str, index: int) -> Link:
         peer=peer if kind is Type.VETH else 0,
         bridge="" if is_bridge else bridge_of(device),
         in_use=is_tap and bool(number("carrier")),
+        members=tuple(members(device)) if is_interim else (),
+        group_fwd_mask=number("bridge/group_fwd_mask") if is_interim else 0,
         ageing_time=number("bridge/ageing_time") if is_bridge else 0,
         stp=is_bridge and bool(number("bridge/stp_state")),
         multicast_snooping=(

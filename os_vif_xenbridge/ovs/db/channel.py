@@ -25,6 +25,10 @@ from os_vif_xenbridge.ovs.db import sockets
 _DECODER = json.JSONDecoder()
 _NOTHING_YET = (TimeoutError, BlockingIOError, ssl.SSLWantReadError)
 _TLS_HANG_UPS = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
+_NO_COMMON_CIPHER = (
+    "SSLV3_ALERT_HANDSHAKE_FAILURE",
+    "TLSV1_ALERT_INSUFFICIENT_SECURITY",
+)
 
 
 class ConnectionLostError(exceptions.UnavailableError):
@@ -136,7 +140,9 @@ class Channel:
             kind = (
                 exceptions.UnavailableError if lasting else ConnectionLostError
             )
-            raise kind(f"{self._server}: {error}") from error
+            is_handshake = getattr(error, "reason", None) in _NO_COMMON_CIPHER
+            advice = "; see ovsdb_tls_ciphers" if is_handshake else ""
+            raise kind(f"{self._server}: {error}{advice}") from error
 
     # What the IDL asks of its session. A request is answered by the time
     # that `send` returns, so the IDL never has anything to wait for.

@@ -37,9 +37,12 @@ _Batch = list[tuple[jobs.Job, Sequence[Change]]]
 class Database:
     def __init__(self, settings: config.Settings) -> None:
         self._settings = settings
-        self._turn = threading.Condition()
+        # Always entered directly: the condition's own entry is Python code,
+        # in which an interrupt could leave the lock held.
+        self._lock = threading.RLock()
+        self._turn = threading.Condition(self._lock)
         self._jobs: list[jobs.Job] = []
-        self._has_leader = False
+        self._leader: object | None = None
         # Only the leader touches these.
         self._replica: replica.Replica | None = None
         self._stalled: set[jobs.Job] = set()
@@ -52,40 +55,45 @@ class Database:
             f"ovsdb-server at {self._settings.ovsdb_connection} does not "
             "answer"
         )
-        with self._turn:
-            self._jobs.append(job)
         try:
+            with self._lock:
+                self._jobs.append(job)
             if self._await_turn(job, deadline):
                 self._lead(job, deadline)
-        finally:
-            with self._turn:
-                self._jobs.remove(job)
+            self._leave(job)
+        except BaseException:
+            # Not "finally": an interrupt may strike the first leaving.
+            self._leave(job)
+            raise
         if job.error:
             raise job.error
         if not job.finished:
             raise exceptions.TimedOutError(f"timed out: {job.obstacle}")
 
     def close(self) -> None:
-        with self._turn:
-            self._turn.wait_for(lambda: not self._has_leader)
+        with self._lock:
+            self._turn.wait_for(lambda: self._leader is None)
             self._disconnect()
 
     def _await_turn(self, job: jobs.Job, deadline: Deadline) -> bool:
         """Wait until the job is over or nobody leads; say whether we do."""
-        with self._turn:
+        with self._lock:
             self._turn.wait_for(
-                lambda: job.finished or not self._has_leader,
+                lambda: job.finished or self._leader is None,
                 deadline.remaining(),
             )
-            if job.finished or self._has_leader:
+            if job.finished or self._leader:
                 return False
-            self._has_leader = True
+            self._leader = job
             return True
 
-    def _step_down(self) -> None:
-        with self._turn:
-            self._has_leader = False
-            self._turn.notify_all()
+    def _leave(self, caller: object) -> None:
+        with self._lock:
+            self._jobs = [job for job in self._jobs if job is not caller]
+            if self._leader is caller:
+                self._leader = None
+            if self._leader is None:
+                self._turn.notify_all()
 
     def _lead(self, job: jobs.Job, deadline: Deadline) -> None:
         try:
@@ -95,8 +103,6 @@ class Database:
             # The IDL may have been left half way through an update.
             self._disconnect()
             raise
-        finally:
-            self._step_down()
 
     def _try_round(self, deadline: Deadline) -> None:
         was_connected = self._replica is not None
@@ -104,7 +110,7 @@ class Database:
             self._round(deadline)
         except channel.ConnectionLostError as error:
             self._disconnect()
-            with self._turn:
+            with self._lock:
                 for job in self._jobs:
                     job.obstacle = str(error)
             if not was_connected:
@@ -121,7 +127,7 @@ class Database:
             return
         if pause := min(self._gathered.remaining(), deadline.remaining()):
             time.sleep(pause)
-        with self._turn:
+        with self._lock:
             waiting = list(self._jobs)
         # A job must never be judged by a snapshot older than itself. This also
         # keeps a transaction from going to a frozen server, which would
@@ -142,7 +148,7 @@ class Database:
             if not job.finished:
                 with _failing(job):
                     job.prepare(copy)
-        with self._turn:
+        with self._lock:
             batch = self._advance(waiting, copy)
             self._turn.notify_all()
         if batch:
@@ -196,7 +202,7 @@ class Database:
             cause = f"{copy.channel.get_name()} rejected the change: {error}"
             lost_a_race = copy.change_seqno != seen
             self._stalled = set()
-            with self._turn:
+            with self._lock:
                 for job, changes in batch:
                     job.rejected(changes)
                     job.obstacle = cause
@@ -229,13 +235,13 @@ class Database:
 
     def _poll_if_idle(self, link: channel.Channel) -> bool:
         """Answer probes and take in updates; say whether `link` is in use."""
-        with self._turn:
+        with self._lock:
             copy = self._replica
             if copy is None or copy.channel is not link:
                 return False
-            if self._has_leader:
+            if self._leader:
                 return True
-            self._has_leader = True
+            self._leader = link
         try:
             link.deadline = Deadline.after(_LEAST_TIME_FOR_A_ROUND)
             copy.listen(0)
@@ -243,7 +249,7 @@ class Database:
             # The next job reconnects, and reports a fault that lasts.
             self._disconnect()
         finally:
-            self._step_down()
+            self._leave(link)
         return True
 
 

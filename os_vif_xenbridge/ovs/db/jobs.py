@@ -133,7 +133,7 @@ class Converge(_Planned):
 
 
 class Revert(_Planned):
-    """Commit one list of changes.
+    """Commit the changes that take a plug back.
 
     It waits for ovs-vswitchd only if that was keeping up beforehand, since
     its silence may be the very failure that is being undone.
@@ -142,12 +142,12 @@ class Revert(_Planned):
     _worth_waiting = False
 
     def advance(self, snapshot: Snapshot) -> Sequence[Change] | None:
+        if self._worth_waiting and self._vswitchd_is_behind(snapshot):
+            return None
         if changes := self._planner(snapshot).changes:
             self._worth_waiting = snapshot.cur_cfg >= snapshot.next_cfg
             return changes
-        self.finished = not (
-            self._worth_waiting and self._vswitchd_is_behind(snapshot)
-        )
+        self.finished = True
         return None
 
 

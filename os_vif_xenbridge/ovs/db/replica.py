@@ -59,15 +59,13 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
 
         self.run()
         self._apply_updates()
-        if not self.tables["Open_vSwitch"].rows:
-            raise channel.ConnectionLostError(
-                f"{link.get_name()} has an empty database"
-            )
+        self._require_root()
 
     def catch_up(self) -> None:
         """Take in everything that was committed before this call."""
         self.channel.call("echo")
         self._apply_updates()
+        self._require_root()
 
     def listen(self, seconds: float) -> None:
         self.channel.listen(seconds)
@@ -134,10 +132,19 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
 
     @property
     def root(self) -> Any:
+        self._require_root()
         return next(iter(self.tables["Open_vSwitch"].rows.values()))
 
+    def _require_root(self) -> None:
+        if not self.tables["Open_vSwitch"].rows:
+            raise channel.ConnectionLostError(
+                f"{self.channel.get_name()} has an empty database"
+            )
+
     def row(self, table: str, name: str) -> Any:
-        return self.tables[table].rows[self._id_of(table, name)]
+        if row_id := self._id_of(table, name):
+            return self.tables[table].rows[row_id]
+        raise LookupError(f"{table} has no row {name!r}")
 
     def rows_using(self, qos: Any) -> list[Any]:
         ports = self._index.get(("qos", str(qos.uuid)), ())

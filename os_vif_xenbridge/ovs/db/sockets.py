@@ -39,6 +39,8 @@ def _tls_context(settings: config.Settings) -> ssl.SSLContext:
     # Open vSwitch's own clients check only the CA, and ovs-pki puts no
     # host name in a certificate.
     context.check_hostname = False
+    if settings.ovsdb_tls_ciphers:
+        context.set_ciphers(settings.ovsdb_tls_ciphers)
     ca, cert, key = (
         settings.ovsdb_ca_file,
         settings.ovsdb_cert_file,

@@ -31,7 +31,8 @@ def commit(copy: replica.Replica, changes: Sequence[Change]) -> None:
     try:
         # We are the only thread on this IDL, so there is no queue to join.
         txn.do_commit()
-    except RuntimeError as error:
+    except (RuntimeError, LookupError) as error:
+        # The second is for a row of an odd shape, and so one job's fault.
         raise RejectedError(str(error)) from error
 
 
@@ -84,9 +85,8 @@ class _WriteCommand(command.BaseCommand):  # type: ignore[misc]
             assert isinstance(change.before, Port)
             self._move(port, change.before.bridge, None)
             return
-        interface = self._row_for("Interface", change)
         if change.before is None:
-            port.interfaces = [interface]
+            port.interfaces = [self._row_for("Interface", change)]
         for column, old, new in change.settings():
             if column == "bridge":
                 self._move(port, old, new)
@@ -95,6 +95,8 @@ class _WriteCommand(command.BaseCommand):  # type: ignore[misc]
             elif column in replica.PORT_COLUMNS:
                 _set(port, column, old, new)
             else:
+                # Not before it is needed: a bond has none of its own name.
+                interface = self._row("Interface", change.record.name)
                 _set(interface, column, old, new)
 
     def _write_qos(self, change: Change) -> None:

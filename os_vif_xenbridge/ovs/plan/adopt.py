@@ -12,14 +12,12 @@ from collections.abc import Collection, Iterator
 import dataclasses
 
 from os_vif_xenbridge import naming
-from os_vif_xenbridge.ovs.plan import ownership
+from os_vif_xenbridge.ovs.plan import claims, ownership
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot, Port, Snapshot
 from os_vif_xenbridge.snapshot import Layout, Stray
 from os_vif_xenbridge.wiring import Kind, Wiring
 
-_CLAIM = "neutron-port-uuid"
-"""Names the port without being seen by neutron. A plug honours it."""
 _INSTANCE_KEYS = ("vm-uuid", "vm-id", "xen-vm-uuid", "xs-vm-uuid")
 
 
@@ -67,7 +65,7 @@ def _directly_on(bridge: str, ports: list[Port]) -> Iterator[Candidate]:
     for port in ports:
         by_nic.setdefault(naming.nic_of(port.name), []).append(port)
     for devices in by_nic.values():
-        is_xens = any(naming.nic_of(d.name) != d.name for d in devices)
+        is_xens = any(map(claims.is_xens, devices))
         if is_xens and any(device.is_live for device in devices):
             yield _candidate(devices, bridge, None)
 
@@ -124,7 +122,7 @@ def _credit_to_plugged_ports(
     for wiring in plugged:
         if wiring.kind is Kind.OVS and wiring.mac in macs:
             settled = ownership.guest_devices(wiring.port_id, snapshot)
-            for row in ownership.stray_devices(wiring, settled, snapshot):
+            for row in claims.on_strays(wiring, settled, snapshot).sure:
                 if row.name in by_device:
                     by_device[row.name].port_ids = {wiring.port_id}
 
@@ -139,13 +137,13 @@ def _far_end(carrier: Port, snapshot: Snapshot) -> Port | None:
 
 
 def _port_of_carrier(port: Port) -> str:
-    return (port.iface_id or port.external_ids.get(_CLAIM, "")).lower()
+    return (port.iface_id or port.external_ids.get(claims.CLAIM, "")).lower()
 
 
 def _port_of_device(port: Port) -> str:
     # XenServer falls back on the VIF's own UUID for the iface-id.
     if port.iface_id == port.external_ids.get("xs-vif-uuid"):
-        return port.external_ids.get(_CLAIM, "").lower()
+        return port.external_ids.get(claims.CLAIM, "").lower()
     return _port_of_carrier(port)
 
 
@@ -153,9 +151,11 @@ def release(old: Candidate, wiring: Wiring, snapshot: Snapshot) -> Plan:
     """Let a plug take the devices. Frames still pass the old way."""
     plan = Plan()
     for row in _current(old.live if old.carrier else [], snapshot):
-        plan.adjust(row, {_CLAIM: wiring.port_id, "attached-mac": wiring.mac})
+        plan.adjust(
+            row, {claims.CLAIM: wiring.port_id, "attached-mac": wiring.mac}
+        )
     for row in _current([old.carrier], snapshot):
-        plan.adjust(row, {_CLAIM: wiring.port_id, "iface-id": None})
+        plan.adjust(row, {claims.CLAIM: wiring.port_id, "iface-id": None})
     return plan
 
 
@@ -164,7 +164,7 @@ def restore(old: Candidate, wiring: Wiring, snapshot: Snapshot) -> Plan:
     plan = Plan()
     if snapshot.port(wiring.uplink):
         return plan
-    keys = (_CLAIM, "attached-mac", "iface-id")
+    keys = (claims.CLAIM, "attached-mac", "iface-id")
     for before in filter(None, (*old.live, old.carrier)):
         if row := snapshot.port(before.name):
             plan.adjust(row, {k: before.external_ids.get(k) for k in keys})
@@ -201,4 +201,14 @@ def _is_spare(old: Candidate, snapshot: Snapshot) -> bool:
 
 
 def _current(rows: Collection[Port | None], snapshot: Snapshot) -> list[Port]:
-    return [now for row in rows if row and (now := snapshot.port(row.name))]
+    """Return those of the rows that have not gone, or passed to another VM."""
+    return [
+        now
+        for row in filter(None, rows)
+        if (now := snapshot.port(row.name))
+        and now.bridge == row.bridge
+        and all(
+            now.external_ids.get(key) == row.external_ids.get(key)
+            for key in _INSTANCE_KEYS
+        )
+    ]

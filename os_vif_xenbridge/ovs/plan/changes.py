@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 import dataclasses
 from typing import Any
 
@@ -51,12 +51,14 @@ class Plan:
         self,
         record: Record,
         ids: Mapping[str, str | None],
-        harmless: bool = False,
+        harmless: Collection[str] = (),
         **settings: Any,
     ) -> None:
         """Change the given settings and ``external_ids``, and no others.
 
         An id that is None must be absent.
+
+        :param harmless: the fields from whose difference no traffic suffers.
         """
         found_ids = record.external_ids
         changed = {
@@ -76,25 +78,28 @@ class Plan:
         change = Change(record, dataclasses.replace(record, **changed))
         self.changes.append(change)
         self.differences += (
-            Difference(code, record.label, wanted, found, harmless=harmless)
-            for code, wanted, found in _in_words(change)
+            Difference(
+                code, record.label, wanted, found, harmless=field in harmless
+            )
+            for field, old, new in change.settings()
+            for code, wanted, found in _in_words(record, field, old, new)
         )
 
 
-def _in_words(change: Change) -> Iterator[tuple[Code, str, str]]:
-    for field, old, new in change.settings():
-        if isinstance(new, Mapping):
-            for key in sorted(old.keys() | new.keys()):
-                if old.get(key) != new.get(key):
-                    name = f"{field}:{key}"
-                    yield _setting(name, new.get(key), old.get(key))
-        elif field == "mtu_request":
-            actual = old or getattr(change.before, "mtu", None)
-            yield Code.MTU, _shown("MTU", new), _shown("MTU", actual)
-        elif field == "bridge":
-            yield Code.MISPLACED, f"on {new}", f"on {old}"
-        else:
-            yield _setting(field, new, old)
+def _in_words(
+    record: Record, field: str, old: Any, new: Any
+) -> Iterator[tuple[Code, str, str]]:
+    if isinstance(new, Mapping):
+        for key in sorted(old.keys() | new.keys()):
+            if old.get(key) != new.get(key):
+                yield _setting(f"{field}:{key}", new.get(key), old.get(key))
+    elif field == "mtu_request":
+        actual = old or getattr(record, "mtu", None)
+        yield Code.MTU, _shown("MTU", new), _shown("MTU", actual)
+    elif field == "bridge":
+        yield Code.MISPLACED, f"on {new}", f"on {old}"
+    else:
+        yield _setting(field, new, old)
 
 
 def _setting(name: str, new: object, old: object) -> tuple[Code, str, str]:

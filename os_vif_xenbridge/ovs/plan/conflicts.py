@@ -3,9 +3,9 @@
 
 from __future__ import annotations
 
-from os_vif_xenbridge import naming
+from os_vif_xenbridge import differences, naming
 from os_vif_xenbridge.differences import Code
-from os_vif_xenbridge.ovs.plan import ownership, trunks
+from os_vif_xenbridge.ovs.plan import claims, ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import Port, Snapshot
 from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, Wiring
@@ -103,10 +103,40 @@ class Conflicts:
         wanted = f"free for port {self.wiring.port_id}"
         self.plan.note(Code.NAME_TAKEN, subject, wanted, found, remedy)
 
+    def strays(self, found: claims.Claims) -> None:
+        wiring = self.wiring
+        if found.doubtful:
+            self.plan.note(
+                Code.AMBIGUOUS_DEVICE,
+                f"port {wiring.port_id}",
+                f"one NIC with address {wiring.mac} that is surely its own",
+                ", ".join(row.name for row in found.doubtful) + " in doubt",
+                "run 'ovs-vsctl set Interface DEVICE external_ids:iface-id="
+                f"{wiring.iface_id}' for each device that is, and plug again",
+            )
+        for row in found.sure:
+            # Nova and libvirt write these, unless XAPI has put its own there.
+            ids = row.external_ids
+            holder = ids.get("vm-uuid", ids.get("vm-id", wiring.instance_id))
+            if row.is_live and "xs-vif-uuid" not in ids:
+                self.other_instance(holder.lower(), [row.name])
+
+    def other_instance(self, holder: str, devices: list[str]) -> None:
+        if devices and holder != self.wiring.instance_id:
+            self.plan.differences.append(
+                differences.of_another_instance(self.wiring, holder, devices)
+            )
+
     def other_carriers(self, guests: list[Port]) -> None:
         known = {self.wiring.uplink, *(guest.name for guest in guests)}
-        on_trunk = self.wiring.is_trunk or (
-            self.uplink and naming.is_trunk_bridge(self.uplink.bridge)
+        # Or on one that this plug is taking it off.
+        on_trunk = any(
+            naming.is_trunk_bridge(name)
+            for name in (
+                self.wiring.integration_bridge,
+                self.uplink.bridge if self.uplink else "",
+                *(r.name for r in self.snapshot.owned_by(self.wiring.port_id)),
+            )
         )
         for port in self.snapshot.carriers(self.wiring.iface_id):
             if on_trunk and trunks.is_parents_link(port):

@@ -8,7 +8,7 @@ import dataclasses
 import re
 
 from os_vif_xenbridge import marks, naming
-from os_vif_xenbridge.ovs.plan import conflicts, ownership, trunks
+from os_vif_xenbridge.ovs.plan import claims, conflicts, ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import ON_EVERY_VLAN, Port, Qos, Snapshot
 from os_vif_xenbridge.wiring import Create, Wiring
@@ -27,9 +27,11 @@ class GuestPorts:
     def settle_all(self) -> list[Port]:
         """Plan the changes, and return the devices as they were found."""
         settled = ownership.guest_devices(self.wiring.port_id, self.snapshot)
-        guests = settled + ownership.stray_devices(
-            self.wiring, settled, self.snapshot
+        strays = claims.on_strays(self.wiring, settled, self.snapshot)
+        conflicts.Conflicts(self.wiring, self.snapshot, self.plan).strays(
+            strays
         )
+        guests = settled + strays.sure
         for guest in guests:
             # One with neutron's note loses that first, and goes next round.
             if self._is_stale(guest, guests) and not trunks.has_note(guest):
@@ -56,18 +58,13 @@ class GuestPorts:
         ours = naming.guest_device_name(self.wiring.port_id)
         # A dead tap beside a live vif is normal, and Xen removes it when the
         # domain ends.
-        return all(map(_has_no_device, rows)) and bool(
-            naming.xen_nic_id(row.name)
-            or row.name.removesuffix("-emu") == ours
-        )
+        is_reused = claims.is_xens(row) or row.name == ours
+        return is_reused and all(map(_has_no_device, rows))
 
     def _settle(self, guest: Port) -> None:
         wiring = self.wiring
         carries_id = guest.iface_id == wiring.iface_id
         wanted = {"bridge": wiring.interim_bridge, **ON_EVERY_VLAN}
-        in_place = all(
-            getattr(guest, field) == value for field, value in wanted.items()
-        )
         mtu = guest.mtu_request or guest.mtu or wiring.mtu
         # The Linux back end looks after the MTU of a tap that it made.
         if mtu != wiring.mtu and not (
@@ -81,7 +78,7 @@ class GuestPorts:
         self.plan.adjust(
             guest,
             ids | self.ifindexes.get(guest.name, {}),
-            harmless=in_place and not ids and mtu > wiring.mtu,
+            harmless=["mtu_request"] if mtu > wiring.mtu else [],
             **wanted,
         )
 

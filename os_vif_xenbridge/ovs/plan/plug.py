@@ -6,7 +6,7 @@ Plug, check, repair and dry run all act on this one plan.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 import dataclasses
 from typing import Any
 
@@ -26,6 +26,8 @@ from os_vif_xenbridge.ovs.snapshot import (
 from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, LinkType, Wiring
 
 _IFINDEX = "xenbridge-ifindex"
+# Or the bridge drops STP, LACP, 802.1X, LLDP and CDP, which a wire carries.
+_FORWARD_BPDU = {"forward-bpdu": "true"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +40,9 @@ class Context:
     """A stranger's device has the interim bridge's name."""
     under_xapi: bool
     now: int
+    unused: Collection[str] = ()
+    """The ports of the interim bridge that have an ofport but no guest.
+    Needed only while the bridge is marked as another instance's."""
 
 
 def plan(wiring: Wiring, context: Context, snapshot: Snapshot) -> Plan:
@@ -88,11 +93,19 @@ class _Planner:
         check.names_in_use(
             bool(self.marked), self.context.local_port_is_blocked
         )
+        self._former_instance(check)
         if self.plan.differences:
             return self.plan
-        self._drop_rows_of_replaced_devices()
-        if self.plan.changes:
-            return self.plan
+        self._wire(datapath)
+        first = Plan()
+        self._drop_rows_of_replaced_devices(first)
+        if not first.changes:
+            self._drop_link_that_must_be_made_anew(first)
+        # Nothing is dropped for a plug that is going to be refused.
+        is_mendable = all(each.is_mendable for each in self.plan.differences)
+        return first if first.changes and is_mendable else self.plan
+
+    def _wire(self, datapath: str) -> None:
         self._trunk_bridge(datapath)
         guests: list[Port] = []
         if self.wiring.kind is Kind.OVS:
@@ -104,11 +117,41 @@ class _Planner:
             ).settle_all()
         self._uplink()
         self._leftovers({guest.name for guest in guests})
+        check = conflicts.Conflicts(self.wiring, self.snapshot, self.plan)
         check.other_carriers(guests)
         self._await_ofports()
-        return self.plan
 
-    def _drop_rows_of_replaced_devices(self) -> None:
+    def _former_instance(self, check: conflicts.Conflicts) -> None:
+        wiring = self.wiring
+        mark = ownership.recorded(wiring.port_id, self.snapshot) or ""
+        if holder := marks.former_instance(mark, wiring):
+            rows = ownership.guest_devices(wiring.port_id, self.snapshot)
+            running = [
+                row.name
+                for row in rows
+                if row.is_live
+                and row.name not in self.context.unused
+                # The earlier plug may simply have named the wrong instance.
+                and wiring.instance_id not in row.external_ids.values()
+            ]
+            check.other_instance(holder, running)
+
+    def _drop_link_that_must_be_made_anew(self, plan: Plan) -> None:
+        """Have it go a plan before it returns.
+
+        A patch port that leaves one bridge and joins another in a single
+        reconfiguration is left with no usable peer.
+        """
+        uplink, inner = self.uplink, self.inner
+        wanted = self.wiring.integration_bridge, self._link_to("")["type"]
+        if uplink and (uplink.bridge, uplink.type) != wanted:
+            # Neutron must see a new port, and its old tag must not travel.
+            kind = uplink.type or "system"
+            plan.remove(uplink, f"a {kind} port on {uplink.bridge}")
+        elif inner and inner.bridge != self.wiring.interim_bridge:
+            plan.remove(inner, f"on {inner.bridge}")
+
+    def _drop_rows_of_replaced_devices(self, plan: Plan) -> None:
         """Have ovs-vswitchd let go of a device that has been made anew.
 
         It can keep the ofport, and listen to the old device for ever. It
@@ -118,7 +161,7 @@ class _Planner:
             port = self.snapshot.port(name)
             held = port and port.external_ids.get(_IFINDEX)
             if port and held not in (None, ids[_IFINDEX]):
-                self.plan.remove(port, f"left from ifindex {held}")
+                plan.remove(port, f"left from ifindex {held}")
 
     def _trunk_bridge(self, datapath: str) -> None:
         """Create it with the uplink: neutron deletes one that is empty."""
@@ -144,8 +187,8 @@ class _Planner:
                     datapath_type=datapath,
                     fail_mode="standalone",
                     flood_vlans=flood_vlans,
-                    other_config={"hwaddr": address},
-                    external_ids=self.mark,
+                    other_config={"hwaddr": address, **_FORWARD_BPDU},
+                    external_ids=self.mark | self._since(None),
                 )
             )
             return
@@ -154,7 +197,9 @@ class _Planner:
             wanted["datapath_type"] = datapath
         if found.fail_mode == "secure":
             wanted["fail_mode"] = "standalone"
-        self.plan.adjust(found, self.mark, **wanted)
+        wanted["other_config"] = {**found.other_config, **_FORWARD_BPDU}
+        ids = self.mark | self._since(found)
+        self.plan.adjust(found, ids, harmless=["other_config"], **wanted)
 
     def _local_port(self) -> None:
         # On the dead VLAN alone it hears nothing that the kernel would
@@ -185,21 +230,17 @@ class _Planner:
             "bridge": wiring.integration_bridge,
             **self._link_to(wiring.inner_end),
         }
-        if found and (found.bridge, found.type) != (
-            wanted["bridge"],
-            wanted["type"],
-        ):
-            # Neutron must see a new port, and its old tag must not travel.
-            kind = found.type or "system"
-            self.plan.remove(found, f"a {kind} port on {found.bridge}")
-            found = None
-        ids = self._uplink_ids()
-        if found is None:
-            ids[marks.SINCE_KEY] = str(self.context.now)
+        ids = self._uplink_ids() | self._since(found)
         # On a trunk, neutron isolates the br-int end of its own patch pair.
         if found is None and wiring.isolate and not wiring.is_trunk:
             wanted.update(ON_DEAD_VLAN)
         self._ensure_port(found, wiring.uplink, ids, **wanted)
+
+    def _since(self, found: Record | None) -> dict[str, str]:
+        """Start the port's age anew for a new row, or a new instance."""
+        if found and not marks.former_instance(found.mark, self.wiring):
+            return {}
+        return {marks.SINCE_KEY: str(self.context.now)}
 
     def _uplink_ids(self) -> dict[str, str]:
         ids = {

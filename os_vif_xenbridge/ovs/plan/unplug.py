@@ -110,6 +110,17 @@ def _reverse(change: Change, snapshot: Snapshot) -> list[Change]:
         return [Change(found, None)] if ours else []
     if change.after is None:
         return [] if found else [Change(None, change.before)]
+    old, new = change.before, change.after
+    if isinstance(old, Port) and isinstance(new, Port) and old.type == "patch":
+        # As in a plug, a patch port goes a transaction before it returns.
+        if found is None:
+            peer = snapshot.port(old.options.get("peer", ""))
+            return [Change(None, old)] if peer else []
+        if (
+            isinstance(found, Port)
+            and old.bridge != found.bridge == new.bridge
+        ):
+            return [Change(found, None)]
     restored = {
         field: old
         for field, old, new in change.settings()

@@ -3,7 +3,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+import contextlib
 import copy
 import itertools
 
@@ -56,6 +57,7 @@ class Lifecycle(networking.Networking):
             "is_control_domain": False,
             "snapshot_of": NULL,
             "ha_restart_priority": "",
+            "current_operations": {},
             "VIFs": [],
         }
         vm = self.vms.add(**(record | fields))
@@ -97,13 +99,23 @@ class Lifecycle(networking.Networking):
         del self.vms[vm], self.guests[vm]
 
     def start(self, vm: str, host: str) -> None:
+        with self.starting(vm, host):
+            pass
+
+    @contextlib.contextmanager
+    def starting(self, vm: str, host: str) -> Iterator[None]:
+        """Hold a start after it has read the VIFs. The VM is still Halted."""
         self._require_state(vm, "Halted")
         if self.vms[vm]["is_a_template"]:
             raise Refusal("VM_IS_TEMPLATE", vm, "start")
         self._attach_networks(vm, host)
-        for vif in self.vms[vm]["VIFs"]:
+        vifs = list(self.vms[vm]["VIFs"])
+        self.vms[vm]["current_operations"] = {"OpaqueRef:start": "start"}
+        yield
+        for vif in vifs:
             self.vifs[vif]["currently_attached"] = True
         self._build_domain(vm, host)
+        self.vms[vm]["current_operations"] = {}
 
     def shut_down(self, vm: str) -> None:
         self._end_domain(vm, "Halted")

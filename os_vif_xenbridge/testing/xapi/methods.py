@@ -32,7 +32,7 @@ def find(pool: Lifecycle, name: str) -> Method:
         return method
     kind, _, verb = name.partition(".")
     accessor = _reader if verb.startswith("get_") else _writer
-    for table in (pool.hosts, pool.networks, pool.vifs, pool.vms):
+    for table in (pool.hosts, pool.networks, pool.vifs, pool.vms, pool.tasks):
         if table.name == kind and (method := accessor(table, verb)):
             return method
     raise Refusal("MESSAGE_METHOD_UNKNOWN", name)
@@ -50,6 +50,8 @@ def _actions(pool: Lifecycle) -> dict[str, Method]:
     by_role: dict[str, dict[str, Callable[..., Any]]] = {
         "read-only": {
             "VM.get_allowed_VIF_devices": pool.allowed_devices,
+            "task.cancel": pool.cancel_task,
+            "task.destroy": pool.destroy_task,
             # Older releases of the client ask these at every login.
             "pool.get_all": lambda: ["OpaqueRef:pool"],
             "pool.get_master": lambda _: pool.coordinator,
@@ -71,6 +73,7 @@ def _actions(pool: Lifecycle) -> dict[str, Method]:
             "VIF.destroy": pool.destroy_vif,
             "VIF.plug": pool.plug_vif,
             "VIF.unplug": pool.unplug_vif,
+            "Async.VIF.unplug": pool.start_unplug,
             "VIF.unplug_force": pool.force_vif,
             "VIF.move": pool.move_vif,
             "VM.clone": pool.clone,

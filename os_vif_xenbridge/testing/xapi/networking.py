@@ -23,6 +23,8 @@ class Guest:
     has_pv_drivers: bool = True
     can_hotplug: bool = True
     releases_nics: bool = True
+    answers: bool = True
+    """If not, a clean unplug waits for it until the task is cancelled."""
 
 
 class Networking:
@@ -31,6 +33,7 @@ class Networking:
         self.networks = Table("network")
         self.vifs = Table("VIF")
         self.vms = Table("VM")
+        self.tasks = Table("task")
         self.dom0: dict[str, PaperDom0] = {}
         """By the host's reference."""
         self.guests: dict[str, Guest] = {}
@@ -106,6 +109,7 @@ class Networking:
             other_config=dict(record["other_config"]),
             qos_algorithm_type=record["qos_algorithm_type"],
             qos_algorithm_params=dict(record["qos_algorithm_params"]),
+            current_operations={},
             locking_mode=record.get("locking_mode", "network_default"),
             currently_attached=vm["power_state"] == "Suspended"
             and record.get("currently_attached", False),
@@ -136,7 +140,39 @@ class Networking:
             raise Refusal("INTERNAL_ERROR", "the guest kept the device")
         self.force_vif(vif)
 
+    def start_unplug(self, vif: str) -> str:
+        """Return the task of an ``Async.VIF.unplug``."""
+        task = self.tasks.add(status="pending", error_info=[])
+        try:
+            self._check_hotplug(vif, attached=True)
+            if self.guests[self.vifs[vif]["VM"]].answers:
+                self.unplug_vif(vif)
+                self.tasks[task]["status"] = "success"
+            else:
+                self.vifs[vif]["current_operations"][task] = "unplug"
+        except Refusal as refusal:
+            self.tasks[task].update(status="failure", error_info=refusal.args)
+        return task
+
+    def cancel_task(self, task: str) -> None:
+        if self.tasks[task]["status"] != "pending":
+            raise Refusal("OPERATION_NOT_ALLOWED", "the task has ended")
+        self.tasks[task]["status"] = "cancelled"
+        for vif in self.vifs.values():
+            vif["current_operations"].pop(task, None)
+        if self.tasks[task].get("is_unwanted"):
+            del self.tasks[task]
+
+    def destroy_task(self, task: str) -> None:
+        """One that is pending goes only when it ends."""
+        self.tasks[task]["is_unwanted"] = True
+        if self.tasks[task]["status"] != "pending":
+            del self.tasks[task]
+
     def force_vif(self, vif: str) -> None:
+        # XAPI would hold the call for up to two hours before it said so.
+        if self.vifs[vif]["current_operations"]:
+            raise Refusal("OTHER_OPERATION_IN_PROGRESS", "VIF", vif)
         self._check_hotplug(vif, attached=True)
         self._remove_devices(vif)
         self.vifs[vif]["currently_attached"] = False

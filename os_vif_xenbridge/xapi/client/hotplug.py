@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 import contextlib
+import functools
 
 from oslo_log import log as logging
 
@@ -36,21 +37,55 @@ def attach(call: Request, vm: VM, vif: str) -> None:
 
 def detach(api: session.Client, vm: VM, vif: str, deadline: Deadline) -> None:
     """Ask the guest to let go, but leave it no veto."""
+    call = functools.partial(api.call, deadline)
     patience = Deadline.after(deadline.remaining() / 2)
-    with _advising(vm, "unplug"):
-        try:
-            # Whether the VM stopped or paused, destroying the VIF will tell.
-            with session.tolerating(*_GONE, "VM_BAD_POWER_STATE"):
-                api.call(patience, "VIF.unplug", vif)
+    # Whether the VM stopped or paused, destroying the VIF will tell.
+    with (
+        _advising(vm, "unplug"),
+        session.tolerating(*_GONE, "VM_BAD_POWER_STATE"),
+    ):
+        if not _guest_lets_go(call, vif, patience):
+            LOG.warning("%s did not release its NIC, so XAPI will take it", vm)
+            _cancel_unplugs(call, vm, vif, deadline)
+            call("VIF.unplug_force", vif)
+
+
+def _guest_lets_go(call: Request, vif: str, patience: Deadline) -> bool:
+    task = call("Async.VIF.unplug", vif)
+    status, error = "pending", []
+    # A restart of XAPI loses the task.
+    with session.tolerating("HANDLE_INVALID"):
+        for _ in session.polling(patience):
+            record = call("task.get_record", task)
+            status, error = record["status"], record["error_info"]
+            if status != "pending":
+                break
+        # XAPI puts this off for a task that has not ended.
+        call("task.destroy", task)
+    if status == "failure" and error[0] != "INTERNAL_ERROR":
+        raise session.RefusedError("VIF.unplug", *error)
+    return status == "success"
+
+
+def _cancel_unplugs(
+    call: Request, vm: VM, vif: str, deadline: Deadline
+) -> None:
+    """End every clean unplug, an earlier caller's too.
+
+    A forced one would queue behind it, and fire long after we have gone.
+    """
+    for _ in session.polling(deadline):
+        operations = call("VIF.get_current_operations", vif)
+        tasks = [task for task, verb in operations.items() if verb == "unplug"]
+        if not tasks:
             return
-        except session.RefusedError as error:
-            if error.code != "INTERNAL_ERROR":
-                raise
-        except exceptions.TimedOutError:
-            pass
-        LOG.warning("%s did not release its NIC, so XAPI will take it", vm)
-        with session.tolerating(*_GONE):
-            api.call(deadline, "VIF.unplug_force", vif)
+        for task in tasks:
+            # It may have ended, or be ending.
+            with session.tolerating("HANDLE_INVALID", "OPERATION_NOT_ALLOWED"):
+                call("task.cancel", task)
+    raise exceptions.TimedOutError(
+        f"{vm} keeps its NIC, and XAPI did not cancel the request in time"
+    )
 
 
 def pull_out(call: Request, vif: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 import dataclasses
+import re
 from typing import Any
 
 from os_vif_xenbridge import marks, naming
@@ -16,6 +17,8 @@ from os_vif_xenbridge.xapi.snapshot import Snapshot
 Request = Callable[..., Any]
 """Takes a method's name and its arguments, and ends by a deadline."""
 
+# A query has no way to escape a quote, nor XML to carry the others.
+_UNQUOTABLE = re.compile(r'["\\\x00-\x1f\ufffe\uffff]')
 _GUESTS = " and ".join(f'field "{f}" = "false"' for f in records.NOT_A_GUEST)
 
 
@@ -53,9 +56,8 @@ class Reader:
     def instance(self, wiring: Wiring) -> Snapshot:
         """Fetch all that `port` does, and the instance's VMs and VIFs."""
         snapshot = self.port(wiring.port_id)
-        # A query has no way to escape a quote.
         names = [
-            n for n in records.vm_names(wiring) if not {'"', "\\"} & set(n)
+            n for n in records.vm_names(wiring) if not _UNQUOTABLE.search(n)
         ]
         terms = [
             _any("uuid", [wiring.instance_id]),

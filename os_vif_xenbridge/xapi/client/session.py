@@ -9,6 +9,7 @@ import dataclasses
 import http.client
 import ssl
 import threading
+import time
 from typing import Any
 from xml.parsers import expat
 import xmlrpc.client
@@ -24,6 +25,8 @@ ORIGINATOR = "os-vif-xenbridge"
 Dial = Callable[[config.XapiAddress, config.Settings], xmlrpc.client.Transport]
 
 _MOST_LOGINS_PER_CALL = 3
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 0.25
 _LOGOUT_SECONDS = 2.0
 _MUST_LOG_IN = 401
 _NOT_XAPI = (
@@ -66,6 +69,16 @@ def tolerating(*codes: str) -> Iterator[None]:
     except RefusedError as error:
         if error.code not in codes:
             raise
+
+
+def polling(deadline: Deadline) -> Iterator[None]:
+    """Yield at once, and then ever less often while there is time to ask."""
+    pause = _FIRST_PAUSE
+    yield
+    while deadline.remaining() > 2 * pause:
+        time.sleep(pause)
+        yield
+        pause = min(2 * pause, _LONGEST_PAUSE)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,10 +19,12 @@ from typing import Any
 import weakref
 import xmlrpc.client
 
-from os_vif_xenbridge import config
+from os_vif_xenbridge import config, exceptions
 from os_vif_xenbridge.deadline import Deadline
 
 _MOST_IDLE_CONNECTIONS = 4
+_LARGEST_REPLY = 48 << 20
+_PIECE = 1 << 18
 _DROPPED = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
 
 # XenAPI.Session has no way to hand an argument down to its transport.
@@ -86,7 +88,7 @@ class Transport(xmlrpc.client.Transport):
             reply = self._exchange(self._connection_at_hand(), request_body)
         except _DROPPED:
             reply = self._exchange(self._connect(), request_body)
-        return xmlrpc.client.loads(reply)[0]
+        return _parse(reply)
 
     def close(self) -> None:
         _close_all(self._idle)
@@ -152,7 +154,27 @@ def _read_reply(connection: socket.socket) -> tuple[bytes, bool]:
         response.begin()
         if response.status != http.HTTPStatus.OK:
             raise OSError(f"the answer has HTTP status {response.status}")
-        return response.read(), response.will_close
+        if (response.length or 0) <= _LARGEST_REPLY:
+            # A reply need not state its length.
+            body = response.read(
+                None if response.length else _LARGEST_REPLY + 1
+            )
+            if len(body) <= _LARGEST_REPLY:
+                return body, response.will_close
+    raise exceptions.UnavailableError(
+        f"XAPI's reply is over the limit of {_LARGEST_REPLY >> 20} MiB"
+    )
+
+
+def _parse(reply: bytes) -> Any:
+    """Parse in pieces, since a large reply takes seconds."""
+    parser, unmarshaller = xmlrpc.client.getparser()
+    for start in range(0, len(reply), _PIECE):
+        if start:
+            _time_left()
+        parser.feed(reply[start : start + _PIECE])
+    parser.close()
+    return unmarshaller.close()
 
 
 class _Reader(io.RawIOBase):

@@ -91,11 +91,12 @@ class Writer:
             qos_algorithm_type="",
             qos_algorithm_params={},
         )
-        if vm.host:
-            self.attach(vm, ref)
-        elif self._call("VM.get_power_state", vm.ref) != vm.power_state:
+        now = VM.read(vm.ref, self._call("VM.get_record", vm.ref))
+        if now.is_starting or now.host != vm.host:
             # It may have started a moment too early to get the VIF.
             raise StaleSnapshotError
+        if vm.host:
+            self.attach(vm, ref)
 
     def attach(self, vm: VM, vif: str) -> None:
         # XAPI leaves a VIF marked as attached when plugging it fails.
@@ -115,6 +116,9 @@ class Writer:
 
     def drop_iface_id(self, vif: VIF) -> None:
         self._set_key(vif, records.IFACE_ID_KEY, vif.iface_id, "")
+
+    def drop_own_mtu(self, vif: VIF) -> None:
+        self._set_key(vif, records.MTU_KEY, vif.own_mtu, "")
 
     def move(self, vif: VIF) -> None:
         def move_back(call: Request) -> None:

@@ -179,6 +179,23 @@ class _Planner:
                 f"cleared the iface-id of VIF {vif.uuid}",
                 lambda writer: writer.drop_iface_id(vif),
             )
+        if vif.own_mtu not in ("", str(self._wiring.mtu)):
+            yield Change(
+                Difference(
+                    Code.MTU, subject, "its network's MTU", vif.own_mtu
+                ),
+                f"cleared the MTU of VIF {vif.uuid}",
+                lambda writer: writer.drop_own_mtu(vif),
+            )
+        if vif.is_disabled:
+            yield _conflict(
+                Code.DOWN,
+                subject,
+                "enabled",
+                "disabled",
+                f"run 'xe vif-param-set uuid={vif.uuid} "
+                "locking-mode=network_default'",
+            )
         if not self._is_on_network(vif):
             place = f"on {self._wiring.interim_bridge}"
             yield Change(

@@ -116,7 +116,7 @@ def test_what_needs_a_person_is_reported_and_holds_up_nothing_else(
     assert "port other: no iface-id" in found[doubled.id]
     assert "the dead VLAN" in found[unbound.id]
     assert "link_type = veth" in found[limited.id]
-    assert "is damaged" in found[damaged.id]
+    assert "the damaged" in found[damaged.id]
     assert "upgrade" in found[later.id]
     assert "ip link set vif7.0 mtu 1450" in found[small.id]
 

@@ -16,8 +16,10 @@ def test_each_change_is_one_line_of_the_log_file(xenbridge, ovs, tmp_path):
     ids = {"iface-id": port.id, "vm-uuid": port.instance.uuid}
     guests.XenNic(1, port.mac, None).attach(ovs, "br-int", ids)
 
-    for command in ("adopt", f"repair {port.id}", *[f"unplug {port.id}"] * 2):
-        assert xenbridge("--log-file", log, *command.split()).stderr == ""
+    assert xenbridge("--log-file", log, "adopt").stderr == ""
+    ovs.bind(port.id, 3)
+    for verb in ("repair", "unplug", "unplug"):
+        assert xenbridge("--log-file", log, verb, port.id).stderr == ""
 
     moved, unplugged = re.findall(LINE, log.read_text())
     assert moved[:3] == ("Plugged", port.id, port.instance.uuid)

@@ -53,8 +53,10 @@ def limit_on_a_patch_port(ovs, boot):
 
 
 def forgotten_long_ago(ovs, boot):
-    ports.port(port_id=PORT).plug()
-    ovs.vsctl("set", "Interface", UPLINK, "external_ids:xenbridge-since=1")
+    port = ports.port(port_id=PORT)
+    port.plug()
+    for row in (("Interface", UPLINK), ("Bridge", port.bridge)):
+        ovs.vsctl("set", *row, "external_ids:xenbridge-since=1")
     pathlib.Path("ports.txt").write_text(ports.port(2).id + "\n")
 
 

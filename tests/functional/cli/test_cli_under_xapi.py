@@ -53,6 +53,7 @@ class Pool:
 
 @pytest.fixture
 def pool(ovs, plugin, xenbridge, tmp_path):
+    ovs.fail_secure()
     pool = Pool(ovs)
     authority = certificates.Authority(tmp_path)
     with servers.https(pool.xapi, pool.here, authority) as options:
@@ -170,3 +171,54 @@ def test_gc_spares_an_orphan_that_comes_into_use(xenbridge, pool, ovs):
     results = xenbridge.results("gc", "--min-age", 0, "--remove", status=1)
     assert results == {port.id: "skipped"}
     assert device.name in ovs.ports(port.bridge)
+
+
+@pytest.mark.parametrize("is_wired_here", [True, False])
+def test_gc_spares_the_vif_of_a_vm_that_comes_before_its_turn(
+    xenbridge, pool, ovs, is_wired_here
+):
+    port = ports.port(1)
+    port.plug()
+    if not is_wired_here:
+        ovs.vsctl(
+            "del-br", port.bridge, "--", "del-port", f"xbu{port.id[:11]}"
+        )
+    (network,) = pool.xapi.networks
+    mark = f"xenbridge/1 port={port.id} vm={port.instance.uuid} mac={port.mac}"
+    time.sleep(1.05)
+
+    def intercept(method, carry_out):
+        result = carry_out()
+        # The last call of the command's snapshot.
+        if method == "network.get_all_records":
+            _, vm = pool.define(1)
+            pool.xapi.add_vif(vm, network, 0, port.mac, {"xenbridge": mark})
+        return result
+
+    pool.xapi.intercept = intercept
+    gc = "gc", "--remove", "--min-age", 0
+    assert xenbridge.results(*gc, status=1) == {port.id: "skipped"}
+    assert len(pool.xapi.vifs) == 1
+
+
+def test_adopt_keeps_what_nova_has_plugged_before_its_turn(
+    xenbridge, pool, ovs
+):
+    port = ports.port(1, mtu=1450)
+    ids = {"iface-id": port.id, "xen-vm-uuid": port.instance.uuid}
+    guests.XenNic(1, port.mac, None).attach(ovs, "br-int", ids)
+    pool.meanwhile(port.plug)
+    assert xenbridge.results("adopt") == {port.id: "absent"}
+    assert xenbridge.json("show", port.id)["mtu"] == 1450
+
+
+def test_br_int_that_fails_open_is_reported(xenbridge, pool, ovs):
+    assert xenbridge.json("check") == []
+    ovs.vsctl("emer-reset")
+    (finding,) = xenbridge.json("check", status=1)
+    assert (finding["subject"], finding["wanted"]) == (
+        "bridge br-int",
+        "fail mode secure",
+    )
+    parts = {row["part"]: row for row in xenbridge.json("status", status=1)}
+    assert "restart neutron's agent" in parts["integration-bridge"]["detail"]

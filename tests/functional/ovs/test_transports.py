@@ -144,3 +144,33 @@ def test_beside_os_vifs_own_plugin_on_another_server(ovs, tmp_path):
             for switch in (ours, ovs)
         ]
     assert found == [[1, 0, 1], [0, 1, 0]]
+
+
+def test_a_server_with_only_xcp_ngs_ciphers(
+    network, load_plugin, tmp_path, fails
+):
+    authority = certificates.Authority(tmp_path, rsa=True)
+    cert, key = authority.issue("dom0")
+    server = [
+        *("--remote=pssl:6641:127.0.0.1", f"--ca-cert={authority.ca_file}"),
+        *(f"--certificate={cert}", f"--private-key={key}"),
+        *("--ssl-protocols=TLSv1.2", "--ssl-ciphers=AES128-GCM-SHA256"),
+    ]
+    options = {
+        "ovsdb_connection": SSL,
+        "ovsdb_ca_file": authority.ca_file,
+        "ovsdb_cert_file": cert,
+        "ovsdb_key_file": key,
+    }
+    port = ports.port()
+    with openvswitch.OpenVSwitch(server) as ovs:
+        ovs.add_integration_bridge()
+        load_plugin(**options)
+        with fails(exceptions.UnavailableError, "see ovsdb_tls_ciphers"):
+            port.plug()
+        load_plugin(**options, ovsdb_tls_ciphers="AES-128")
+        with fails(exceptions.InvalidOptionError, "names no cipher"):
+            port.plug()
+        load_plugin(**options, ovsdb_tls_ciphers="AES128-GCM-SHA256")
+        port.plug()
+        assert port.bridge in ovs.bridges()

@@ -44,4 +44,4 @@ def test_the_next_call_converges(xapi, here, vm, port, router, failing, then):
                 break
         methods.update(struck)
         assert_after(then)
-    assert f"VIF.{failing}" in methods
+    assert methods & {f"VIF.{failing}", f"Async.VIF.{failing}"}

@@ -31,6 +31,11 @@ READABLE = {
 }
 
 UNREADABLE = {
+    f"{RULE}\n| ID |\n{RULE}\n| {A} |\n": "cut short",
+    f"Ports\r\n{RULE}\r\n| ID |\r\n{RULE}\r\n| {A} |": "cut short",
+    json.dumps(
+        {"ports": [{"id": A}], "ports_links": [{"rel": "next"}]}
+    ): "one page",
     "": "names no port",
     "[]": "names no port",
     '"ID","Name"\n': "names no port",

@@ -47,6 +47,7 @@ def healthy(nic):
             rp_filter=True,
             peer=indexes.get(device.peer, 0),
             bridge=device.bridge,
+            group_fwd_mask=plan.LINK_LOCAL_GROUPS,
         )
         for device in wanted
     }
@@ -93,7 +94,7 @@ def test_a_tap_is_never_taken_from_a_guest(create, in_use, expected):
 
 def test_an_outdated_mark_is_harmless():
     found = healthy(nic_of("hybrid"))
-    faults = plan.changes(nic_of("hybrid", instance_id=PORT), found)
+    faults = plan.changes(nic_of("hybrid", isolate=False), found)
     assert [fault.difference.harmless for fault in faults] == [True] * 6
 
 

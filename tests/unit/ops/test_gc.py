@@ -7,7 +7,13 @@ import pytest
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.ops import gc
-from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic
+from os_vif_xenbridge.snapshot import (
+    GuestDevice,
+    HostSnapshot,
+    Layout,
+    Nic,
+    Stray,
+)
 from tests.unit.ovs.hosts import wiring
 
 NOW = 10_000
@@ -18,6 +24,10 @@ RUNNING = [GuestDevice("vif1.0", 1500)]
 
 def host(*nics, **fields):
     return HostSnapshot(nics={n.wiring.port_id: n for n in nics}, **fields)
+
+
+def orphans_of(snapshot, valid, min_age, now):
+    return gc.orphans(snapshot, gc.Policy(valid, min_age, now))
 
 
 def listing(*ids, saved_at=NOW):
@@ -41,7 +51,7 @@ def listing(*ids, saved_at=NOW):
     ],
 )
 def test_one_port(facts, valid, is_orphan):
-    found = gc.orphans(host(Nic(wiring(1), **facts)), valid, HOUR, NOW)
+    found = orphans_of(host(Nic(wiring(1), **facts)), valid, HOUR, NOW)
     assert found == [ONE] * is_orphan
 
 
@@ -55,13 +65,34 @@ def test_one_port(facts, valid, is_orphan):
     ],
 )
 def test_a_network_that_has_no_wiring_here(fields, valid, found):
-    assert gc.orphans(host(**fields), valid, HOUR, NOW) == found
+    assert orphans_of(host(**fields), valid, HOUR, NOW) == found
 
 
-def test_a_list_with_no_running_guests_port_is_refused():
-    snapshot = host(Nic(wiring(1), devices=RUNNING), Nic(wiring(2)))
+@pytest.mark.parametrize(
+    "snapshot",
+    [
+        host(Nic(wiring(1), devices=RUNNING), Nic(wiring(2), devices=RUNNING)),
+        host(Nic(wiring(1), is_running=True, plugged_at=NOW + 1)),
+        host(
+            strays=[
+                Stray(
+                    layout=Layout.DIRECT,
+                    devices=["vif1.0"],
+                    bridge="br-int",
+                    port_ids={ONE},
+                )
+            ]
+        ),
+    ],
+)
+def test_a_list_that_lacks_a_running_guests_port_is_refused(snapshot):
     with pytest.raises(exceptions.UsageError, match=f"such as {ONE}"):
-        gc.orphans(snapshot, listing("another"), HOUR, NOW)
+        orphans_of(snapshot, listing(TWO), HOUR, NOW)
+
+
+def test_a_guest_that_is_newer_than_the_list_says_nothing_of_it():
+    snapshot = host(Nic(wiring(1), devices=RUNNING, plugged_at=NOW + 2))
+    assert orphans_of(snapshot, listing(TWO), HOUR, NOW) == []
 
 
 def nics(number):
@@ -83,9 +114,9 @@ def nics(number):
 def test_nothing_in_use_listed_or_young_is_an_orphan(found, listed, min_age):
     snapshot = host(*found)
     assume({n.wiring.port_id for n in found if n.devices} <= listed)
-    orphans = gc.orphans(snapshot, listing(*listed), min_age, NOW)
+    orphans = orphans_of(snapshot, listing(*listed), min_age, NOW)
     for nic in map(snapshot.nics.get, orphans):
         assert not (nic.devices or nic.has_vif or nic.wiring.port_id in listed)
         assert NOW - nic.plugged_at >= min_age
     longer = listing(*listed, ONE)
-    assert set(gc.orphans(snapshot, longer, min_age + 1, NOW)) <= set(orphans)
+    assert set(orphans_of(snapshot, longer, min_age + 1, NOW)) <= set(orphans)

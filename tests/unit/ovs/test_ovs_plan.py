@@ -44,8 +44,11 @@ def test_first_plug_writes_what_the_host_format_says():
         "datapath_type": "system",
         "fail_mode": "standalone",
         "flood_vlans": (0,),
-        "other_config": {"hwaddr": naming.local_port_mac(ONE.port_id)},
-        "external_ids": MARK,
+        "other_config": {
+            "hwaddr": naming.local_port_mac(ONE.port_id),
+            "forward-bpdu": "true",
+        },
+        "external_ids": MARK | {"xenbridge-since": str(NOW)},
     }
     local = DEAD_VLAN | {"type": "internal", "mtu_request": 1500}
     assert local.items() <= rows[f"port {ONE.interim_bridge}"].items()
@@ -117,6 +120,72 @@ def test_what_rules_a_plug_out(wanted, rows, code):
     assert Switch(*rows).refusals(wanted) == [code]
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("vif1.0", {})],
+        [
+            ("vif1.0", {"xen-vm-name": "web"}),
+            ("vif1.1", {"xen-vm-name": "web"}),
+        ],
+        [("vif1.0", {"xen-vm-name": "web-dm"})],
+        [
+            ("vif1.0", ID | {"xen-vm-name": "db"}),
+            ("vif2.0", {"xen-vm-name": "db-dm"}),
+        ],
+    ],
+)
+def test_devices_in_doubt_rule_a_plug_out(rows):
+    switch = Switch(*(device(name, "br-int", MAC | ids) for name, ids in rows))
+    assert switch.refusals(wiring(instance_name="web")) == [
+        Code.AMBIGUOUS_DEVICE
+    ]
+
+
+@pytest.mark.parametrize(
+    ("vouching", "ids", "follows"),
+    [
+        (device, {}, True),
+        (device, {"xen-vm-uuid": "b"}, False),
+        (device, {"xen-vm-uuid": "a", "xen-vm-name": "renamed"}, True),
+        (dead, {"xen-vm-uuid": "a"}, True),
+        (dead, {"xen-vm-uuid": "b"}, False),
+        (dead, {}, False),
+    ],
+)
+def test_a_row_vouches_only_for_a_device_of_its_own_vm(vouching, ids, follows):
+    own = MAC | ID | {"xen-vm-uuid": "a", "xen-vm-name": "web"}
+    switch = plugged(
+        ONE,
+        Bridge(name="br-two"),
+        vouching("tap1.0", "br-int", own),
+        device("vif1.0", "br-two", MAC | ids),
+    )
+    assert (switch.rows.port("vif1.0").bridge == ONE.interim_bridge) is follows
+
+
+@pytest.mark.parametrize(
+    ("make", "ids", "refusals"),
+    [
+        (device, {}, [Code.OTHER_INSTANCE]),
+        (device, {"xen-vm-uuid": wiring(2).instance_id}, []),
+        (dead, {}, []),
+    ],
+)
+def test_a_plug_for_another_instance(make, ids, refusals):
+    switch = plugged()
+    switch.put(make("vif1.0", ONE.interim_bridge, ids))
+    assert (
+        switch.refusals(wiring(instance_id=wiring(2).instance_id)) == refusals
+    )
+
+
+def test_a_patch_port_goes_a_transaction_before_it_returns():
+    switch = plugged(ONE, Bridge(name="br-two"))
+    changes = switch.planner(wiring(integration_bridge="br-two")).changes
+    assert list(map(str, changes)) == [f"removed port {ONE.uplink}"]
+
+
 def test_a_strangers_device_with_the_bridges_name_rules_a_plug_out():
     switch = Switch()
     switch.is_blocked = True
@@ -136,7 +205,7 @@ def test_a_later_format_is_never_touched():
     [
         ("br-two", ID, True),
         ("br-two", MAC | {"neutron-port-uuid": ONE.port_id}, True),
-        ("br-int", MAC, True),
+        ("br-int", MAC, False),
         ("br-int", MAC | {"xen-vm-uuid": ONE.instance_id}, True),
         ("br-int", MAC | {"xen-vm-name": "web"}, True),
         ("br-int", MAC | {"xen-vm-name": "db"}, False),
@@ -349,7 +418,7 @@ def test_which_nics_are_strays():
     switch = plugged(
         ONE,
         *(Bridge(name=name) for name in ("br-two", TRUNK, "old")),
-        device("vif1.0", "br-two", ID),
+        device("vif1.0", "br-two", {"iface-id": "z"}),
         device("vif2.0", "br-int", {"iface-id": "A"}),
         dead("tap2.0", "br-int", {"iface-id": "b"}),
         dead("vif3.0", "br-int"),
@@ -360,7 +429,7 @@ def test_which_nics_are_strays():
         device("vif5", "old"),
         device("vif5.0", "old"),
     )
-    switch.put(device("vif6.0", "br-int", MAC))
+    switch.put(device("vif6.0", "br-int", MAC | {"vm-id": ONE.instance_id}))
     found = adopt.candidates("br-int", [ONE], switch.rows)
     assert [
         (

@@ -239,3 +239,24 @@ def test_a_port_serves_one_instance_at_a_time(xapi, here, running, port):
     here.unplug(port)
     here.boot(other, reassigned)
     assert xapi.is_connected(other, port)
+
+
+def test_a_vifs_own_mtu_is_cleared_and_a_disabled_one_refused(
+    xapi, here, vm, port
+):
+    here.plug(port)
+    (vif,) = xapi.vifs.values()
+    vif["other_config"]["mtu"] = "1400"
+    here.boot(vm, port)
+    assert [backend.mtu for backend in here.dom0.plugged.values()] == [1500]
+    vif["locking_mode"] = "disabled"
+    with pytest.raises(exceptions.ConflictError, match="locking-mode="):
+        here.plug(port)
+
+
+@pytest.mark.parametrize("name", ["a\u3000b", "a\uffffb", "👩\u200d💻 <&>"])
+def test_any_name_finds_its_vm(xapi, here, port, name):
+    vm = xapi.add_vm("renamed", port.instance.uuid)
+    port.instance.name = name
+    here.boot(vm, port)
+    assert xapi.is_connected(vm, port)

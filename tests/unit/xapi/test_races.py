@@ -2,6 +2,7 @@
 """The pool changes between two calls of one plug or unplug."""
 
 from concurrent import futures
+import contextlib
 
 import pytest
 
@@ -76,3 +77,33 @@ def test_sixteen_nics_of_one_vm_at_once(xapi, here, vm):
         list(threads.map(here.plug, nics))
     assert sorted(xapi.nics(vm)) == list(range(16))
     assert all(xapi.is_connected(vm, nic) for nic in nics)
+
+
+@pytest.mark.parametrize("first_call", ["host.get_by_uuid", "VIF.create"])
+def test_a_plug_waits_for_a_start_that_has_read_the_vifs(
+    xapi, here, vm, port, first_call
+):
+    start, reads = contextlib.ExitStack(), []
+
+    def intercept(method, carry_out):
+        if method == first_call and not reads:
+            start.enter_context(xapi.starting(vm, here.ref))
+            reads.append(method)
+        elif reads and method == "VM.get_all_records_where":
+            reads.append(method)
+            if len(reads) == 4:
+                start.close()
+        return carry_out()
+
+    xapi.intercept = intercept
+    here.plug(port)
+    assert xapi.is_connected(vm, port)
+
+
+def test_a_start_that_outlasts_the_timeout_is_named(xapi, here, vm, port):
+    here.configure(timeout=0.5)
+    with (
+        xapi.starting(vm, here.ref),
+        pytest.raises(exceptions.TimedOutError, match="is still starting"),
+    ):
+        here.plug(port)

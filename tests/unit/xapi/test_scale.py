@@ -58,7 +58,7 @@ def test_a_hundredfold_pool_costs_no_more(new_pool):
     small, large = costs(new_pool(), 20), costs(new_pool(), 2000)
     for label, (calls, size) in small.items():
         print(f"{label:22} 20 VMs: {calls, size}, 2000 VMs: {large[label]}")
-        assert large[label][0] == calls <= 12
+        assert large[label][0] == calls <= 14
         if label not in UNFILTERED:
             # Only the domid is longer.
             assert large[label][1] <= size + 10

@@ -29,7 +29,7 @@ def test_the_vif_goes_first_and_the_network_last(xapi, here, running, port):
 
     xapi.intercept = watch
     here.unplug(port)
-    steps = ("VIF.unplug", "VIF.destroy", "network.destroy")
+    steps = ("Async.VIF.unplug", "VIF.destroy", "network.destroy")
     assert [was_wired[step] for step in steps] == [True, True, False]
 
 
@@ -67,7 +67,7 @@ def test_another_vm_keeps_its_vif_and_the_network(xapi, here, running, port):
 
 
 def test_a_snapshot_taken_during_the_unplug_counts(xapi, here, running, port):
-    xapi.before("VIF.unplug", lambda: xapi.snapshot(running, "late"))
+    xapi.before("Async.VIF.unplug", lambda: xapi.snapshot(running, "late"))
     here.unplug(port)
     (snapshot,) = xapi.vms.having(is_a_snapshot=True)
     assert xapi.nics(snapshot) == {0: port.bridge}
@@ -120,3 +120,27 @@ def test_a_guest_without_pv_drivers_must_stop(xapi, here, running, port):
     xapi.shut_down(running)
     here.unplug(port)
     assert_gone(xapi, here)
+
+
+def test_a_clean_unplug_that_hangs_is_cancelled_before_the_forced_one(
+    xapi, here, running, port
+):
+    xapi.guests[running].answers = False
+    earlier_callers = xapi.start_unplug(*xapi.vifs)
+    here.configure(timeout=2)
+    here.unplug(port)
+    assert_gone(xapi, here)
+    assert [t["status"] for t in xapi.tasks.values()] == ["cancelled"]
+    assert earlier_callers in xapi.tasks
+
+
+def test_no_forced_unplug_is_left_to_fire_later(xapi, here, running, port):
+    xapi.guests[running].answers = False
+    xapi.intercept = lambda method, carry_out: (
+        None if method == "task.cancel" else carry_out()
+    )
+    here.configure(timeout=1)
+    with pytest.raises(exceptions.TimedOutError, match="did not cancel"):
+        here.unplug(port)
+    assert "VIF.unplug_force" not in xapi.calls
+    assert xapi.is_connected(running, port)
