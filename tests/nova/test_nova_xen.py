@@ -8,10 +8,13 @@ import functools
 import pathlib
 import subprocess
 import sys
+import time
 from unittest import mock
+import uuid
 
 import fixtures
 from lxml import etree
+from nova.tests import fixtures as nova_fixtures
 from nova.tests.functional.api import client
 from nova.virt.libvirt import driver as libvirt_driver
 import pytest
@@ -31,6 +34,8 @@ def libvirts_schema():
 class OnXen(cloud.Cloud):
     def setUp(self):
         super().setUp()
+        # The sandbox's root sets the devices' MTU, without nova's helper.
+        self.useFixture(nova_fixtures.PrivsepFixture())
         scratch = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
         self.guest_types = scratch / "capabilities"
         self.guest_types.write_text("xen-3.0-x86_64 hvm-3.0-x86_64\n")
@@ -60,9 +65,16 @@ class OnXen(cloud.Cloud):
         return connection
 
     def image(self, disk_format="qcow2", **properties):
-        image = self._create_image(properties)
-        self.glance.images[image["id"]]["disk_format"] = disk_format
-        return image["id"]
+        image = {
+            "id": str(uuid.uuid4()),
+            "name": "xen",
+            "status": "active",
+            "size": 2**20,
+            "container_format": "bare",
+            "disk_format": disk_format,
+            "properties": properties,
+        }
+        return self.glance.create(None, image)["id"]
 
     def create(self, image=None, status="ACTIVE", port=None, **fields):
         port = port or self.make_port()
@@ -70,9 +82,12 @@ class OnXen(cloud.Cloud):
             image_uuid=image or self.image(), networks=[{"port": port["id"]}]
         )
         server = self.api.post_server({"server": server | fields})
-        return self._wait_for_server_parameter(
-            server, {"status": status, "OS-EXT-STS:task_state": None}
-        )
+        # Nova's own wait would sit out an ERROR, and not say its cause.
+        while server.get("status", "BUILD") == "BUILD":
+            time.sleep(0.2)
+            server = self.api.get_server(server["id"])
+        assert server["status"] == status, server.get("fault")
+        return server
 
 
 class TestXml(OnXen):
@@ -153,6 +168,7 @@ class TestXml(OnXen):
             "COMPUTE_STORAGE_BUS_IDE",
             "COMPUTE_STORAGE_BUS_SCSI",
             "HW_ARCH_X86_64",
+            "OWNER_NOVA",
         }
 
 
@@ -194,7 +210,7 @@ class TestRefusedBoots(OnXen):
     def test_pv_guest_is_refused(self):
         self.start(XEN)
         image = self.image(hw_vm_mode="xen")
-        self.assert_refused("No valid host", image=image)
+        self.assert_refused("hw_vm_mode=xen", image=image)
 
     def test_what_is_turned_off_or_no_hardware_is_accepted(self):
         self.start(XEN)
@@ -210,19 +226,27 @@ class TestRefusedBoots(OnXen):
             "uuid": self.cinder.IMAGE_BACKED_VOL,
             "source_type": "volume",
             "destination_type": "volume",
+            "boot_index": 0,
         }
         self.assert_refused(
-            "does not support volumes", block_device_mapping_v2=[volume]
+            "does not support volumes",
+            imageRef="",
+            block_device_mapping_v2=[volume],
         )
 
     def test_port_that_no_bridge_can_carry_is_refused(self):
         self.start(XEN)
         port = self.make_port(vhostuser_socket="/x", vhostuser_mode="server")
         port["binding:vif_type"] = "vhostuser"
-        self.assert_refused(f"Xen cannot use port {port['id']}", port=port)
+        # Another host may be able to, so nova goes on to look for one.
+        self.assert_refused("Exhausted all hosts", port=port)
+        self._wait_for_log(f"Xen cannot use port {port['id']}")
 
 
 class TestRefusedOperations(OnXen):
+    # Or the refusal would travel back to the conductor, as no real one does.
+    CAST_AS_CALL = False
+
     def setUp(self):
         super().setUp()
         self.flags(allow_resize_to_same_host=True)
@@ -247,6 +271,9 @@ class TestRefusedOperations(OnXen):
         )
         assert self.state() == self.before
         self.assert_works(self.port, interim=True)
+        # Nova's wait for a deletion takes ERROR for a failed one.
+        reset = {"os-resetState": {"state": "active"}}
+        self.api.post_server_action(self.server["id"], reset)
         self.delete(self.server)
 
     def test_suspend(self):
@@ -271,6 +298,9 @@ class TestRefusedOperations(OnXen):
             check_response_status=[202, 400, 500],
         )
         self._wait_for_log("cannot resize or migrate")
+        self._wait_for_server_parameter(
+            self.server, {"OS-EXT-STS:task_state": None}
+        )
         self.assert_refused("migrate", None, "Resize error")
 
     def test_volume(self):
