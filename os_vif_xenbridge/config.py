@@ -9,14 +9,14 @@ import dataclasses
 import functools
 import math
 import re
-import ssl
 from typing import Any
 import unicodedata
 from urllib import parse
 
 from oslo_config import cfg
 
-from os_vif_xenbridge import exceptions
+from os_vif_xenbridge import exceptions, tls
+from os_vif_xenbridge.exceptions import invalid_option
 from os_vif_xenbridge.wiring import MAX_MTU, MIN_MTU, Kind, LinkType, Wiring
 
 GROUP = "os_vif_xenbridge"
@@ -129,10 +129,6 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     return [(GROUP, copy.deepcopy(OPTS))]
 
 
-def invalid(option: str, cause: object) -> exceptions.InvalidOptionError:
-    return exceptions.InvalidOptionError(f"[{GROUP}] {option}: {cause}")
-
-
 @dataclasses.dataclass(frozen=True)
 class XapiAddress:
     """A host and port for HTTPS, or else the path of a unix socket."""
@@ -147,7 +143,7 @@ class XapiAddress:
         if url.startswith("unix:/") and url.isprintable():
             return cls(path="/" + url.removeprefix("unix:").lstrip("/"))
         if "@" in url:
-            raise invalid(
+            raise invalid_option(
                 "xenapi_url",
                 "must hold no user or password: use xenapi_username and "
                 "xenapi_password",
@@ -158,7 +154,9 @@ class XapiAddress:
             host = (parts.hostname or "").encode("idna").decode()
             if is_bare and host and " " not in url and parts.port != 0:
                 return cls(host, parts.port or cls.port)
-        raise invalid("xenapi_url", "is not https://HOST[:PORT] or unix:/PATH")
+        raise invalid_option(
+            "xenapi_url", "is not https://HOST[:PORT] or unix:/PATH"
+        )
 
     @property
     def authority(self) -> str:
@@ -204,9 +202,11 @@ class Settings:
             self._check_xapi()
         # NaN slips through oslo.config's range checks.
         if not math.isfinite(self.timeout):
-            raise invalid("timeout", f"{self.timeout} is not a number")
+            raise invalid_option("timeout", f"{self.timeout} is not a number")
         if not self.replug_holdoff <= self.timeout / 2:
-            raise invalid("replug_holdoff", "must be at most half of timeout")
+            raise invalid_option(
+                "replug_holdoff", "must be at most half of timeout"
+            )
 
     @property
     def xapi_address(self) -> XapiAddress:
@@ -251,16 +251,18 @@ class Settings:
 
     def _check_xapi(self) -> None:
         if self.is_remote and not self.xenapi_password:
-            raise invalid("xenapi_password", "must be set for https")
+            raise invalid_option("xenapi_password", "must be set for https")
         if self.xenapi_insecure and self.xenapi_ca_file:
-            raise invalid(
+            raise invalid_option(
                 "xenapi_insecure", "cannot be true while xenapi_ca_file is set"
             )
+        if self.is_remote and self.xenapi_ca_file:
+            tls.for_xapi(self)
 
     def _check_ovsdb(self) -> None:
         match = _OVSDB_CONNECTION.fullmatch(self.ovsdb_connection)
         if not match or not 0 < int(match["port"] or 1) < 65536:
-            raise invalid(
+            raise invalid_option(
                 "ovsdb_connection",
                 f"{self.ovsdb_connection!r} is not unix:/PATH, "
                 "tcp:HOST:PORT or ssl:HOST:PORT",
@@ -268,13 +270,12 @@ class Settings:
         if self.ovsdb_connection.startswith("ssl:"):
             for option in _OVSDB_TLS_FILES:
                 if not getattr(self, option):
-                    raise invalid(option, "must be set for an ssl connection")
-        if ciphers := self.ovsdb_tls_ciphers:
-            try:
-                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers(ciphers)
-            except (ssl.SSLError, ValueError):
-                cause = f"{ciphers!r} names no cipher that OpenSSL has"
-                raise invalid("ovsdb_tls_ciphers", cause) from None
+                    raise invalid_option(
+                        option, "must be set for an ssl connection"
+                    )
+            tls.for_ovsdb(self)
+        elif self.ovsdb_tls_ciphers:
+            tls.offering(self.ovsdb_tls_ciphers)
 
 
 def _value(group: cfg.ConfigOpts.GroupAttr, opt: cfg.Opt) -> Any:
@@ -283,7 +284,7 @@ def _value(group: cfg.ConfigOpts.GroupAttr, opt: cfg.Opt) -> Any:
     except (cfg.Error, ValueError, RecursionError) as error:
         # oslo.config quotes the text that it could not expand.
         cause = "write each $ in it as $$" if opt.secret else error
-        raise invalid(opt.name, cause) from None
+        raise invalid_option(opt.name, cause) from None
     if value is None and not isinstance(opt, cfg.StrOpt):
-        raise invalid(opt.name, "is empty")
+        raise invalid_option(opt.name, "is empty")
     return "" if value is None else value

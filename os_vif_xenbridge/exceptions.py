@@ -17,6 +17,10 @@ class InvalidOptionError(XenbridgeError):
     """An option of ``[os_vif_xenbridge]`` cannot be used."""
 
 
+def invalid_option(option: str, cause: object) -> InvalidOptionError:
+    return InvalidOptionError(f"[os_vif_xenbridge] {option}: {cause}")
+
+
 class InvalidVIFError(XenbridgeError):
     """The VIF is of an unsupported kind, or a field is missing or bad."""
 

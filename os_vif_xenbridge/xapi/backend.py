@@ -132,7 +132,7 @@ class XapiBackend:
         # Over TCP every login ends up with the coordinator.
         hosts = call("host.get_all")
         if len(hosts) != 1:
-            raise config.invalid(
+            raise exceptions.invalid_option(
                 "xenapi_host",
                 f"must be set, since the pool has {len(hosts)} members",
             )
@@ -153,7 +153,7 @@ def _host_called(call: Request, name: str) -> str:
         return str(hosts[0])
     with session.tolerating("UUID_INVALID"):
         return str(call("host.get_by_uuid", name.lower()))
-    raise config.invalid(
+    raise exceptions.invalid_option(
         "xenapi_host",
         f"{len(hosts)} members are called {name!r}: give a UUID"
         if hosts

@@ -12,7 +12,7 @@ from oslo_config import cfg
 import pytest
 
 from os_vif_xenbridge import config, exceptions
-from os_vif_xenbridge.testing import ports
+from os_vif_xenbridge.testing import certificates, ports
 
 TOP = pathlib.Path(__file__).parents[2]
 
@@ -51,6 +51,35 @@ def test_a_bad_option_names_itself(tmp_path, line):
     name = line.split()[0]
     with pytest.raises(exceptions.InvalidOptionError, match=rf"\] {name}: "):
         read(tmp_path, line)
+
+
+@pytest.mark.parametrize("content", [None, "", "not PEM"])
+@pytest.mark.parametrize(
+    "option",
+    ["ovsdb_ca_file", "ovsdb_cert_file", "ovsdb_key_file", "xenapi_ca_file"],
+)
+def test_a_bad_tls_file_is_refused_before_any_connection(
+    tmp_path, option, content
+):
+    authority = certificates.Authority(tmp_path)
+    cert, key = authority.issue("client")
+    options = {
+        "ovsdb_connection": "ssl:192.0.2.1:6640",
+        "ovsdb_ca_file": authority.ca_file,
+        "ovsdb_cert_file": cert,
+        "ovsdb_key_file": key,
+        "xenapi_url": "https://192.0.2.1",
+        "xenapi_password": "x",
+        "xenapi_ca_file": authority.ca_file,
+    }
+    lines = [f"{name} = {value}" for name, value in options.items()]
+    assert read(tmp_path, "\n".join(lines)).is_remote
+
+    bad = tmp_path / "bad.pem"
+    if content is not None:
+        bad.write_text(content)
+    with pytest.raises(exceptions.InvalidOptionError, match=f"{option}.*bad"):
+        read(tmp_path, "\n".join([*lines, f"{option} = {bad}"]))
 
 
 @pytest.mark.parametrize(

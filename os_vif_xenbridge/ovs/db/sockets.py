@@ -4,9 +4,8 @@
 from __future__ import annotations
 
 import socket
-import ssl
 
-from os_vif_xenbridge import config
+from os_vif_xenbridge import config, tls
 
 
 def connect(settings: config.Settings, timeout: float) -> socket.socket:
@@ -14,7 +13,7 @@ def connect(settings: config.Settings, timeout: float) -> socket.socket:
     scheme, _, address = settings.ovsdb_connection.partition(":")
     if scheme == "unix":
         return _connect_unix(address, timeout)
-    context = _tls_context(settings) if scheme == "ssl" else None
+    context = tls.for_ovsdb(settings) if scheme == "ssl" else None
     host, _, port = address.rpartition(":")
     sock = socket.create_connection((host.strip("[]"), int(port)), timeout)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -32,29 +31,3 @@ def _connect_unix(path: str, timeout: float) -> socket.socket:
         sock.close()
         raise
     return sock
-
-
-def _tls_context(settings: config.Settings) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    # Open vSwitch's own clients check only the CA, and ovs-pki puts no
-    # host name in a certificate.
-    context.check_hostname = False
-    if settings.ovsdb_tls_ciphers:
-        context.set_ciphers(settings.ovsdb_tls_ciphers)
-    ca, cert, key = (
-        settings.ovsdb_ca_file,
-        settings.ovsdb_cert_file,
-        settings.ovsdb_key_file,
-    )
-    try:
-        context.load_verify_locations(ca)
-    except OSError as error:
-        raise config.invalid("ovsdb_ca_file", f"{ca}: {error}") from error
-    try:
-        # Without a password, OpenSSL would ask for one on the terminal.
-        context.load_cert_chain(cert, key, password="")
-    except OSError as error:
-        raise config.invalid(
-            "ovsdb_cert_file, ovsdb_key_file", f"{cert}, {key}: {error}"
-        ) from error
-    return context

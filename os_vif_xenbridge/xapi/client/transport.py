@@ -19,7 +19,7 @@ from typing import Any
 import weakref
 import xmlrpc.client
 
-from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge import config, exceptions, tls
 from os_vif_xenbridge.deadline import Deadline
 
 _MOST_IDLE_CONNECTIONS = 4
@@ -51,22 +51,6 @@ class UnreachableError(OSError):
     """No connection came about, so nothing was sent."""
 
 
-def tls_context(settings: config.Settings) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if settings.xenapi_insecure:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    elif path := settings.xenapi_ca_file:
-        try:
-            context.load_verify_locations(path)
-        except OSError as error:
-            cause = f"cannot load {path}: {error}"
-            raise config.invalid("xenapi_ca_file", cause) from None
-    else:
-        context.load_default_certs()
-    return context
-
-
 class Transport(xmlrpc.client.Transport):
     """Gives each request a connection to itself, and keeps a few open."""
 
@@ -75,7 +59,7 @@ class Transport(xmlrpc.client.Transport):
     ) -> None:
         super().__init__()
         self._address = address
-        self._tls = None if address.path else tls_context(settings)
+        self._tls = None if address.path else tls.for_xapi(settings)
         self._idle: collections.deque[socket.socket] = collections.deque()
         weakref.finalize(self, _close_all, self._idle)
 

@@ -6,9 +6,12 @@ import math
 import subprocess
 import sys
 
+from hypothesis import given
+from hypothesis import strategies as st
 import pytest
 
 from os_vif_xenbridge import exceptions, linux, marks, naming, wiring
+from os_vif_xenbridge.differences import Code
 from os_vif_xenbridge.linux import plan
 from os_vif_xenbridge.linux.privsep.sysfs import Link, Type
 
@@ -90,6 +93,231 @@ def test_a_tap_is_never_taken_from_a_guest(create, in_use, expected):
     found = healthy(nic_of("ovs", create=wiring.Create.TAP))
     nic = nic_of("ovs", create=create)
     assert fixes(nic, "tap0", found=found, in_use=in_use) == expected
+
+
+@pytest.mark.parametrize(
+    ("nic", "expected"),
+    [
+        (nic_of("ovs"), ""),
+        (nic_of("ovs", create=wiring.Create.TAP), "tap0 TAP"),
+        (
+            nic_of("ovs", link_type=wiring.LinkType.VETH),
+            "xbi VETH xbu, xbu VETH xbi",
+        ),
+        (
+            nic_of("linuxbridge"),
+            "xbr BRIDGE, xbi VETH tap0 xbr, tap0 VETH xbi brq0",
+        ),
+        (
+            nic_of("hybrid"),
+            "xbr BRIDGE, brq0 BRIDGE, qvb VETH qvo brq0, qvo VETH qvb, "
+            "xbi VETH tap0 xbr, tap0 VETH xbi brq0",
+        ),
+    ],
+)
+def test_each_kinds_devices_with_their_peers_and_bridges(nic, expected):
+    words = (
+        f"{d.name} {d.kind.name} {d.peer} {d.bridge}".split()
+        for d in plan.devices(nic)
+    )
+    assert ", ".join(map(" ".join, words)).replace(PORT[:11], "") == expected
+
+
+DAMAGE = {
+    "up": (False, Code.DOWN, "be up, but is down"),
+    "bridge": ("br0", Code.SETTING, "have no bridge, but has bridge br0"),
+    "mtu": (9000, Code.MTU, "have MTU 1500, but has MTU 9000"),
+    "arp": (True, Code.SETTING, "have ARP off, but has ARP on"),
+    "ipv6": (True, Code.SETTING, "have IPv6 off, but has IPv6 on"),
+    "ipv4_address": ("192.0.2.1", Code.SETTING, "have no IPv4 address, but"),
+    "rp_filter": (False, Code.SETTING, "have rp_filter on, but"),
+    "ageing_time": (300, Code.SETTING, "have ageing time 0, but"),
+    "stp": (True, Code.SETTING, "have STP off, but"),
+    "multicast_snooping": (True, Code.SETTING, "have multicast snooping off"),
+    "group_fwd_mask": (0, Code.SETTING, "have group_fwd_mask 65528, but"),
+    "address": ("02:00:00:00:00:01", Code.SETTING, "have MAC address fe:"),
+}
+
+
+@pytest.mark.parametrize("field", DAMAGE)
+def test_each_wrong_setting_is_told_and_set(field):
+    value, code, words = DAMAGE[field]
+    nic = nic_of("hybrid")
+    found, name = healthy(nic), nic.interim_bridge
+    right = getattr(found[name], field)
+    found[name] = dataclasses.replace(found[name], **{field: value})
+
+    (change,) = plan.changes(nic, found)
+
+    assert (change.device, change.action) == (name, plan.Action.SET)
+    assert change.setting == {field: right}
+    assert change.difference.code is code
+    assert str(change.difference).startswith(f"device {name} should {words}")
+    is_harmless = field in ("address", "group_fwd_mask")
+    assert change.difference.harmless == is_harmless
+
+
+@given(st.data())
+def test_applying_the_plans_leaves_nothing_to_plan(data):
+    nic = nic_of("hybrid")
+    whole = healthy(nic)
+    found = {}
+    for name in data.draw(st.sets(st.sampled_from(sorted(whole)))):
+        fields = data.draw(st.sets(st.sampled_from(list(DAMAGE)[:7])))
+        damage = {field: DAMAGE[field][0] for field in fields}
+        found[name] = dataclasses.replace(whole[name], **damage)
+
+    for _ in range(3):
+        changes = plan.changes(nic, found)
+        # As in the back end, a plan's removals are applied by themselves.
+        removals = [c for c in changes if c.action is plan.Action.REMOVE]
+        for change in removals or changes:
+            name = change.device
+            if change.action is plan.Action.CREATE:
+                assert name not in found
+                found[name] = whole[name]
+            elif change.action is plan.Action.REMOVE:
+                del found[name]
+            else:
+                found[name] = dataclasses.replace(
+                    found[name], **change.setting
+                )
+
+    assert found == whole
+    assert plan.changes(nic, found) == []
+
+
+STRANGER = {"alias": "", "address": "02:00:00:00:00:01"}
+FORMER = {"alias": f"xenbridge/1 port={PORT} vm={PORT}"}
+
+
+@pytest.mark.parametrize(
+    ("prefix", "changes", "action", "code", "words"),
+    [
+        ("xbi", None, "CREATE", Code.MISSING, "be a veth, but is missing"),
+        ("xbi", STRANGER, "REFUSE", Code.NAME_TAKEN, "a veth that is not"),
+        (
+            "xbi",
+            {"alias": f"xenbridge/1 port={OTHER}"},
+            "REFUSE",
+            Code.NAME_TAKEN,
+            f"be a veth, but is a veth of port {OTHER}; remove or rename it",
+        ),
+        (
+            "xbi",
+            {"kind": Type.TAP},
+            "REMOVE",
+            Code.WRONG_TYPE,
+            "be a veth, but is a tap",
+        ),
+        (
+            "xbi",
+            {"kind": Type.TAP, "in_use": True},
+            "REFUSE",
+            Code.WRONG_TYPE,
+            "be a veth, but is a tap in use; stop the guest first",
+        ),
+        ("xbi", {"peer": 9}, "REMOVE", Code.WRONG_TYPE, "tap0, but is anoth"),
+        (
+            "xbr",
+            FORMER | {"members": (f"xbi{PORT[:11]}",)},
+            "REMOVE",
+            Code.LEFTOVER,
+            f"be new, but is left by instance {PORT}",
+        ),
+        (
+            "xbr",
+            FORMER | {"members": ("vif1.0",)},
+            "REFUSE",
+            Code.OTHER_INSTANCE,
+            f"but has vif1.0 of instance {PORT}",
+        ),
+        (
+            "xbi",
+            FORMER | {"in_use": True},
+            "REFUSE",
+            Code.OTHER_INSTANCE,
+            "but has xbi",
+        ),
+        ("xbi", FORMER, "SET", Code.SETTING, "have mark 'xenbridge/1"),
+    ],
+)
+def test_what_is_said_of_a_wrong_device(prefix, changes, action, code, words):
+    nic, name = nic_of("hybrid"), naming.device_name(prefix, PORT)
+    found = healthy(nic)
+    link = found.pop(name)
+    if changes:
+        found[name] = dataclasses.replace(link, **changes)
+
+    (change,) = (c for c in plan.changes(nic, found) if c.device == name)
+
+    assert (change.action.name, change.difference.code) == (action, code)
+    assert words in str(change.difference)
+    assert change.difference.is_mendable == (action != "REFUSE")
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, []),
+        (None, [("CREATE", Code.MISSING, "missing")]),
+        ({"up": False}, [("REFUSE", Code.DOWN, "down")]),
+        (
+            {"up": False, "group": plan.UNFINISHED},
+            [("SET", Code.DOWN, "half made")],
+        ),
+        (
+            {"kind": Type.VETH},
+            [("REFUSE", Code.NAME_TAKEN, "a veth that is not ours")],
+        ),
+        (
+            {"alias": f"xenbridge/1 port={OTHER}"},
+            [("REFUSE", Code.NAME_TAKEN, f"a Linux bridge of port {OTHER}")],
+        ),
+        (
+            FORMER,
+            [("REMOVE", Code.LEFTOVER, "a Linux bridge of an earlier wiring")],
+        ),
+    ],
+)
+def test_the_networks_bridge_is_made_but_never_set(changes, expected):
+    nic = nic_of("linuxbridge")
+    found = healthy(nic)
+    if changes is not None:
+        found["brq0"] = dataclasses.replace(
+            found[nic.interim_bridge], name="brq0", **STRANGER | changes
+        )
+    planned = plan.changes(nic, found)
+    assert [
+        (c.action.name, c.difference.code, c.difference.found) for c in planned
+    ] == expected
+    for change in planned:
+        assert str(change.difference).startswith("device brq0 should be ")
+        assert (change.device, change.setting) == ("brq0", {})
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_port", "is_tap"),
+    [
+        ({}, True, True),
+        ({"promiscuous": False}, False, False),
+        ({"up": True}, False, False),
+        ({"alias": "mine"}, False, False),
+        ({"kind": Type.OTHER}, False, False),
+        ({"up": True, "address": naming.local_port_mac(PORT)}, True, True),
+        (
+            {"kind": Type.OTHER, "address": naming.local_port_mac(PORT)},
+            True,
+            False,
+        ),
+    ],
+)
+def test_which_device_is_an_ovs_bridges_own(changes, is_port, is_tap):
+    newborn = {**STRANGER, "kind": Type.TAP, "promiscuous": True, "up": False}
+    link = healthy(nic_of("hybrid"))["tap0"]
+    link = dataclasses.replace(link, **newborn | changes)
+    assert plan.is_local_port(PORT, link) == is_port
+    assert plan.is_local_tap(PORT, link) == is_tap
 
 
 def test_an_outdated_mark_is_harmless():

@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """Which ports gc takes for orphans."""
 
+import dataclasses
+
 from hypothesis import assume, given
 from hypothesis import strategies as st
 import pytest
 
-from os_vif_xenbridge import exceptions
+from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.ops import gc
 from os_vif_xenbridge.snapshot import (
     GuestDevice,
@@ -93,6 +95,55 @@ def test_a_list_that_lacks_a_running_guests_port_is_refused(snapshot):
 def test_a_guest_that_is_newer_than_the_list_says_nothing_of_it():
     snapshot = host(Nic(wiring(1), devices=RUNNING, plugged_at=NOW + 2))
     assert orphans_of(snapshot, listing(TWO), HOUR, NOW) == []
+
+
+@dataclasses.dataclass
+class LaterHost:
+    """The one port that a host has by the time that gc comes to it."""
+
+    nic: Nic | None
+    has_new_vif: bool = False
+
+    def recorded(self, port_id, ask_ovs):
+        is_there = self.nic and self.nic.wiring.port_id == port_id and ask_ovs
+        return self.nic.wiring if is_there else None
+
+    def look_at(self, nic):
+        return dataclasses.replace(self.nic, wiring=nic.wiring)
+
+    def unplug(self, port_id, kind, instance_id, *, is_orphan):
+        if is_orphan and self.has_new_vif:
+            raise backend.InUseError
+        if port_id == ONE:
+            self.nic = None
+
+
+@pytest.mark.parametrize(
+    ("later", "result"),
+    [
+        (LaterHost(Nic(wiring(1))), "removed"),
+        (LaterHost(None), "removed"),
+        (LaterHost(Nic(wiring(1), devices=RUNNING)), "skipped"),
+        (LaterHost(Nic(wiring(1), plugged_at=NOW)), "skipped"),
+        (LaterHost(Nic(wiring(1, mtu=9000))), "skipped"),
+        (LaterHost(Nic(wiring(1)), has_new_vif=True), "skipped"),
+    ],
+)
+def test_an_orphan_is_judged_again_at_its_turn(later, result):
+    snapshot = host(Nic(wiring(1)), has_ovs=True)
+    (outcome,) = gc.remove(later, snapshot, gc.Policy(None, HOUR, NOW))
+    is_removed = result == "removed"
+    why = "no VM in XAPI" if is_removed else "it has come into use"
+    assert outcome == (ONE, result, why)
+    assert (later.nic is None) == is_removed
+
+
+def test_an_unused_network_that_has_since_been_plugged_stays():
+    snapshot = host(unused_networks={ONE: 1}, has_ovs=True)
+    later = LaterHost(Nic(wiring(1)))
+    (outcome,) = gc.remove(later, snapshot, gc.Policy(None, HOUR, NOW))
+    assert outcome.result == "skipped"
+    assert later.nic
 
 
 def nics(number):
