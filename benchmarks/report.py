@@ -145,6 +145,22 @@ def report_command(arguments):
     )
 
 
+def report_hotplug(arguments):
+    runs = [
+        ((kind, n), sys.executable, "benchmarks.hotplug", kind, n)
+        for kind in ("ovs", "linuxbridge")
+        for n in ("10", "100")
+    ]
+    table(
+        "Milliseconds of a hotplug script's call, for a plugged port",
+        ["", "NICs", "Xen's", "vif-xenbridge"],
+        [
+            [*case, f"{r['xen'] * 1000:.0f}", f"{r['ours'] * 1000:.0f}"]
+            for case, r in medians(1, runs).items()
+        ],
+    )
+
+
 def plot(by_count, path):
     figure, panels = pyplot.subplots(1, 4, figsize=(12, 3.2), sharey=True)
     for panel, (phase, title) in zip(panels, PHASES.items(), strict=True):
@@ -172,6 +188,7 @@ def main():
         "linux": report_linux,
         "traffic": report_traffic,
         "command": report_command,
+        "hotplug": report_hotplug,
     }
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument(

@@ -73,6 +73,8 @@ class Target:
     """What the port's Linux devices are marked with."""
     is_orphan: bool = False
     """Raise `InUseError` sooner than take a VIF from a VM."""
+    hands_back: bool = False
+    """First move the guest's devices to the integration bridge."""
 
 
 class Backend(Protocol[S]):

@@ -190,7 +190,7 @@ class Settings:
     xenapi_ca_file: str
     xenapi_insecure: bool
     names_ovsdb: bool = False
-    """``ovsdb_connection`` was set, even if to its default."""
+    """``ovsdb_connection`` was set, or the host is seen to have an OVSDB."""
 
     @classmethod
     def read(cls, group: cfg.ConfigOpts.GroupAttr) -> Settings:
@@ -236,7 +236,6 @@ class Settings:
                 "character"
             )
         if kind is Kind.OVS:
-            fields["instance_name"] = instance_name
             fields["link_type"] = LinkType(self.link_type)
         return Wiring(
             kind=kind,
@@ -245,6 +244,7 @@ class Settings:
             mac=mac.lower(),
             mtu=self.network_device_mtu if mtu is None else mtu,
             iface_id=(iface_id or port_id).lower(),
+            instance_name=instance_name,
             isolate=self.isolate_vif,
             **fields,
         )

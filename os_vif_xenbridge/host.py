@@ -40,8 +40,13 @@ _Taken = dict[Part, Any]
 
 
 class Host:
-    def __init__(self, settings: config.Settings) -> None:
+    """:param ends_by: when every call must end, whatever ``timeout`` says."""
+
+    def __init__(
+        self, settings: config.Settings, ends_by: Deadline | None = None
+    ) -> None:
         self.settings = settings
+        self._ends_by = ends_by
         linux = None if settings.is_remote else LinuxBackend(settings)
         self.backends: dict[Part, Backend[Any]] = {}
         if linux:
@@ -86,12 +91,15 @@ class Host:
         instance_id: str | None = None,
         *,
         is_orphan: bool = False,
+        hands_back: bool = False,
     ) -> None:
         """Remove all that is marked as a port's."""
         started, call = time.monotonic(), Call(self._deadline())
         with self._only_call_for(port_id, call.deadline):
             recorded = self._recorded(port_id, call.deadline, Part.LINUX)
-            target = Target(port_id, kind, instance_id, recorded, is_orphan)
+            target = Target(
+                port_id, kind, instance_id, recorded, is_orphan, hands_back
+            )
             for part in reversed(self.backends.values()):
                 part.unplug(target, call)
             for step in call.finish:
@@ -221,7 +229,7 @@ class Host:
         return next(filter(None, found), None)
 
     def _deadline(self) -> Deadline:
-        return Deadline.after(self.settings.timeout)
+        return self._ends_by or Deadline.after(self.settings.timeout)
 
     def _only_call_for(
         self, port_id: str, deadline: Deadline

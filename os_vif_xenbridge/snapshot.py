@@ -20,6 +20,9 @@ class GuestDevice:
 
     name: str
     mtu: int | None
+    instance_id: str = ""
+    """What the toolstack says of it, like the next. Empty if unknown."""
+    instance_name: str = ""
 
 
 class Layout(enum.Enum):
@@ -54,6 +57,10 @@ class Stray:
     vif_name: str = ""
     """The name that the toolstack was told to use, if Xen chose none."""
     is_xapis: bool = False
+    is_known_by_mac: bool = False
+    """Its port is the one that neutron has here with its address."""
+    doubt: str = ""
+    """Why neutron could not tell its port."""
 
     @property
     def port_id(self) -> str | None:
@@ -90,6 +97,12 @@ class Nic:
     """Some VM of the pool has a VIF on its network."""
     is_running: bool = False
     """XAPI runs its VM on this host, with such a VIF."""
+
+    @property
+    def name(self) -> str:
+        """Return the guest's, as its devices have it or else the mark."""
+        names = (device.instance_name for device in self.devices)
+        return next(filter(None, names), self.wiring.instance_name)
 
     @property
     def device_names(self) -> list[str]:

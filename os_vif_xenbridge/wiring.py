@@ -58,7 +58,7 @@ class Wiring:
     iface_id: str
     """What neutron knows the uplink by; nearly always the port id."""
     instance_name: str = ""
-    """Free text, to find the VM by. Only the OVS kind has one."""
+    """Free text, to find the VM by."""
     integration_bridge: str = ""
     """br-int or a trunk's bridge. The Linux bridge kind has none."""
     linux_bridge: str = ""

@@ -42,6 +42,19 @@ function need_rig {
         procps util-linux
 }
 
+# Unpack Xen's hotplug scripts below XENBRIDGE_XEN_SCRIPTS. Installing their
+# package would change how this host boots.
+function need_xen_scripts {
+    local target=$CACHE/xen-scripts
+    export XENBRIDGE_XEN_SCRIPTS=$target
+    need_packages xenstore-utils
+    [[ -d $target/etc/xen/scripts ]] && return
+    say "Unpacking Xen's scripts in ${target#"$TOP"/}"
+    mkdir -p "$target"
+    (cd "$target" && apt-get download -qq xen-utils-common)
+    dpkg-deb --extract "$target"/xen-utils-common_*.deb "$target"
+}
+
 # need_venv NAME PIP_ARGUMENT...: set VENV to a virtual environment with these
 # installed. It is made again when the arguments or setup.cfg change.
 function need_venv {

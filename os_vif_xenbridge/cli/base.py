@@ -10,21 +10,24 @@ from typing import Any, ClassVar
 
 from cliff import command, lister
 
-from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.cli import configuration, exits
+from os_vif_xenbridge import configuration, exceptions
+from os_vif_xenbridge.cli import exits
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.neutron import Neutron
 from os_vif_xenbridge.ops.batch import Outcome
 from os_vif_xenbridge.wiring import USUAL_BRIDGE
 
 PORT_HELP = "A port id, the start of one, or any of the NIC's devices."
 
 
-class HostCommand(command.Command):
-    host: Host
-    status = exits.OK
+class Command(command.Command):
+    EXAMPLE: ClassVar[str]
+    TROUBLE: ClassVar[str] = ""
+    """What exit status 1 means, if the command has it."""
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
         self.add_arguments(parser)
         return parser
 
@@ -32,14 +35,40 @@ class HostCommand(command.Command):
         pass
 
     def get_epilog(self) -> str:
-        # cliff's reads every installed distribution, for a credit line.
-        return ""
+        statuses = {
+            exits.OK: "all is well",
+            exits.TROUBLE: self.TROUBLE,
+            exits.BAD_USAGE: "a bad argument or option; nothing was changed",
+            exits.COULD_NOT_LOOK: "a service is out of reach, or failed",
+        }
+        lines = [
+            f"  {code}  {text}" for code, text in statuses.items() if text
+        ]
+        example = f"example:\n  xenbridge {self.EXAMPLE}"
+        return "\n".join([example, "", "exit status:", *lines])
+
+
+class HostCommand(Command):
+    NEEDS_HOST = True
+
+    host: Host
+    status = exits.OK
 
     def run(self, parsed_args: argparse.Namespace) -> int:
-        settings = configuration.load(self.app.options.config_file)
-        with contextlib.closing(Host(settings)) as self.host:
+        with contextlib.ExitStack() as stack:
+            if self.NEEDS_HOST:
+                settings = configuration.load(self.app.options.config_file)
+                self.host = Host(settings)
+                stack.callback(self.host.close)
             super().run(parsed_args)
         return self.status
+
+    def neutron(self) -> Neutron:
+        return Neutron(
+            self.app.options.os_cloud,
+            configuration.host_name(),
+            self.host.settings.timeout,
+        )
 
 
 class Table(HostCommand, lister.Lister):
@@ -65,7 +94,8 @@ class Table(HostCommand, lister.Lister):
 class Action(Table):
     """A command that changes many ports, and reports on each."""
 
-    COLUMNS = Outcome._fields
+    COLUMNS: ClassVar[Sequence[str]] = Outcome._fields
+    TROUBLE = "a port was skipped, or could not be changed"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_dry_run(parser)
@@ -86,6 +116,20 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="Say what would be done, and change nothing.",
     )
+
+
+def add_from_neutron(parser: argparse._ActionsContainer, purpose: str) -> None:
+    parser.add_argument(
+        "--from-neutron",
+        action="store_true",
+        help=f"{purpose} Needs an admin's --os-cloud or OS_* variables.",
+    )
+
+
+def seconds(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError(text)
+    return int(text)
 
 
 def add_bridge(parser: argparse.ArgumentParser) -> None:

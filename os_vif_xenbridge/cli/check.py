@@ -7,7 +7,8 @@ import argparse
 import logging
 from typing import Any
 
-from os_vif_xenbridge.cli import base, configuration, exits
+from os_vif_xenbridge import configuration
+from os_vif_xenbridge.cli import base, exits
 from os_vif_xenbridge.ops import adopt, check, inventory, repair
 from os_vif_xenbridge.ops.batch import Outcome
 
@@ -20,6 +21,8 @@ class Check(base.Table):
     """Compare the host's wiring with what it should be."""
 
     COLUMNS = ("port", "subject", "wanted", "found", "remedy")
+    EXAMPLE = "check -f json"
+    TROUBLE = "there are findings"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_bridge(parser)
@@ -46,6 +49,8 @@ class Check(base.Table):
 
 class Repair(base.Action):
     """Mend what check finds, going by the marks on the host."""
+
+    EXAMPLE = "repair --dry-run"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)

@@ -17,17 +17,21 @@ _AN_HOUR = 3600
 class Gc(base.Action):
     """List the wiring that no guest will use again, or remove it."""
 
+    EXAMPLE = "gc --from-neutron --remove"
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
-        parser.add_argument(
+        source = parser.add_mutually_exclusive_group()
+        base.add_from_neutron(source, "Ask neutron which ports exist.")
+        source.add_argument(
             "--valid-ports",
             metavar="FILE",
             help="The output of 'openstack port list', run as an admin; - "
-            "for standard input. Needed unless xenapi_url is set.",
+            "for standard input.",
         )
         parser.add_argument(
             "--min-age",
-            type=seconds,
+            type=base.seconds,
             default=_AN_HOUR,
             metavar="SECONDS",
             help="Spare what was plugged less than this long before the "
@@ -38,23 +42,19 @@ class Gc(base.Action):
         )
 
     def outcomes(self, args: argparse.Namespace) -> list[Outcome]:
-        if args.valid_ports is None and not self.host.settings.xenapi_url:
+        valid = None
+        if args.from_neutron:
+            valid = gc.PortList.of(self.neutron())
+        elif args.valid_ports is not None:
+            valid = port_list.read(args.valid_ports)
+        elif not self.host.settings.xenapi_url:
             raise exceptions.UsageError(
                 "a stopped guest's port looks like an orphan: give "
-                "--valid-ports, or set xenapi_url"
+                "--from-neutron or --valid-ports, or set xenapi_url"
             )
-        valid = None
-        if args.valid_ports is not None:
-            valid = port_list.read(args.valid_ports)
         snapshot = self.host.snapshot()
         policy = gc.Policy(valid, args.min_age, time.time())
         if args.remove and not args.dry_run:
             return gc.remove(self.host, snapshot, policy)
         orphans = gc.orphans(snapshot, policy)
         return [Outcome(each, "orphan", policy.reason) for each in orphans]
-
-
-def seconds(text: str) -> int:
-    if int(text) < 0:
-        raise ValueError(text)
-    return int(text)

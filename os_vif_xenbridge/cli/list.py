@@ -19,6 +19,7 @@ class List(base.Table):
     """List the NICs that are plugged on this host."""
 
     COLUMNS = inventory.Summary._fields
+    EXAMPLE = "list -c port -c state"
 
     def rows(self, args: argparse.Namespace) -> list[inventory.Summary]:
         snapshot = self.host.snapshot()
@@ -27,6 +28,9 @@ class List(base.Table):
 
 class Show(base.HostCommand, show.ShowOne):
     """Show one NIC, and the path that its frames take."""
+
+    EXAMPLE = "show vif7.0"
+    TROUBLE = "the port's mark cannot be read"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("port", metavar="PORT", help=base.PORT_HELP)

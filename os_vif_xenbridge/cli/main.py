@@ -20,6 +20,7 @@ _COMMANDS = {
     "check": "check:Check",
     "demo": "demo:Demo",
     "gc": "gc:Gc",
+    "install": "install:Install",
     "list": "list:List",
     "plug": "plug:Plug",
     "repair": "check:Repair",
@@ -59,7 +60,14 @@ class Xenbridge(app.App):
             default=[],
             metavar="FILE",
             help="Read [os_vif_xenbridge] from this file; may be repeated. "
-            "The default is nova-compute's configuration, if there is one.",
+            "The default is nova-compute's configuration and then "
+            "/etc/xenbridge/xenbridge.conf, where they exist.",
+        )
+        parser.add_argument(
+            "--os-cloud",
+            metavar="NAME",
+            help="For --from-neutron: the entry of clouds.yaml to use, in "
+            "place of the OS_* variables.",
         )
         return parser
 

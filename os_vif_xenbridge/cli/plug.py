@@ -4,25 +4,43 @@
 from __future__ import annotations
 
 import argparse
-import functools
 import logging
 
+from os_vif_xenbridge import exceptions, guest_config
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.ops import plug
-from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, Wiring
+from os_vif_xenbridge.hotplug import status as hotplug
+from os_vif_xenbridge.ops import binding, plug
+from os_vif_xenbridge.wiring import USUAL_BRIDGE, Wiring
 
 LOG = logging.getLogger(__name__)
+
+_STANZAS = {"xl": guest_config.for_xl, "libvirt": guest_config.for_libvirt}
 
 
 class Plug(base.HostCommand):
     """Give a NIC its interim bridge, and neutron its port."""
 
+    EXAMPLE = "plug --from-neutron --port web1 --hotplug --print xl"
+    TROUBLE = "the host or the port rules the plug out"
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
-        required = functools.partial(add, required=True)
-        required("--port", metavar="ID", help="The neutron port's id.")
-        required("--instance", metavar="ID", help="The guest's UUID.")
-        required("--mac", help="The port's MAC address.")
+        add(
+            "--port",
+            required=True,
+            metavar="ID",
+            help="The neutron port's id; with --from-neutron, or its name.",
+        )
+        add(
+            "--instance",
+            metavar="ID",
+            help="The guest's UUID. Needed unless --from-neutron or "
+            "--hotplug is given.",
+        )
+        add(
+            "--mac",
+            help="The port's MAC address. Needed unless neutron is asked.",
+        )
         add("--name", help="The guest's name in xl or XAPI.")
         add(
             "--bridge",
@@ -40,48 +58,78 @@ class Plug(base.HostCommand):
             choices=_STANZAS,
             help="Print what belongs in the guest's configuration.",
         )
+        add(
+            "--hotplug",
+            action="store_true",
+            help="Print the form for our hotplug script, which plugs the "
+            "port again whenever that is needed.",
+        )
+        base.add_from_neutron(
+            parser,
+            "Take the MAC address, MTU and bridges from neutron, and bind an "
+            "unbound port to this host.",
+        )
+        add(
+            "--wait",
+            nargs="?",
+            const=120,
+            type=base.seconds,
+            metavar="SECONDS",
+            help="With --from-neutron: return once the port is ACTIVE, or "
+            "fail after this long (default: %(const)s).",
+        )
         base.add_dry_run(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
-        request = plug.Request(
-            port_id=parsed_args.port,
-            instance_id=parsed_args.instance,
-            mac=parsed_args.mac,
-            name=parsed_args.name,
-            mtu=parsed_args.mtu,
-            bridge=parsed_args.bridge,
-            linux_bridge=parsed_args.linux_bridge,
-        )
+        request = _request(parsed_args)
+        if parsed_args.from_neutron:
+            wiring = self._plug_from_neutron(request, parsed_args)
+        else:
+            wiring = self._plug(request, parsed_args.dry_run)
+        if parsed_args.print:
+            stanza = _STANZAS[parsed_args.print](wiring, parsed_args.hotplug)
+            print(stanza, file=self.app.stdout)
+        if parsed_args.hotplug:
+            state, detail = hotplug.status()
+            if state != "ok":
+                LOG.warning("the hotplug script is not ready: %s", detail)
+
+    def _plug_from_neutron(
+        self, request: plug.Request, args: argparse.Namespace
+    ) -> Wiring:
+        neutron = self.neutron()
+        with binding.completed(neutron, request, args.dry_run) as request:
+            wiring = self._plug(request, args.dry_run)
+        if args.wait is not None and not args.dry_run:
+            binding.await_active(self.host, neutron, wiring, args.wait)
+        return wiring
+
+    def _plug(self, request: plug.Request, dry_run: bool) -> Wiring:
         wiring = plug.wiring_for(self.host, request)
-        if parsed_args.dry_run:
+        if dry_run:
             for difference in self.host.rehearse(wiring):
                 LOG.info("would mend: %s", difference)
         else:
             self.host.plug(wiring)
-        if parsed_args.print:
-            print(_STANZAS[parsed_args.print](wiring), file=self.app.stdout)
+        return wiring
 
 
-def _script(wiring: Wiring) -> str:
-    return "vif-openvswitch" if wiring.kind is Kind.OVS else "vif-bridge"
-
-
-def _for_xl(wiring: Wiring) -> str:
-    return (
-        f'vif = ["mac={wiring.mac},bridge={wiring.interim_bridge},'
-        f'script={_script(wiring)},mtu={wiring.mtu}"]'
+def _request(args: argparse.Namespace) -> plug.Request:
+    if not args.from_neutron:
+        if args.wait is not None:
+            raise exceptions.UsageError("--wait needs --from-neutron")
+        if args.mac is None:
+            raise exceptions.UsageError("give --mac, or --from-neutron")
+        if args.instance is None and not args.hotplug:
+            raise exceptions.UsageError(
+                "give --instance, or --hotplug, or --from-neutron"
+            )
+    return plug.Request(
+        port_id=args.port,
+        instance_id=args.instance,
+        mac=args.mac or "",
+        name=args.name,
+        mtu=args.mtu,
+        bridge=args.bridge,
+        linux_bridge=args.linux_bridge,
     )
-
-
-def _for_libvirt(wiring: Wiring) -> str:
-    # A <virtualport> would give the guest's devices an iface-id of their own.
-    return (
-        "<interface type='bridge'>\n"
-        f"  <mac address='{wiring.mac}'/>\n"
-        f"  <source bridge='{wiring.interim_bridge}'/>\n"
-        f"  <script path='{_script(wiring)}'/>\n"
-        "</interface>"
-    )
-
-
-_STANZAS = {"xl": _for_xl, "libvirt": _for_libvirt}

@@ -6,7 +6,9 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from os_vif_xenbridge.cli import base, configuration, exits
+from os_vif_xenbridge import configuration
+from os_vif_xenbridge.cli import base, exits
+from os_vif_xenbridge.hotplug import status as hotplug
 from os_vif_xenbridge.ops import batch, status
 from os_vif_xenbridge.wiring import USUAL_BRIDGE
 
@@ -15,6 +17,8 @@ class Status(base.Table):
     """Say whether a plug could work now."""
 
     COLUMNS = status.PartStatus._fields
+    EXAMPLE = "status"
+    TROUBLE = "a part has failed"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_bridge(parser)
@@ -26,6 +30,7 @@ class Status(base.Table):
             configuration.compute_driver(),
             configuration.files_read(),
         )
+        parts.append(status.PartStatus("hotplug", *hotplug.status()))
         if mistakes := configuration.mistakes():
             detail = ". ".join(mistakes)
             parts.append(status.PartStatus("options", "warning", detail))

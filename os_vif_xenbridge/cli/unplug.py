@@ -17,6 +17,8 @@ from os_vif_xenbridge.snapshot import Nic
 class Unplug(base.Action):
     """Remove the wiring of some ports, or of all."""
 
+    EXAMPLE = "unplug --dry-run 0a1b2c3d"
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
         base.add_ports(parser)

@@ -20,6 +20,7 @@ from os_vif_xenbridge.linux.snapshot import (
     Snapshot,
     examine,
     has_guest,
+    recorded,
 )
 from os_vif_xenbridge.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.wiring import Wiring
@@ -52,12 +53,7 @@ class LinuxBackend:
         snapshot.describe(host)
 
     def recorded(self, port_id: str, deadline: Deadline) -> Wiring | None:
-        # Every plug asks, so this must stay a few reads of sysfs.
-        aliases = (
-            sysfs.attribute(naming.device_name(prefix, port_id), "ifalias")
-            for prefix in ("xbr", "xbi", "xbu", "tap")
-        )
-        return plan.recorded(port_id, filter(None, aliases))
+        return recorded(port_id)
 
     def plug(self, wiring: Wiring, call: Call) -> None:
         if shared := plan.shared_bridge(wiring):

@@ -26,6 +26,15 @@ _DRASTIC = (plan.Action.REMOVE, plan.Action.REFUSE)
 Links = dict[str, sysfs.Link]
 
 
+def recorded(port_id: str) -> Wiring | None:
+    # Every plug asks, so this must stay a few reads of sysfs.
+    aliases = (
+        sysfs.attribute(naming.device_name(prefix, port_id), "ifalias")
+        for prefix in ("xbr", "xbi", "xbu", "tap")
+    )
+    return plan.recorded(port_id, filter(None, aliases))
+
+
 def examine(wiring: Wiring) -> tuple[Links, list[plan.Change]]:
     """Return a NIC's devices and the plan, with its drastic part certain.
 
@@ -86,7 +95,7 @@ class Snapshot:
 
     def describe(self, host: HostSnapshot) -> None:
         for nic in host.nics.values():
-            _describe(nic)
+            describe(nic)
         if host.integration_bridge is None:
             return
         by_nic = collections.defaultdict(list)
@@ -137,7 +146,7 @@ class Snapshot:
         return self._identities[name]
 
 
-def _describe(nic: Nic) -> None:
+def describe(nic: Nic) -> None:
     wiring = nic.wiring
     if wiring.kind is Kind.OVS:
         nic.devices = [d for d in nic.devices if has_guest(wiring, d.name)]

@@ -5,11 +5,12 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
+import dataclasses
 from typing import NamedTuple
 
 from os_vif_xenbridge import backend, config, exceptions, naming
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.ops import batch
+from os_vif_xenbridge.ops import batch, lasting
 from os_vif_xenbridge.ops.batch import Outcome
 from os_vif_xenbridge.snapshot import HostSnapshot, Layout, Stray
 from os_vif_xenbridge.wiring import Create, Kind, Wiring
@@ -36,7 +37,7 @@ def adopt(
         stray, wiring = moves[port_id]
         # Nova may have plugged the port since, and knows it better.
         if (plugged := host.recorded(port_id)) and plugged.kind is Kind.OVS:
-            wiring = plugged
+            wiring = _for_its_guest(plugged, stray)
         if dry_run:
             host.rehearse(wiring, stray)
             return Outcome(port_id, "would-adopt", str(stray))
@@ -51,6 +52,30 @@ def adopt(
         for stray, _, obstacle in verdicts
         if obstacle
     ]
+
+
+def only(
+    chosen: Sequence[str | Stray], verdicts: Sequence[Verdict]
+) -> tuple[list[Verdict], list[Outcome]]:
+    """Return the chosen NICs' verdicts, and a word on those that need none."""
+    kept = [
+        verdict
+        for verdict in verdicts
+        if verdict.stray in chosen or verdict.stray.port_id in chosen
+    ]
+    done = {each for each in chosen if isinstance(each, str)}
+    done -= {verdict.stray.port_id for verdict in kept}
+    why = "it is behind an interim bridge"
+    return kept, [Outcome(each, "unchanged", why) for each in sorted(done)]
+
+
+def advice(verdicts: Sequence[Verdict]) -> dict[str, str]:
+    """Say what makes each port's adoption last."""
+    return {
+        wiring.port_id: lasting.advice(stray, wiring)
+        for stray, wiring, _ in verdicts
+        if wiring
+    }
 
 
 def judge(
@@ -110,8 +135,9 @@ def _of_layout(
 
 def _of_ids(stray: Stray, snapshot: HostSnapshot) -> str:
     if stray.port_id is None:
-        return (
-            "nothing records its neutron port: run 'xenbridge plug --port ID "
+        return stray.doubt or (
+            "nothing records its neutron port: run 'xenbridge adopt "
+            "--from-neutron', or 'xenbridge plug --port ID "
             f"--instance {stray.instance_id or 'ID'} "
             f"--mac {stray.mac or 'MAC'}', which moves it"
         )
@@ -134,12 +160,23 @@ def _of_ids(stray: Stray, snapshot: HostSnapshot) -> str:
     return ""
 
 
+def _for_its_guest(plugged: Wiring, stray: Stray) -> Wiring:
+    """A plug finds devices that carry no id only by their guest."""
+    if not (stray.is_known_by_mac and stray.instance_id):
+        return plugged
+    return dataclasses.replace(
+        plugged,
+        instance_id=stray.instance_id,
+        instance_name=stray.instance_name,
+    )
+
+
 def _wiring_for(
     stray: Stray, snapshot: HostSnapshot, settings: config.Settings
 ) -> Wiring:
     (port_id,) = stray.port_ids
     if plugged := snapshot.nics.get(port_id):
-        return plugged.wiring
+        return _for_its_guest(plugged.wiring, stray)
     # os-vif made the guest's row, and the toolstack counts on finding it.
     has_row = stray.layout is Layout.PER_PORT_BRIDGE and stray.vif_name
     return settings.wiring(

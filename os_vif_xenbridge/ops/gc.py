@@ -6,9 +6,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import logging
+import time
 
 from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.neutron import Neutron
 from os_vif_xenbridge.ops import batch, unplug
 from os_vif_xenbridge.ops.batch import Outcome
 from os_vif_xenbridge.snapshot import HostSnapshot, Nic
@@ -22,6 +24,12 @@ class PortList:
 
     ids: frozenset[str]
     saved_at: float
+
+    @classmethod
+    def of(cls, neutron: Neutron) -> PortList:
+        # A port that is made while the pages are read may be on none.
+        started = time.time()
+        return cls(neutron.all_port_ids(), started)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -54,7 +54,7 @@ def find(snapshot: HostSnapshot, text: str) -> str:
         port_id
         for port_id in snapshot.port_ids
         if port_id.startswith(text.lower())
-        or text in _own_devices(snapshot.nics.get(port_id))
+        or text in own_devices(snapshot.nics.get(port_id))
     ]
     if not (matches and text):
         raise exceptions.UsageError(
@@ -76,7 +76,7 @@ def snapshot_on(host: Host, bridge: str | None) -> HostSnapshot:
     return snapshot
 
 
-def _own_devices(nic: Nic | None) -> list[str]:
+def own_devices(nic: Nic | None) -> list[str]:
     if nic is None:
         return []
     return [*nic.device_names, *path(nic.wiring)[:-1], nic.wiring.vif_name]

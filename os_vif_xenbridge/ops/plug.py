@@ -15,8 +15,8 @@ class Request:
     """None stands for what was left out."""
 
     port_id: str
-    instance_id: str
     mac: str
+    instance_id: str | None = None
     name: str | None = None
     mtu: int | None = None
     bridge: str | None = None
@@ -31,47 +31,55 @@ class Request:
 
 def wiring_for(host: Host, request: Request) -> Wiring:
     """What the request leaves out keeps the value that the port has."""
-    asked = _from_scratch(request, host.settings)
-    recorded = host.recorded(asked.port_id, ask_ovs=False)
-    if (recorded or asked).needs_ovs:
-        recorded = host.recorded(asked.port_id)
-    if recorded is None or not _is_of_its_kind(request, recorded):
+    asked = from_scratch(request, host.settings)
+    found = recorded(host, request)
+    if found is None or not _is_of_its_kind(request, found):
         return asked
+    has_instance = request.instance_id is not None
     given = {
-        "instance_name": asked.instance_id != recorded.instance_id
-        or request.name is not None,
+        "instance_id": has_instance,
+        "instance_name": request.name is not None
+        or (has_instance and asked.instance_id != found.instance_id),
         "mtu": request.mtu is not None,
         "integration_bridge": request.bridge is not None,
         "linux_bridge": request.linux_bridge is not None,
-        "instance_id": True,
         "mac": True,
         "isolate": True,
     }
     changes = {
         f: getattr(asked, f) for f, is_given in given.items() if is_given
     }
-    if recorded.kind is not Kind.OVS:
-        changes.pop("instance_name", None)
-    return dataclasses.replace(recorded, **changes)
+    return dataclasses.replace(found, **changes)
 
 
-def _is_of_its_kind(request: Request, recorded: Wiring) -> bool:
-    """If not, the plug is refused until the port has been unplugged."""
-    return (request.bridge is None or recorded.needs_ovs) and (
-        request.linux_bridge is None or recorded.kind is not Kind.OVS
-    )
+def recorded(host: Host, request: Request) -> Wiring | None:
+    """Ask OVSDB only if need be: a Linux bridge host has none."""
+    port_id = request.port_id.lower()
+    in_kernel = host.recorded(port_id, ask_ovs=False)
+    kind = in_kernel.kind if in_kernel else request.kind
+    return in_kernel if kind is Kind.LINUX_BRIDGE else host.recorded(port_id)
 
 
-def _from_scratch(request: Request, settings: config.Settings) -> Wiring:
+def from_scratch(request: Request, settings: config.Settings) -> Wiring:
     bridge = USUAL_BRIDGE if request.bridge is None else request.bridge
     return settings.wiring(
         request.kind,
         request.port_id,
-        request.instance_id,
+        # The hotplug script puts in the guest's own at its first start.
+        request.port_id
+        if request.instance_id is None
+        else request.instance_id,
         request.mac,
         mtu=request.mtu,
         instance_name=request.name or "",
         integration_bridge="" if request.kind is Kind.LINUX_BRIDGE else bridge,
         linux_bridge=request.linux_bridge or "",
         vif_name=naming.device_name("tap", request.port_id.lower()),
+    )
+
+
+def _is_of_its_kind(request: Request, found: Wiring) -> bool:
+    """If not, the plug is refused until the port has been unplugged."""
+    return (request.bridge is None or found.needs_ovs) and (
+        request.linux_bridge is None or found.kind is not Kind.OVS
     )

@@ -6,12 +6,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from os_vif_xenbridge import exceptions
+from os_vif_xenbridge import exceptions, stock_ovs
 from os_vif_xenbridge.backend import Part
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.ops import batch, check
 from os_vif_xenbridge.snapshot import HostSnapshot
-from os_vif_xenbridge.wiring import LinkType
+from os_vif_xenbridge.wiring import Kind, LinkType
 
 _DRIVERS = ("xenbridge.XenDriver", "xenbridge.LibvirtDriver")
 _OVS_PARTS = ("ovsdb", "ovs-vswitchd", "integration-bridge")
@@ -30,14 +30,7 @@ def status(
     host: Host, bridge: str, compute_driver: str, files: Sequence[str]
 ) -> list[PartStatus]:
     """Try each part; `files` are those that `compute_driver` came from."""
-    try:
-        snapshot = host.snapshot(bridge, without=[Part.XAPI])
-        of_ovs = _of_ovs(host, snapshot, bridge)
-    except exceptions.XenbridgeError as error:
-        snapshot = host.snapshot(without=[Part.XAPI, Part.OVS])
-        snapshot.has_ovs = True
-        unknown = "unknown", "only OVSDB can tell"
-        of_ovs = [(batch.FAILED, str(error)), unknown, unknown]
+    snapshot, of_ovs = _look(host, bridge)
     verdicts = dict(zip(_OVS_PARTS, of_ovs, strict=True))
     verdicts["privsep"] = _of_privsep(host, snapshot)
     verdicts["xapi"] = "unused", "xenapi_url is not set"
@@ -45,6 +38,26 @@ def status(
         verdicts["xapi"] = _probe(host, Part.XAPI)
     verdicts["nova"] = _of_nova(compute_driver, files)
     return [PartStatus(part, *verdict) for part, verdict in verdicts.items()]
+
+
+def _look(host: Host, bridge: str) -> tuple[HostSnapshot, list[_Verdict]]:
+    state = batch.FAILED
+    is_stock = host.settings.ovsdb_connection == stock_ovs.connection()
+    if is_stock and stock_ovs.is_stopped():
+        cause = f"Open vSwitch is not running: {stock_ovs.socket()} is missing"
+    else:
+        try:
+            snapshot = host.snapshot(bridge, without=[Part.XAPI])
+            return snapshot, _of_ovs(host, snapshot, bridge)
+        except exceptions.XenbridgeError as error:
+            cause = str(error)
+    snapshot = host.snapshot(without=[Part.XAPI, Part.OVS])
+    kinds = {nic.wiring.kind for nic in snapshot.nics.values()}
+    if kinds == {Kind.LINUX_BRIDGE} and not host.settings.names_ovsdb:
+        state = "warning"
+    snapshot.has_ovs = True
+    unknown = "unknown", "only OVSDB can tell"
+    return snapshot, [(state, cause), unknown, unknown]
 
 
 def _of_ovs(host: Host, snapshot: HostSnapshot, bridge: str) -> list[_Verdict]:

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+import contextlib
 import dataclasses
 import functools
 import time
@@ -14,7 +15,7 @@ from os_vif_xenbridge.backend import Call, Target
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.differences import Difference
 from os_vif_xenbridge.ovs.db import database, jobs
-from os_vif_xenbridge.ovs.plan import adopt, ownership, plug, unplug
+from os_vif_xenbridge.ovs.plan import adopt, agent, ownership, plug, unplug
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot, Snapshot
 from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic
@@ -104,11 +105,16 @@ class OvsBackend:
         job = jobs.Converge(functools.partial(self._planner, wiring))
         call.undo.append(functools.partial(self._undo, wiring, job))
         self._run(f"port {wiring.port_id}", job, call)
+        if agent.lost_a_device(wiring, job.written):
+            self._outlast_agent(wiring, call)
         if call.is_repair and self._kernel and wiring.kind is Kind.OVS:
             self._kernel.lower_local_port(wiring.port_id, call)
 
     def unplug(self, target: Target, call: Call) -> None:
         port_id, kernel = target.port_id, self._kernel
+        if target.hands_back:
+            moves = functools.partial(unplug.hand_back, port_id)
+            self._apply(f"port {port_id}", moves, call)
         if self._may_hold(target):
             planner = functools.partial(unplug.plan, port_id, target.recorded)
             self._apply(f"port {port_id}", planner, call)
@@ -134,6 +140,15 @@ class OvsBackend:
         if self._kernel:
             context = _with_kernel(context, self._kernel, wiring, snapshot)
         return functools.partial(plug.plan, wiring, context)
+
+    def _outlast_agent(self, wiring: Wiring, call: Call) -> None:
+        """Take back a tag that neutron's agent gives a device as it moves."""
+        seconds = min(agent.LONGEST_ROUND, call.deadline.remaining() / 2)
+        is_done = functools.partial(agent.is_done_with_devices, wiring)
+        with contextlib.suppress(exceptions.TimedOutError):
+            self._database.run(jobs.Await(is_done), Deadline.after(seconds))
+        job = jobs.Converge(functools.partial(self._planner, wiring))
+        self._run(f"port {wiring.port_id}", job, call)
 
     def _take_over(
         self, old: adopt.Candidate, wiring: Wiring, call: Call
@@ -241,7 +256,12 @@ def _describe(nic: Nic, snapshot: Snapshot) -> None:
         local = snapshot.port(wiring.interim_bridge)
         nic.local_port_is_up = bool(local and local.admin_state == "up")
         nic.devices = [
-            GuestDevice(port.name, port.mtu_request or port.mtu)
+            GuestDevice(
+                port.name,
+                port.mtu_request or port.mtu,
+                instance_id=port.instance_id,
+                instance_name=port.external_ids.get("xen-vm-name", ""),
+            )
             for port in ownership.guest_devices(wiring.port_id, snapshot)
             if port.is_live
         ]

@@ -18,6 +18,9 @@ ON_DEAD_VLAN: dict[str, Any] = {
 }
 ON_EVERY_VLAN: dict[str, Any] = {"tag": None, "vlan_mode": None, "trunks": ()}
 
+INSTANCE_KEYS = ("vm-uuid", "vm-id", "xen-vm-uuid", "xs-vm-uuid")
+"""Where nova, libvirt, Xen's script and XAPI put a device's VM."""
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Record:
@@ -54,6 +57,9 @@ class Bridge(Record):
     fail_mode: str | None = None
     flood_vlans: tuple[int, ...] = ()
     other_config: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    controller: tuple[object, ...] = ()
+    """Neutron's OVS agent makes itself br-int's. OVN does not."""
 
     @property
     def datapath(self) -> str:
@@ -101,6 +107,11 @@ class Port(Record):
         return self.external_ids.get("iface-id")
 
     @property
+    def instance_id(self) -> str:
+        ids = map(self.external_ids.get, INSTANCE_KEYS)
+        return next(filter(None, ids), "").lower()
+
+    @property
     def attached_mac(self) -> str:
         return self.external_ids.get("attached-mac", "").lower()
 
@@ -112,6 +123,18 @@ class Qos(Record):
     SETTINGS = ("type", "external_ids")
 
     type: str
+
+
+COLUMNS = {
+    "Bridge": ("name", "controller", *Bridge.SETTINGS),
+    "Port": ("name", "tag", "vlan_mode", "trunks", "qos"),
+    "Interface": (
+        *("name", "type", "options", "mtu_request", "external_ids"),
+        *("ingress_policing_rate", "ofport", "error", "mtu", "admin_state"),
+    ),
+    "QoS": Qos.SETTINGS,
+}
+"""Where in OVSDB the records' fields are."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 """What the first release's manual says, asked of the present code."""
 
 import importlib
+import json
 import re
 import subprocess
 
@@ -57,9 +58,23 @@ def transcript(xenbridge):
             *["-fjson"] * has_table,
             stdin=f"{PORT.id}\n{STRAY.id}",
         )
-        prose = rf'"({"|".join(PROSE)})": ("(\\.|[^"])*"|\[[^\]]*\])'
-        answers[line] = done.returncode, re.sub(prose, r"\1", done.stdout)
+        is_json = has_table and done.stdout
+        printed = json.loads(done.stdout) if is_json else done.stdout
+        answers[line] = done.returncode, printed
     return answers
+
+
+def assert_kept(then, now, line):
+    """Fields may have been added, after the old ones."""
+    if isinstance(then, dict):
+        assert list(now)[: len(then)] == list(then), line
+        for field in then.keys() - PROSE:
+            assert now[field] == then[field], line
+    elif isinstance(then, list):
+        for rows in zip(then, now, strict=True):
+            assert_kept(*rows, line)
+    else:
+        assert now == then, line
 
 
 def test_commands_answer_as_they_did(ovs, release_python, tmp_path):
@@ -73,8 +88,12 @@ def test_commands_answer_as_they_did(ovs, release_python, tmp_path):
     then = transcript(command.Command(path, (release_python, "-I")))
     assert {status for status, _ in then.values()} == {0, 1, 2}
     now = transcript(command.Command(path))
-    for line, answer in then.items():
-        assert now[line] == answer, line
+    for line, (status, printed) in then.items():
+        assert now[line][0] == status, line
+        if line.startswith("status"):
+            # It may come to try further parts.
+            del now[line][1][len(printed) :]
+        assert_kept(printed, now[line][1], line)
 
 
 def test_driver_authors_example(release_docs, tmp_path):

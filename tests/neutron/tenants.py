@@ -25,7 +25,7 @@ def call(method, path, body=None):
         )
     if not response.ok:
         raise commands.RigError(f"{method} {path}: {response.text}")
-    return next(iter(response.json().values()))
+    return next(iter(response.json().values())) if response.content else None
 
 
 def create(path, resource, **fields):

@@ -14,7 +14,8 @@ class Command:
     def __init__(self, config_file, python=(sys.executable,)):
         self.config_file = config_file
         self.argv = [*python, "-m", "os_vif_xenbridge.cli"]
-        self.argv += ["--config-file", str(config_file)]
+        if config_file:
+            self.argv += ["--config-file", str(config_file)]
 
     def configure(self, more="", **options):
         loading.write_config(self.config_file, **options)

@@ -147,7 +147,9 @@ def wsgi_command(module, port):
 
 
 def tail(log, lines=60):
-    return "\n".join(log.read_text(errors="replace").splitlines()[-lines:])
+    """Leave out the rounds that an agent logs every second."""
+    logged = log.read_text(errors="replace").splitlines()
+    return "\n".join([x for x in logged if "rpc_loop" not in x][-lines:])
 
 
 def is_listening(port):

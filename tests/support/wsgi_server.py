@@ -10,6 +10,22 @@ import sys
 from oslo_service import backend
 from werkzeug import serving
 
+
+def with_a_member(application):
+    """Do keystone's part for one token: "member" is no admin's."""
+    from neutron_lib import context
+
+    def serve(environ, start_response):
+        if environ.get("HTTP_X_AUTH_TOKEN") == "member":
+            environ["HTTP_X_PROJECT_ID"] = "members"
+            environ["neutron.context"] = context.Context(
+                "member", "members", roles=["member", "reader"]
+            )
+        return application(environ, start_response)
+
+    return serve
+
+
 if __name__ == "__main__":
     module, port = sys.argv.pop(1), int(sys.argv.pop(1))
     if module.startswith("neutron."):
@@ -17,4 +33,6 @@ if __name__ == "__main__":
         backend.init_backend(backend.BackendType.THREADING)
     # Importing it reads the command line and loads every plugin.
     application = importlib.import_module(module).application
+    if module.startswith("neutron."):
+        application = with_a_member(application)
     serving.run_simple("0.0.0.0", port, application, threaded=True)

@@ -10,7 +10,7 @@ import os_vif_xenbridge
 
 TOP = pathlib.Path(os_vif_xenbridge.__file__).parent
 BACK_ENDS = {"linux", "ovs", "xapi"}
-CALLERS = {"cli", "nova", "ops", "plugin"}
+CALLERS = {"cli", "hotplug", "nova", "ops", "plugin"}
 
 
 def imported_by(pattern):
@@ -31,7 +31,8 @@ def imported_by(pattern):
         ("cli/*.py", BACK_ENDS),
         ("nova/**/*.py", BACK_ENDS | {"cli"}),
         ("plugin.py", BACK_ENDS | {"cli", "nova"}),
-        ("ops/*.py", BACK_ENDS | {"cli", "nova"}),
+        ("hotplug/*.py", BACK_ENDS | {"cli", "nova"}),
+        ("ops/*.py", BACK_ENDS | {"cli", "hotplug", "nova"}),
         *(
             (f"{name}/**/*.py", BACK_ENDS - {name} | CALLERS | {"host"})
             for name in sorted(BACK_ENDS)

@@ -15,9 +15,13 @@ from tests.xen import hosts, machine  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def dom0(request, tmp_path_factory):
+def files():
+    return pathlib.Path(os.environ["XENBRIDGE_XEN"])
+
+
+@pytest.fixture(scope="session")
+def dom0(request, files, tmp_path_factory):
     sandbox.require_inside()
-    files = pathlib.Path(os.environ["XENBRIDGE_XEN"])
     (wheel,) = files.glob("wheel/*.whl")
     logs = files / "logs"
     logs.mkdir(exist_ok=True)
@@ -32,11 +36,3 @@ def dom0(request, tmp_path_factory):
         yield host
         if request.session.testsfailed:
             (logs / "journal.log").write_text(host.journal())
-
-
-@pytest.fixture(scope="session")
-def mtu_edit(pytestconfig):
-    """The manual's command that has vif-openvswitch set the MTU."""
-    manual = (pytestconfig.rootpath / "docs/xen.md").read_text()
-    start = manual.index("sed -i")
-    return manual[start : manual.index("```", start)]

@@ -32,13 +32,16 @@ _LIBVIRT_XML = """\
     <disk type="file" device="disk">
       <driver name="qemu" type="raw"/>
       <source file="{disk}"/>
-      <target dev="hda"/>
+      <target dev="sda"/>
     </disk>
     <serial type="pipe"><source path="{console}"/></serial>
     {interfaces}
   </devices>
 </domain>
 """
+
+
+VIRSH = ("virsh", "--keepalive-interval", 0, "--connect", "xen:///system")
 
 
 def vif_spec(printed):
@@ -54,7 +57,7 @@ class Guest:
         self.name = name
         self._dom0 = dom0
         self._interfaces = {}
-        self.disk = f"/tmp/{name}.img"
+        self.disk = f"/srv/{name}.img"
         self.console, self._line = dom0.new_console()
         dom0.run("cp", "/srv/guest.img", self.disk)
 
@@ -64,6 +67,24 @@ class Guest:
     @property
     def domid(self):
         return int(self._dom0.run("xl", "domid", self.name))
+
+    def xl_config(self, specs, pv_drivers=True):
+        return _XL_CONFIG.format(
+            name=self.name,
+            pv_drivers=pv_drivers,
+            console=self.console,
+            disk=self.disk,
+            # The guests' only driver for an emulated card.
+            vifs=[f"{spec},model=e1000" for spec in specs],
+        )
+
+    def libvirt_xml(self, interfaces):
+        return _LIBVIRT_XML.format(
+            name=self.name,
+            console=self.console,
+            disk=self.disk,
+            interfaces="\n".join(interfaces),
+        )
 
     def devices(self, index):
         """Name a NIC's PV device and its emulated one."""
@@ -187,17 +208,7 @@ class Guest:
 def under_xl(dom0, name, specs, *, pv_drivers):
     """Start a guest. It sees no PV device unless it is to use them."""
     with contextlib.closing(Guest(dom0, name)) as guest:
-        dom0.write(
-            f"/tmp/{name}.cfg",
-            _XL_CONFIG.format(
-                name=name,
-                pv_drivers=pv_drivers,
-                console=guest.console,
-                disk=guest.disk,
-                # The guests' only driver for an emulated card.
-                vifs=[f"{spec},model=e1000" for spec in specs],
-            ),
-        )
+        dom0.write(f"/tmp/{name}.cfg", guest.xl_config(specs, pv_drivers))
         dom0.run("xl", "create", f"/tmp/{name}.cfg")
         try:
             yield guest
@@ -207,16 +218,10 @@ def under_xl(dom0, name, specs, *, pv_drivers):
 
 @contextlib.contextmanager
 def under_libvirt(dom0, name, interfaces):
-    virsh = ("virsh", "--keepalive-interval", 0, "--connect", "xen:///system")
     with contextlib.closing(Guest(dom0, name)) as guest:
-        xml = _LIBVIRT_XML.format(
-            name=name,
-            console=guest.console,
-            disk=guest.disk,
-            interfaces="\n".join(interfaces),
-        )
-        dom0.run(*virsh, "create", "/dev/stdin", stdin=xml.encode())
+        xml = guest.libvirt_xml(interfaces)
+        dom0.run(*VIRSH, "create", "/dev/stdin", stdin=xml.encode())
         try:
             yield guest
         finally:
-            dom0.run(*virsh, "destroy", name)
+            dom0.run(*VIRSH, "destroy", name)

@@ -19,6 +19,18 @@ ADDRESS = "10.0.0.254"
 
 JUMBO = 9000
 
+_NETWORKS_UNIT = """\
+[Unit]
+After=openvswitch-switch.service
+Before=xendomains.service libvirtd.service
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/sh -e /etc/networks.sh
+[Install]
+WantedBy=multi-user.target
+"""
+
 
 @dataclasses.dataclass(frozen=True)
 class Network:
@@ -78,48 +90,14 @@ class Nic:
 class Dom0(machine.Machine):
     def install(self, wheel):
         super().install(wheel)
-        for link_type in ("patch", "veth"):
-            self.write(
-                f"/etc/xenbridge-{link_type}.conf",
-                f"[{config.GROUP}]\n"
-                "ovsdb_connection = unix:/run/openvswitch/db.sock\n"
-                f"link_type = {link_type}\n",
-            )
+        self.write("/etc/veth.conf", f"[{config.GROUP}]\nlink_type = veth\n")
+        self.xenbridge("install")
 
     def add_networks(self):
-        self.vsctl("add-br", "br-int")
-        drop = f"priority=65535,dl_vlan={wiring.DEAD_VLAN},actions=drop"
-        self.run("ovs-ofctl", "add-flow", "br-int", drop)
-        self.ip(
-            "link add management up type dummy",
-            f"address add {ADDRESS}/24 dev management",
-        )
-        for network in NETWORKS:
-            self._add_neighbour(network)
-
-    def _add_neighbour(self, network):
-        name, bridge = network.name, network.linux_bridge
-        self.ip(
-            f"netns add {name}",
-            f"link add {name} up mtu {JUMBO} type veth peer name eth0 "
-            f"mtu {JUMBO} address {network.neighbour_mac} netns {name}",
-        )
-        self.ip(
-            f"address add {network.neighbour}/24 dev eth0",
-            "link set eth0 up",
-            namespace=name,
-        )
-        if bridge:
-            # The shared bridge is neutron's, and so is keeping it silent.
-            self.ip(
-                f"link add {bridge} arp off type bridge",
-                f"link set {bridge} addrgenmode none",
-                f"link set {bridge} up",
-                f"link set {name} master {bridge}",
-            )
-            self.run("sysctl", f"net.ipv4.conf.{bridge}.rp_filter=1")
-        else:
-            self.vsctl("add-port", "br-int", name, f"tag={network.vlan}")
+        """Have the host make them now, and at each boot."""
+        self.write("/etc/networks.sh", "\n".join(_network_commands()))
+        self.write("/etc/systemd/system/networks.service", _NETWORKS_UNIT)
+        self.run("systemctl", "enable", "--now", "networks")
 
     def xenbridge(self, *arguments, link_type="patch"):
         return self.run(*_xenbridge(link_type), *arguments)
@@ -132,12 +110,13 @@ class Dom0(machine.Machine):
         assert done.returncode == (1 if findings else 0)
         return findings
 
-    def plug(self, nic, form="xl", bind=True):
+    def plug(self, nic, form="xl", bind=True, hotplug=False):
         """Plug and bind a port, and return the printed configuration."""
         printed = self.xenbridge(
             *("plug", "--port", nic.id, "--instance", nic.instance_id),
             *("--mac", nic.mac, "--mtu", nic.mtu, "--print", form),
             *_bridge_options(nic),
+            *["--hotplug"] * hotplug,
             link_type="veth" if nic.wiring == "veth" else "patch",
         )
         if bind and nic.network.vlan:
@@ -170,17 +149,6 @@ class Dom0(machine.Machine):
         """The datapath's flows lag behind a change."""
         self.run("ovs-appctl", "revalidator/purge")
 
-    @contextlib.contextmanager
-    def hotplug_script_edited(self, command):
-        """Run a shell command that edits vif-openvswitch, and undo it."""
-        script = "/etc/xen/scripts/vif-openvswitch"
-        self.run("cp", "-p", script, "/tmp/stock-script")
-        try:
-            self.run("sh", "-c", command)
-            yield
-        finally:
-            self.run("mv", "/tmp/stock-script", script)
-
     def pings_heard(self):
         """Count the echo requests that dom0's own stack has taken in."""
         counter = self.run("nstat", "-asz", "IcmpInEchos")
@@ -189,6 +157,37 @@ class Dom0(machine.Machine):
     def datapath_flows(self):
         flows = self.run("ovs-appctl", "dpctl/dump-flows", "--names")
         return flows.splitlines()
+
+
+def _network_commands():
+    drop = f"priority=65535,dl_vlan={wiring.DEAD_VLAN},actions=drop"
+    yield "ovs-vsctl --may-exist add-br br-int"
+    yield f"ovs-ofctl add-flow br-int {drop}"
+    yield "ip link add management up type dummy"
+    yield f"ip address add {ADDRESS}/24 dev management"
+    for network in NETWORKS:
+        yield from _neighbour_commands(network)
+
+
+def _neighbour_commands(network):
+    name, bridge = network.name, network.linux_bridge
+    yield f"ip netns add {name}"
+    yield (
+        f"ip link add {name} up mtu {JUMBO} type veth peer name eth0 "
+        f"mtu {JUMBO} address {network.neighbour_mac} netns {name}"
+    )
+    yield f"ip -n {name} address add {network.neighbour}/24 dev eth0"
+    yield f"ip -n {name} link set eth0 up"
+    if not bridge:
+        yield f"ovs-vsctl --if-exists del-port {name}"
+        yield f"ovs-vsctl add-port br-int {name} tag={network.vlan}"
+        return
+    # The shared bridge is neutron's, and so is keeping it silent.
+    yield f"ip link add {bridge} arp off type bridge"
+    yield f"ip link set {bridge} addrgenmode none"
+    yield f"ip link set {bridge} up"
+    yield f"ip link set {name} master {bridge}"
+    yield f"sysctl net.ipv4.conf.{bridge}.rp_filter=1"
 
 
 def _bridge_options(nic):
@@ -200,4 +199,5 @@ def _bridge_options(nic):
 
 
 def _xenbridge(link_type):
-    return "xenbridge", "--config-file", f"/etc/xenbridge-{link_type}.conf"
+    options = ["--config-file=/etc/veth.conf"] if link_type == "veth" else []
+    return ["xenbridge", *options]

@@ -126,6 +126,16 @@ class Machine:
             )
         return done.stdout.strip()
 
+    def reboot(self, console_log):
+        def boots():
+            return console_log.read_bytes().count(b"Xen version")
+
+        before = boots()
+        self.run("systemd-run", "--on-active=2", "systemctl", "reboot")
+        # The agent would drop a request that came as it was being stopped.
+        commands.wait_until(lambda: boots() > before, "a reboot", PATIENCE)
+        self.run("systemctl", "is-system-running", "--wait")
+
     def write(self, path, content):
         data = content.encode() if isinstance(content, str) else content
         self.run("dd", f"of={path}", "bs=1M", stdin=data)
@@ -216,7 +226,7 @@ def _qemu_command(sockets, logs, hardware):
         # such as 40 s for a hotplug script, run out whenever dom0 is busy.
         *("-icount", "shift=1"),
         *("-smp", str(hardware.cpus), "-m", str(hardware.memory_mb)),
-        *("-nodefaults", "-no-reboot", "-nic", "none", "-display", "none"),
+        *("-nodefaults", "-nic", "none", "-display", "none"),
         *("-kernel", "xen", "-append", f"{_XEN_OPTIONS} {dom0}"),
         *("-initrd", f"vmlinuz {_DOM0_OPTIONS},initrd"),
         *("-drive", "file=dom0.img,format=raw,if=virtio,snapshot=on"),

@@ -17,17 +17,15 @@ def _as_nova_writes(path, nic):
     return ElementTree.tostring(interface, encoding="unicode")
 
 
-def test_libvirt_takes_what_nova_and_xenbridge_write(
-    dom0, mtu_edit, pytestconfig
-):
+def test_libvirt_takes_what_nova_and_xenbridge_write(dom0, pytestconfig):
     samples = pytestconfig.rootpath / "tests/nova"
     from_nova = {
-        hosts.Nic(hosts.RED, 1450): samples / "interface-ovs.xml",
+        hosts.Nic(hosts.RED): samples / "interface-ovs.xml",
         hosts.Nic(hosts.GREEN, hosts.JUMBO): samples
         / "interface-linuxbridge.xml",
     }
     nics = [*from_nova, hosts.Nic(hosts.BLUE)]
-    with dom0.unplugging(*nics), dom0.hotplug_script_edited(mtu_edit):
+    with dom0.unplugging(*nics):
         interfaces = {nic: dom0.plug(nic, "libvirt") for nic in nics}
         for nic, path in from_nova.items():
             interfaces[nic] = _as_nova_writes(path, nic)

@@ -28,17 +28,15 @@ with_and_without = pytest.mark.parametrize(
 @pytest.fixture(scope="module")
 def specs(dom0):
     with dom0.unplugging(*NICS):
-        yield [domains.vif_spec(dom0.plug(nic)) for nic in NICS]
+        # Xen's own scripts serve the others, but not a jumbo network on OVS.
+        printed = [dom0.plug(nic, hotplug=nic is BLUE) for nic in NICS]
+        yield list(map(domains.vif_spec, printed))
 
 
 @pytest.fixture(scope="module")
-def guest(request, dom0, specs, mtu_edit):
+def guest(request, dom0, specs):
     name = request.param
-    with contextlib.ExitStack() as stack:
-        with dom0.hotplug_script_edited(mtu_edit):
-            made = stack.enter_context(
-                domains.under_xl(dom0, name, specs, pv_drivers=name == "pv")
-            )
+    with domains.under_xl(dom0, name, specs, pv_drivers=name == "pv") as made:
         made.await_boot(NICS)
         yield made
 
@@ -173,10 +171,9 @@ def test_a_replug_under_traffic_loses_nothing(dom0, guest):
 
 
 @with_pv_drivers
-def test_neutron_sees_nothing_of_a_reboot(dom0, guest, mtu_edit):
+def test_neutron_sees_nothing_of_a_reboot(dom0, guest):
     domid, before = guest.domid, _what_neutron_sees(dom0)
-    with dom0.hotplug_script_edited(mtu_edit):
-        guest.reboot(NICS)
+    guest.reboot(NICS)
     assert guest.domid != domid
     assert _what_neutron_sees(dom0) == before
     assert [guest.ping(nic, packet=nic.mtu) for nic in NICS] == [3, 3, 3]

@@ -6,5 +6,5 @@ source tools/lib.sh
 
 need_rig
 need_packages conntrack ipset iptables mariadb-server-core rabbitmq-server
-need_venv neutron --editable '.[test]' 'neutron~=29.0.0' PyMySQL werkzeug
+need_venv neutron --editable '.[neutron,test]' 'neutron~=29.0.0' PyMySQL werkzeug
 pytest_in_sandbox -q tests/neutron "$@"

@@ -66,6 +66,15 @@ class Read(Job, Generic[T]):
         self.finished = True
 
 
+class Await(Job):
+    def __init__(self, condition: Callable[[Snapshot], bool]) -> None:
+        super().__init__()
+        self._condition = condition
+
+    def advance(self, snapshot: Snapshot) -> None:
+        self.finished = self._condition(snapshot)
+
+
 class _Confirmed(Job):
     """A job that waits for ovs-vswitchd to act on what it has seen."""
 

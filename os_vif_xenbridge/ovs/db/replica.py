@@ -13,19 +13,9 @@ from ovsdbapp.backend.ovs_idl import connection, idlutils
 
 from os_vif_xenbridge import marks
 from os_vif_xenbridge.ovs.db import channel
-from os_vif_xenbridge.ovs.snapshot import Bridge, Port, Qos, Record
+from os_vif_xenbridge.ovs.snapshot import COLUMNS, Bridge, Port, Qos, Record
 
 _ROOT_COLUMNS = ["bridges", "cur_cfg", "next_cfg"]
-PORT_COLUMNS = ("name", "tag", "vlan_mode", "trunks", "qos")
-_COLUMNS = {
-    "Bridge": ("name", *Bridge.SETTINGS),
-    "Port": PORT_COLUMNS,
-    "Interface": (
-        *("name", "type", "options", "mtu_request", "external_ids"),
-        *("ingress_policing_rate", "ofport", "error", "mtu", "admin_state"),
-    ),
-    "QoS": Qos.SETTINGS,
-}
 _YIELD_EVERY_SECONDS = 0.01
 
 _Key = tuple[str, str]
@@ -43,7 +33,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         helper.register_columns("Open_vSwitch", _ROOT_COLUMNS)
         helper.register_columns("Bridge", ["ports"])
         helper.register_columns("Port", ["interfaces"])
-        for table, columns in _COLUMNS.items():
+        for table, columns in COLUMNS.items():
             helper.register_columns(table, list(columns))
         super().__init__("unix:unused", helper, leader_only=False)
         self.channel = self._session = link
@@ -90,7 +80,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
 
     def notify(self, event: str, row: Any, updates: Any = None) -> None:
         table = row._table.name
-        if table not in _COLUMNS:
+        if table not in COLUMNS:
             return
         # A port draws on four tables, so any update may outdate it.
         self._ports_by_name.clear()
@@ -103,7 +93,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
             self._track_members(row.uuid, members)
 
     def _remember(self, table: str, row: Any) -> None:
-        values = {column: _read(row, column) for column in _COLUMNS[table]}
+        values = {column: _read(row, column) for column in COLUMNS[table]}
         if table == "QoS":
             values["name"] = _owner(values) or str(row.uuid)
         self._values[row.uuid] = values

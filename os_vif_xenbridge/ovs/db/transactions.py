@@ -10,7 +10,7 @@ from typing import Any
 from ovsdbapp.backend.ovs_idl import command, transaction
 
 from os_vif_xenbridge.ovs.db import replica
-from os_vif_xenbridge.ovs.snapshot import Bridge, Change, Port
+from os_vif_xenbridge.ovs.snapshot import COLUMNS, Bridge, Change, Port
 
 
 class RejectedError(Exception):
@@ -92,7 +92,7 @@ class _WriteCommand(command.BaseCommand):  # type: ignore[misc]
                 self._move(port, old, new)
             elif column == "qos":
                 port.qos = [self._row("QoS", new)] if new else []
-            elif column in replica.PORT_COLUMNS:
+            elif column in COLUMNS["Port"]:
                 _set(port, column, old, new)
             else:
                 # Not before it is needed: a bond has none of its own name.

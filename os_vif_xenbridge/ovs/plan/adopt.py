@@ -14,11 +14,14 @@ import dataclasses
 from os_vif_xenbridge import naming
 from os_vif_xenbridge.ovs.plan import claims, ownership
 from os_vif_xenbridge.ovs.plan.changes import Plan
-from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot, Port, Snapshot
+from os_vif_xenbridge.ovs.snapshot import (
+    INSTANCE_KEYS,
+    FrozenSnapshot,
+    Port,
+    Snapshot,
+)
 from os_vif_xenbridge.snapshot import Layout, Stray
 from os_vif_xenbridge.wiring import Kind, Wiring
-
-_INSTANCE_KEYS = ("vm-uuid", "vm-id", "xen-vm-uuid", "xs-vm-uuid")
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -94,7 +97,7 @@ def _candidate(
         integration_bridge=carrier.bridge if carrier else bridge,
         port_ids=set(filter(None, ids)),
         mac=first("attached-mac").lower(),
-        instance_id=first(*_INSTANCE_KEYS).lower(),
+        instance_id=first(*INSTANCE_KEYS).lower(),
         instance_name=first("xen-vm-name"),
         mtu=min((device.mtu for device in live if device.mtu), default=None),
         vif_name=next(chosen, "").removesuffix("-emu"),
@@ -209,6 +212,6 @@ def _current(rows: Collection[Port | None], snapshot: Snapshot) -> list[Port]:
         and now.bridge == row.bridge
         and all(
             now.external_ids.get(key) == row.external_ids.get(key)
-            for key in _INSTANCE_KEYS
+            for key in INSTANCE_KEYS
         )
     ]

@@ -10,6 +10,7 @@ from os_vif_xenbridge import marks, naming
 from os_vif_xenbridge.ovs.plan import ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
+    ON_DEAD_VLAN,
     Bridge,
     Change,
     Port,
@@ -47,6 +48,27 @@ def plan(port_id: str, in_kernel: Wiring | None, snapshot: Snapshot) -> Plan:
         elif bridge and bridge.owner == port_id:
             removal.adjust(bridge, {marks.KEY: None})
     return removal
+
+
+def hand_back(port_id: str, snapshot: Snapshot) -> Plan:
+    """Show neutron the guest's devices in the uplink's place.
+
+    The uplink loses its id before it goes. Neutron's agent would otherwise
+    take its going for the port's, whatever else carries the id by then.
+    """
+    moves = Plan()
+    mark = ownership.recorded(port_id, snapshot)
+    if mark is None:
+        return moves
+    wiring = marks.decode(mark)
+    ids = {"iface-id": wiring.iface_id, "attached-mac": wiring.mac}
+    vlan = ON_DEAD_VLAN if wiring.isolate else {}
+    for row in ownership.guest_devices(port_id, snapshot):
+        if row.is_live:
+            moves.adjust(row, ids, bridge=wiring.integration_bridge, **vlan)
+    if uplink := snapshot.port(wiring.uplink):
+        moves.adjust(uplink, {"iface-id": None})
+    return moves
 
 
 def _owned(port_id: str, snapshot: Snapshot) -> list[Record]:

@@ -22,6 +22,73 @@ def on_br_int(ovs):
     return start
 
 
+@pytest.mark.parametrize("word", ["name", "uuid", "id", "mac", "device"])
+def test_one_guest_as_a_trial(xenbridge, ovs, on_br_int, router, word):
+    port, nic = on_br_int(1, xen_vm_name="web")
+    _, other = on_br_int(2, xen_vm_name="db")
+    guest = {
+        "name": "web",
+        "uuid": port.instance.uuid.upper(),
+        "id": port.id[:6],
+        "mac": port.mac.upper(),
+        "device": nic.tap.name,
+    }[word]
+
+    (row,) = xenbridge.json("adopt", guest)
+
+    assert (row["port"], row["result"]) == (port.id, "adopted")
+    assert f"bridge={port.id}:1500,script=vif-xenbridge" in row["next"]
+    assert "xl config-update web" in row["next"]
+    ovs.bind(port.id, 3)
+    assert nic.ping(router.address) == 3
+    assert other.vif.name in ovs.ports("br-int")
+    assert xenbridge.results("adopt", guest) == {port.id: "unchanged"}
+
+
+def test_a_word_that_fits_no_guest_or_two_moves_nothing(
+    xenbridge, on_br_int, unchanged
+):
+    port, _ = on_br_int(1, xen_vm_name="web")
+    on_br_int(2, attached_mac=port.mac)
+    with unchanged():
+        for words, cause in (
+            (["web", "nobody"], "'nobody'"),
+            ([""], "no guest"),
+            ([port.mac], "fits 2"),
+            (["--undo"], "name the guests"),
+        ):
+            assert cause in xenbridge.error("adopt", *words, status=2)
+
+
+def test_undo(xenbridge, ovs, on_br_int, router, unchanged):
+    port, nic = on_br_int(1, xen_vm_name="web")
+    xenbridge("adopt")
+    with unchanged():
+        dry = xenbridge.results("adopt", "--undo", "web", "--dry-run")
+    assert dry == {port.id: "would-undo"}
+
+    assert xenbridge.results("adopt", "--undo", "web") == {port.id: "undone"}
+
+    assert ovs.bridges() == ["br-int"]
+    assert ovs.carriers(port.id) == [nic.vif.name, nic.tap.name]
+    assert nic.ping(router.address) == 0
+    ovs.tag(nic.tap.name, 3)
+    assert nic.ping(router.address) == 3
+    again = xenbridge.results("adopt", "--undo", "web")
+    assert again == {port.id: "unchanged"}
+    assert xenbridge.results("adopt") == {port.id: "adopted"}
+
+
+@pytest.mark.parametrize(
+    "fields", [{"kind": "hybrid"}, {"bridge": "tbr-01234567-89"}]
+)
+def test_undo_skips_what_it_would_cut_off(xenbridge, boot, unchanged, fields):
+    port, _ = boot(1, **fields)
+    with unchanged():
+        results = xenbridge.results("adopt", "--undo", port.id, status=1)
+    assert results == {port.id: "skipped"}
+
+
 PLUG_WITH_OS_VIF = """
 import sys
 import os_vif

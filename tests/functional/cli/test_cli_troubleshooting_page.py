@@ -29,6 +29,7 @@ def no_integration_bridge(ovs, boot):
 def both_devices_on_br_int(ovs, boot):
     port = ports.port(port_id=PORT)
     ids = {"iface-id": PORT, "xen-vm-uuid": port.instance.uuid}
+    ids["xen-vm-name"] = "web"
     guests.XenNic(1, port.mac, "10.0.3.10", xl=True).attach(ovs, "br-int", ids)
 
 

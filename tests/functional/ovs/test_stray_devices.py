@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Curing a running guest, and leaving other guests' devices alone."""
 
+from concurrent import futures
+
 import pytest
 
 from os_vif_xenbridge import exceptions
@@ -27,6 +29,37 @@ def test_devices_move_in_the_plugs_transaction(
     for device in nic.devices:
         nic.use(device)
         assert nic.ping(router.address) == 3
+
+
+def test_a_tag_that_the_agent_sets_as_the_device_moves_is_taken_back(
+    ovs, port, nic, router
+):
+    nic.attach(ovs, "br-int", {"iface-id": port.id})
+    ovs.vsctl(
+        "set-controller", "br-int", f"punix:{ovs.directory}/br-int.agent"
+    )
+    ovs.drop_dead_vlan()
+
+    with futures.ThreadPoolExecutor() as pool:
+        plug = pool.submit(port.plug)
+        ovs.vsctl("wait-until", "Interface", f"xbu{port.id[:11]}", "ofport>0")
+        # The end of the round that found the device, and then the next round.
+        ovs.tag(nic.tap.name, 3)
+        ovs.bind(port.id, 3)
+        plug.result()
+
+    ovs.settle()
+    assert nic.ping(router.address) == 3
+
+
+def test_a_move_succeeds_while_the_agent_is_stopped(ovs, plugin, port, nic):
+    plugin(timeout=8)
+    nic.attach(ovs, "br-int", {"iface-id": port.id})
+    ovs.vsctl(
+        "set-controller", "br-int", f"punix:{ovs.directory}/br-int.agent"
+    )
+    port.plug()
+    assert {"vif1.0", "tap1.0"} < set(ovs.ports(port.bridge))
 
 
 def test_devices_without_an_iface_id_are_known_by_mac_and_vm(ovs, port, nic):

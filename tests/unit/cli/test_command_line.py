@@ -1,10 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 """What the command does before it looks at the host."""
 
+import re
+import shlex
 import subprocess
 import sys
 
 import pytest
+
+from os_vif_xenbridge.cli import main
+
+COMMANDS = list(main._COMMANDS)
 
 
 def xenbridge(*arguments, python=()):
@@ -38,12 +44,33 @@ def test_a_bad_config_file_is_one_line(tmp_path, content, cause):
 
 def test_completion_knows_every_command_and_imports_no_os_vif():
     done = xenbridge("complete", python=["-X", "importtime"])
-    commands = "adopt check complete demo gc help list plug repair show status"
-    assert f"cmds='{commands} unplug'" in done.stdout
+    names = sorted([*COMMANDS, "complete", "help"])
+    assert f"cmds='{' '.join(names)}'" in done.stdout
     assert "--valid-ports" in done.stdout
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "ovsdbapp" in imported
-    assert not imported & {"os_vif", "pyroute2"}
+    assert not imported & {"os_vif", "pyroute2", "openstack"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_that_parses_and_the_exit_statuses(name):
+    app = main.Xenbridge()
+    factory, _, _ = app.command_manager.find_command([name])
+    parser = factory(app, None).get_parser(name)
+    example = re.search(rf"\n  xenbridge {name}(.*)\n", parser.format_help())
+    parser.parse_args(shlex.split(example[1]))
+    assert "\nexit status:\n  0  " in parser.format_help()
+
+
+def test_the_hotplug_scripts_python_starts_without_the_slow_libraries():
+    program = (
+        "import sys, os_vif_xenbridge.hotplug.__main__; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", program], text=True
+    )
+    slow = r"\b(os_vif|oslo_\w+|ovsdbapp|pyroute2|cliff|openstack)\b"
+    assert re.findall(slow, loaded) == []
 
 
 def test_no_command_is_an_error_and_not_a_shell():

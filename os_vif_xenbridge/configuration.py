@@ -1,18 +1,22 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Read the options from the files that nova-compute would read."""
+"""Read the options, for the command and the hotplug script."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 import dataclasses
 import logging
+import os
 
 from oslo_config import cfg
 
-from os_vif_xenbridge import config, exceptions, spelling
+from os_vif_xenbridge import config, exceptions, spelling, stock_ovs
 
 LOG = logging.getLogger(__name__)
 
+OWN_FILE = "/etc/xenbridge/xenbridge.conf"
+
+_HOST = cfg.StrOpt("host")
 _COMPUTE_DRIVER = cfg.StrOpt("compute_driver")
 _PER_PORT_BRIDGE = cfg.BoolOpt("per_port_bridge", default=False)
 
@@ -20,13 +24,14 @@ _PER_PORT_BRIDGE = cfg.BoolOpt("per_port_bridge", default=False)
 def load(files: Sequence[str]) -> config.Settings:
     """Fill the global `cfg.CONF`, from which oslo.privsep reads too."""
     cfg.CONF.register_opts(config.OPTS, config.GROUP)
-    cfg.CONF.register_opt(_COMPUTE_DRIVER)
+    cfg.CONF.register_opts([_COMPUTE_DRIVER, _HOST])
     cfg.CONF.register_opt(_PER_PORT_BRIDGE, "os_vif_ovs")
     try:
         cfg.CONF(
             [f"--config-file={name}" for name in files],
             project="nova",
             prog="nova-compute",
+            default_config_files=_usual_files(),
             default_config_dirs=[] if files else None,
         )
     except cfg.ConfigFileParseError as error:
@@ -36,19 +41,40 @@ def load(files: Sequence[str]) -> config.Settings:
     except cfg.Error as error:
         raise exceptions.UsageError(str(error)) from None
     except (OSError, UnicodeError) as error:
-        names = ", ".join(files) or "nova's configuration"
+        names = ", ".join(files or _usual_files())
         raise exceptions.UsageError(f"cannot read {names}: {error}") from None
     for mistake in mistakes():
         LOG.warning("%s", mistake)
+    return _with_ovsdb(config.Settings.read(cfg.CONF[config.GROUP]))
+
+
+def _usual_files() -> list[str]:
+    novas = cfg.find_config_files("nova", "nova-compute")
+    return [*novas, *filter(os.path.exists, [OWN_FILE])]
+
+
+def _with_ovsdb(settings: config.Settings) -> config.Settings:
+    """Unless the files say where it is, look where ovs-vsctl does."""
     found = cfg.CONF.get_location("ovsdb_connection", config.GROUP)
+    if found and found.location.is_user_controlled:
+        return dataclasses.replace(settings, names_ovsdb=True)
+    is_stopped = stock_ovs.is_stopped()
+    if settings.is_remote or not (is_stopped or stock_ovs.is_open_to_us()):
+        return settings
     return dataclasses.replace(
-        config.Settings.read(cfg.CONF[config.GROUP]),
-        names_ovsdb=bool(found and found.location.is_user_controlled),
+        settings,
+        ovsdb_connection=stock_ovs.connection(),
+        names_ovsdb=not is_stopped or stock_ovs.has_had_br_int(),
     )
 
 
 def mistakes() -> list[str]:
     return spelling.mistakes(cfg.CONF)
+
+
+def host_name() -> str:
+    """Return what the files say that OpenStack calls this host."""
+    return str(cfg.CONF.host or "")
 
 
 def files_read() -> list[str]:

@@ -1,0 +1,127 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Plug a port as neutron describes it, and see neutron take it up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+import contextlib
+import dataclasses
+import logging
+import time
+
+from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.neutron import Neutron, Port
+from os_vif_xenbridge.ops.plug import Request
+from os_vif_xenbridge.snapshot import Nic
+from os_vif_xenbridge.wiring import DEAD_VLAN, Wiring
+
+LOG = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+
+
+@contextlib.contextmanager
+def completed(
+    neutron: Neutron, request: Request, dry_run: bool
+) -> Iterator[Request]:
+    """Bind the port, and fill in what the request leaves out.
+
+    If the block fails, a port that was unbound is so again.
+    """
+    port = _existing(neutron, request.port_id)
+    _require_usable(port, request, neutron.host)
+    if port.host or dry_run:
+        if not port.host:
+            LOG.info("would bind port %s to %s", port.id, neutron.host)
+        yield _filled_in(request, port, neutron.mtu(port))
+        return
+    port = neutron.bind(port, neutron.host)
+    try:
+        yield _filled_in(request, port, neutron.mtu(port))
+    except BaseException:
+        _unbind(neutron, port.id)
+        raise
+
+
+def await_active(
+    host: Host, neutron: Neutron, wiring: Wiring, seconds: float
+) -> None:
+    deadline = Deadline.after(seconds)
+    while obstacle := _obstacle(host, neutron, wiring):
+        if deadline.expired():
+            raise exceptions.TimedOutError(
+                f"port {wiring.port_id} is plugged, but after {seconds:g} s "
+                f"{obstacle}: see that neutron's agent runs on {neutron.host}"
+            )
+        time.sleep(_POLL_SECONDS)
+
+
+def _obstacle(host: Host, neutron: Neutron, wiring: Wiring) -> str:
+    port = _existing(neutron, wiring.port_id)
+    if not port.is_enabled:
+        raise exceptions.ConflictError(
+            f"port {port.id} is plugged, but disabled: run 'openstack port "
+            f"set --enable {port.id}'"
+        )
+    if port.status != "ACTIVE":
+        return f"it is still {port.status}"
+    # It may be ACTIVE from before this uplink was made.
+    if host.look_at(Nic(wiring)).vlan == DEAD_VLAN:
+        return "its uplink is still on the dead VLAN"
+    return ""
+
+
+def _existing(neutron: Neutron, name_or_id: str) -> Port:
+    if port := neutron.port(name_or_id):
+        return port
+    raise exceptions.UsageError(
+        f"neutron shows no port with the name or id {name_or_id!r}"
+    )
+
+
+def _require_usable(port: Port, request: Request, host: str) -> None:
+    if request.mac and request.mac.lower() != port.mac:
+        raise exceptions.UsageError(
+            f"port {port.id} has MAC address {port.mac}, not {request.mac}"
+        )
+    if port.host not in ("", host):
+        raise exceptions.ConflictError(
+            f"port {port.id} is bound to {port.host}, and this is {host}: if "
+            f"no guest uses it there, run 'openstack port set --host {host} "
+            f"{port.id}'"
+        )
+    if not port.is_for_a_guest:
+        raise exceptions.ConflictError(
+            f"port {port.id} belongs to {port.device_owner}, not to a guest"
+        )
+    if port.vnic_type != "normal":
+        raise exceptions.ConflictError(
+            f"port {port.id} has vnic type {port.vnic_type}, not normal"
+        )
+
+
+def _filled_in(request: Request, port: Port, mtu: int | None) -> Request:
+    # Only a bound port has a kind of wiring.
+    bridge, linux_bridge = port.bridges if port.host else (None, None)
+    instance_id = port.device_id.lower()
+    return dataclasses.replace(
+        request,
+        port_id=port.id,
+        mac=port.mac,
+        instance_id=request.instance_id
+        or (instance_id if naming.UUID.fullmatch(instance_id) else None),
+        mtu=mtu if request.mtu is None else request.mtu,
+        bridge=request.bridge or bridge,
+        linux_bridge=request.linux_bridge or linux_bridge,
+    )
+
+
+def _unbind(neutron: Neutron, port_id: str) -> None:
+    try:
+        port = neutron.port(port_id)
+        if port and port.host == neutron.host:
+            neutron.bind(port, "")
+    except exceptions.XenbridgeError as error:
+        LOG.warning("port %s stays bound to this host: %s", port_id, error)

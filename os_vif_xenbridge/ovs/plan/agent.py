@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The race between a move and neutron's OVS agent. No I/O.
+
+The agent works in rounds. It finds a port's device by its ``iface-id``, and
+later in the round tags it by name, wherever it is by then. On an interim
+bridge that tag cuts the guest off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from os_vif_xenbridge.ovs.snapshot import Change, Port, Snapshot
+from os_vif_xenbridge.wiring import DEAD_VLAN, Wiring
+
+LONGEST_ROUND = 10
+"""Seconds. An agent that is stopped, or a disabled port, costs this much."""
+
+
+def lost_a_device(wiring: Wiring, written: Sequence[Change]) -> bool:
+    return any(
+        isinstance(change.before, Port)
+        and isinstance(change.after, Port)
+        and change.before.iface_id == wiring.iface_id
+        and change.after.iface_id is None
+        for change in written
+    )
+
+
+def is_done_with_devices(wiring: Wiring, snapshot: Snapshot) -> bool:
+    """It tags the uplink only in a round that began after the move."""
+    bridge = snapshot.bridge(wiring.integration_bridge)
+    uplink = snapshot.port(wiring.uplink)
+    if not (bridge and bridge.controller and uplink):
+        return True
+    return uplink.tag not in (None, DEAD_VLAN)

@@ -1,0 +1,299 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A guest's configuration names its port, and that is all."""
+
+from concurrent import futures
+import os
+import pathlib
+import re
+import time
+
+import pytest
+
+from os_vif_xenbridge.testing import commands, guests, ports
+from tests.hotplug import toolstack
+
+PORT = ports.port(1)
+QBR = f"qbr{PORT.id[:11]}"
+JUMBO = 9000 - 28
+TO_BRIDGES = {
+    "patch": "",
+    "veth": "",
+    "hybrid": f":ovs/br-int:linux/{QBR}",
+    "linuxbridge": ":linux/brq-test",
+}
+
+
+class Network:
+    """Neutron's part, for one kind of wiring, and a router."""
+
+    def __init__(self, kind, request):
+        self.kind = kind
+        self.key = f"{PORT.id}:9000{TO_BRIDGES[kind]}"
+        self.router = self.ovs = None
+        if kind != "linuxbridge":
+            self.ovs = request.getfixturevalue("ovs")
+            self.router = request.getfixturevalue("router")
+        if kind == "veth":
+            configure("link_type = veth")
+
+    def wire(self):
+        if self.ovs:
+            self.ovs.bind(PORT.id, 3)
+        elif not self.router:
+            self.router = guests.Device(
+                "router", "02:00:00:00:00:01", "10.0.3.1", mtu=9000
+            )
+            self.router.enslave("brq-test")
+
+    def assert_reaches(self, domain):
+        for device in domain.nic.devices:
+            domain.nic.use(device)
+            commands.wait_until(
+                lambda: domain.nic.ping("10.0.3.1", 1, JUMBO), "a jumbo echo"
+            )
+
+    def as_neutron_sees(self):
+        if not self.ovs:
+            path = f"/sys/class/net/tap{PORT.id[:11]}/ifindex"
+            return pathlib.Path(path).read_text()
+        (uplink,) = self.ovs.carriers(PORT.id)
+        return self.ovs.vsctl(
+            *("get", "Port", uplink, "_uuid", "tag"),
+            *("--", "get", "Interface", uplink, "ofport"),
+        )
+
+
+def configure(line):
+    path = pathlib.Path("/etc/xenbridge/xenbridge.conf")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"[os_vif_xenbridge]\n{line}\n")
+
+
+def plugs():
+    return toolstack.LOG.read_text().count("Plugged port")
+
+
+@pytest.fixture(params=TO_BRIDGES)
+def net(request, xl):
+    return Network(request.param, request)
+
+
+@pytest.fixture
+def ovs_net(request, xl):
+    return Network("patch", request)
+
+
+def test_start_with_nothing_plugged_and_reboot(xl, net, xenbridge):
+    first = xl.start(net.key, PORT.mac)
+    net.wire()
+    net.assert_reaches(first)
+    assert toolstack.read("/local/domain/1/device/vif/0/mtu") == "9000"
+    assert xenbridge.json("check") == []
+    seen = net.as_neutron_sees()
+
+    first.destroy()
+    assert xenbridge.by_port("list")[PORT.id]["state"] == "idle"
+    # With no uuid= it has another UUID. A plugged port needs no options,
+    # so only a start that plugged it again would stumble over this.
+    configure("timeout = soon")
+    second = xl.start(PORT.id.upper(), PORT.mac.upper())
+
+    net.assert_reaches(second)
+    assert net.as_neutron_sees() == seen
+    assert plugs() == 1
+
+
+def test_printed_form_plugs_a_host_that_lacks_the_port(xl, net, xenbridge):
+    flags = {
+        "hybrid": ["--bridge", "br-int", "--linux-bridge", QBR],
+        "linuxbridge": ["--linux-bridge", "brq-test"],
+    }.get(net.kind, [])
+    plug = ["plug", "--port", PORT.id, "--mac", PORT.mac, "--mtu", 9000]
+    plug += [*flags, "--hotplug", "--print"]
+    assert xenbridge(*plug, "xl").stdout == (
+        f'vif = ["mac={PORT.mac},bridge={net.key},script=vif-xenbridge"]\n'
+    )
+    xml = xenbridge(*plug, "libvirt").stdout
+    assert f"<source bridge='{net.key}'/>" in xml
+    assert "<script path='vif-xenbridge'/>" in xml
+
+    domain = xl.start(net.key, PORT.mac, guest_id=PORT.instance.uuid)
+
+    net.wire()
+    net.assert_reaches(domain)
+    shown = xenbridge.json("show", PORT.id)
+    assert (shown["instance"], shown["name"]) == (PORT.instance.uuid, "web")
+
+
+def test_vifname(xl, net, xenbridge):
+    domain = xl.start(net.key, PORT.mac, vifname="web0")
+    net.wire()
+    net.assert_reaches(domain)
+    (row,) = xenbridge.json("list")
+    assert sorted(row["devices"]) == ["web0", "web0-emu"]
+    domain.destroy()
+    assert xenbridge.json("check") == []
+
+
+def test_a_migrating_guest_is_no_conflict_but_a_second_one_is(xl, net):
+    guest_id = PORT.instance.uuid
+    source = xl.start(net.key, PORT.mac, guest_id=guest_id)
+    net.wire()
+
+    other = xl.create(net.key.replace(":9000", ":1400"), PORT.mac, name="db")
+    with pytest.raises(toolstack.StartError, match=rf"{guest_id} \(web\)"):
+        other.start()
+    other.destroy()
+    net.assert_reaches(source)
+
+    arrived = xl.start(
+        net.key, PORT.mac, guest_id=guest_id, name="web--incoming"
+    )
+    source.destroy()
+    net.assert_reaches(arrived)
+    assert plugs() == 1
+
+
+def test_a_stub_domain_joins_its_guest(xl, ovs_net, xenbridge):
+    guest = xl.create(ovs_net.key, PORT.mac, guest_id=PORT.instance.uuid)
+    stub = xl.create(ovs_net.key, PORT.mac, name="web-dm")
+    toolstack.write(f"/local/domain/{stub.domid}", target=guest.domid)
+    stub.call("online")
+    guest.call("online")
+    (row,) = xenbridge.json("list")
+    assert row["instance"] == PORT.instance.uuid
+    assert row["devices"] == ["vif1.0", "vif2.0"]
+
+
+def test_xls_own_mtu_serves_where_the_bridge_has_none(xl, ovs_net):
+    domain = xl.start(PORT.id, PORT.mac, mtu=9000)
+    ovs_net.wire()
+    ovs_net.assert_reaches(domain)
+
+
+def test_a_changed_mtu_is_taken_at_the_next_start(xl, ovs_net):
+    xl.start(f"{PORT.id}:1500", PORT.mac).destroy()
+    ovs_net.wire()
+    ovs_net.assert_reaches(xl.start(ovs_net.key, PORT.mac))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        f"del-port xbi{PORT.id[:11]}",
+        f"set Port xbi{PORT.id[:11]} tag=7",
+        f"set-fail-mode {PORT.bridge} secure",
+        f"del-br {PORT.bridge}",
+    ],
+)
+def test_a_damaged_port_is_not_taken_for_plugged(xl, ovs, ovs_net, damage):
+    xl.start(ovs_net.key, PORT.mac).destroy()
+    ovs_net.wire()
+    ovs.vsctl(*damage.split())
+    ovs_net.assert_reaches(xl.start(ovs_net.key, PORT.mac))
+
+
+def test_after_a_crash_a_domid_goes_to_another_guest(xl, ovs, ovs_net):
+    other = ports.port(2)
+    xl.start(ovs_net.key, PORT.mac, domid=1).crash()
+    ovs_net.wire()
+
+    stranger = xl.create(other.id, other.mac, domid=1, name="db")
+    domain = xl.start(ovs_net.key, PORT.mac, domid=2)
+    stranger.start()
+
+    ovs_net.assert_reaches(domain)
+    assert stranger.nic.ping("10.0.3.1") == 0
+    assert "vif1.0" in ovs.ports(other.bridge)
+
+
+def test_a_guests_name_stays_text(xl, ovs, xenbridge):
+    name = 'é "a" $(b) -- del-br br-int'
+    xl.start(PORT.id, PORT.mac, name=name)
+    assert xenbridge.json("show", PORT.id)["name"] == name
+    ids = ovs.row("Interface", "vif1.0")["external_ids"]
+    assert ids["xen-vm-name"] == name
+
+
+def test_a_start_that_fails_on_its_vifname_spares_the_holder(xl, ovs_net):
+    holder = xl.start(ovs_net.key, PORT.mac, vifname="web0")
+    ovs_net.wire()
+    other = xl.create(ports.port(2).id, ports.port(2).mac, vifname="web0")
+    with pytest.raises(toolstack.StartError, match="already exists"):
+        other.start()
+    other.destroy()
+    ovs_net.assert_reaches(holder)
+
+
+@pytest.mark.parametrize(
+    ("key", "mac", "cause"),
+    [
+        ("br-int", PORT.mac, "'br-int' is not PORT_ID[:MTU]"),
+        (f"{PORT.id}:big", PORT.mac, "is not PORT_ID[:MTU]"),
+        (f"{PORT.id}:0", PORT.mac, "MTU 0 is not between"),
+        (f"{PORT.id}:ovs/a;b", PORT.mac, "'a;b' is not a device name"),
+        (f"{PORT.id}:linux/brq-test", PORT.mac, "is plugged as ovs"),
+        (PORT.id, "00:16:3e:00:00:09", f"has MAC address {PORT.mac}, but"),
+    ],
+)
+def test_a_bad_configuration_stops_the_start(xl, ovs, key, mac, cause):
+    xl.start(PORT.id, PORT.mac).destroy()
+    before = ovs.configuration()
+    domain = xl.create(key, mac)
+    with pytest.raises(toolstack.StartError, match=re.escape(cause)):
+        domain.start()
+    domain.destroy()
+    assert cause in toolstack.LOG.read_text()
+    assert ovs.configuration() == before
+
+
+def test_a_driver_domain_is_refused(xl):
+    toolstack.write("/local/domain/0", domid=7)
+    with pytest.raises(toolstack.StartError, match="driver domains are not"):
+        xl.start(PORT.id, PORT.mac)
+
+
+def test_a_python_that_has_gone_is_named(xl, xenbridge):
+    script = pathlib.Path("/etc/xen/scripts/vif-xenbridge")
+    text = re.sub("(?m)^python=.*", "python=/gone/python", script.read_text())
+    script.write_text(text)
+    with pytest.raises(toolstack.StartError, match=r"/gone/python .* 127"):
+        xl.start(PORT.id, PORT.mac)
+    assert "/gone/python, is gone" in xenbridge("status", status=1).stdout
+
+
+def test_it_waits_for_open_vswitch_and_then_for_br_int(xl, ovs):
+    ovs.vsctl("del-br", "br-int")
+    domain = xl.create(PORT.id, PORT.mac)
+    with futures.ThreadPoolExecutor() as pool:
+        with ovs.vswitchd.dead(), ovs.server.dead():
+            os.unlink("/run/openvswitch/db.sock")
+            start = pool.submit(domain.start)
+            time.sleep(4)
+        time.sleep(2)
+        assert not start.done()
+        ovs.add_integration_bridge()
+        start.result()
+    router = guests.neighbour(ovs, 3, "10.0.3.1")
+    ovs.bind(PORT.id, 3)
+    assert domain.nic.ping(router.address) == 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("no br-int", "br-int should be present"),
+        ("server", "db.sock"),
+        ("vswitchd", "Open vSwitch did not add it"),
+    ],
+)
+def test_it_gives_the_cause_before_xen_would_kill_it(xl, ovs, fault, cause):
+    xl.start(PORT.id, PORT.mac).destroy()
+    domain = xl.create(PORT.id, PORT.mac)
+    if fault == "no br-int":
+        ovs.vsctl("del-br", "br-int")
+    else:
+        getattr(ovs, fault).kill()
+    with pytest.raises(toolstack.StartError, match=cause):
+        domain.start()
+    domain.destroy()

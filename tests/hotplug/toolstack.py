@@ -1,0 +1,143 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Start stand-in guests as libxl does: xenstore's keys, then the script."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import pathlib
+import shutil
+import subprocess
+import sys
+import uuid
+
+from os_vif_xenbridge.testing import commands, guests
+from tests.hotplug import xenstore
+from tests.support import etc
+
+LOG = pathlib.Path("/var/log/xen/xen-hotplug.log")
+XENS_LIMIT = 40
+
+
+class StartError(Exception):
+    """Holds what libxl would log."""
+
+
+@contextlib.contextmanager
+def dom0():
+    """Give this mount namespace Xen's scripts, ours, and a xenstore."""
+    tools = pathlib.Path(os.environ["XENBRIDGE_XEN_SCRIPTS"])
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(etc.private_copy())
+        _cover(stack, "/var/log", "-t", "tmpfs", "tmpfs")
+        if os.path.exists("/dev/log"):
+            _cover(stack, "/dev/log", "--bind", "/dev/null")
+        LOG.parent.mkdir()
+        shutil.copytree(tools / "etc/xen", "/etc/xen", dirs_exist_ok=True)
+        commands.run(sys.executable, "-m", "os_vif_xenbridge.cli", "install")
+        keys = stack.enter_context(xenstore.serving())
+        write("/local/domain/0", domid=0)
+        yield Toolstack(keys)
+
+
+def _cover(stack, path, *source):
+    commands.run("mount", "--no-mtab", *source, path)
+    stack.callback(commands.run, "umount", "--lazy", "--no-mtab", path)
+
+
+def write(directory, **keys):
+    pairs = [
+        (f"{directory}/{key.replace('_', '-')}", value)
+        for key, value in keys.items()
+    ]
+    commands.run("xenstore-write", *itertools.chain(*pairs))
+
+
+def read(path):
+    return commands.run("xenstore-read", path)
+
+
+@dataclasses.dataclass
+class Domain:
+    domid: int
+    nic: guests.XenNic
+    script: str
+    keys: dict
+
+    @property
+    def backend(self):
+        return f"backend/vif/{self.domid}/0"
+
+    def call(self, command):
+        is_vif = command in ("online", "offline")
+        pv = f"vif{self.domid}.0"
+        names = {"vif": pv, "INTERFACE": f"{pv}-emu"}
+        done = subprocess.run(
+            [
+                f"/etc/xen/scripts/{self.script}",
+                *(command, "type_if=vif" if is_vif else "type_if=tap"),
+            ],
+            env={"XENBUS_PATH": self.backend, **names},
+            timeout=XENS_LIMIT,
+        )
+        if done.returncode:
+            raise StartError(read(f"{self.backend}/hotplug-error"))
+
+    def start(self):
+        self.call("online")
+        assert read(f"{self.backend}/hotplug-status") == "connected"
+        self.call("add")
+        with contextlib.suppress(commands.RigError):
+            vifname = read(f"{self.backend}/vifname")
+            self.nic.vif.name, self.nic.tap.name = vifname, f"{vifname}-emu"
+        return self
+
+    def destroy(self):
+        self.call("offline")
+        self.call("remove")
+        self.crash()
+
+    def crash(self):
+        """As with dom0's: no script is run."""
+        self.nic.destroy()
+        backend = xenstore.absolute(f"{self.backend}/")
+        for path in [p for p in self.keys if p.startswith(backend)]:
+            del self.keys[path]
+
+
+class Toolstack:
+    def __init__(self, keys):
+        self._keys = keys
+        self._domids = itertools.count(1)
+
+    def create(
+        self,
+        bridge,
+        mac,
+        *,
+        name="web",
+        guest_id=None,
+        domid=None,
+        script="vif-xenbridge",
+        **keys,
+    ):
+        """Return a domain whose devices no script has seen yet."""
+        domid = domid or next(self._domids)
+        guest_id = guest_id or uuid.uuid4()
+        nic = guests.XenNic(domid, mac, "10.0.3.10", xl=True)
+        for device in nic.devices:
+            commands.run("ip", "link", "set", device.name, "down")
+            device.guest.run("ip", "link", "set", "eth0", "mtu", 9000)
+        domain = Domain(domid, nic, script, self._keys)
+        write(f"/vm/{guest_id}", uuid=guest_id, name=name)
+        write(f"/local/domain/{domid}", vm=f"/vm/{guest_id}")
+        frontend = f"/local/domain/{domid}/device/vif/0"
+        write(
+            domain.backend,
+            **{"frontend": frontend, "frontend_id": domid},
+            **{"mac": mac, "bridge": bridge, **keys},
+        )
+        return domain
+
+    def start(self, bridge, mac, **options):
+        return self.create(bridge, mac, **options).start()

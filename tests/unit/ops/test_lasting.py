@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What adopt tells the operator of each toolstack."""
+
+import pytest
+
+from os_vif_xenbridge.ops import lasting
+from os_vif_xenbridge.snapshot import Layout, Stray
+from tests.unit.ovs.hosts import wiring
+
+ONE = wiring(mtu=1450)
+KEY = f"{ONE.port_id}:1450"
+SCRIPT = {"etc/xen/scripts/vif-xenbridge": ""}
+RUNNING = "run/libvirt/libxl/my db.xml"
+
+
+@pytest.mark.parametrize(
+    ("files", "start", "end"),
+    [
+        ({}, "run 'xenbridge install'; then", "config-update 'my db' FILE"),
+        (
+            SCRIPT | {"etc/xen/a.cfg": ONE.mac.upper(), "etc/xen/b.cfg": ""},
+            "in {root}/etc/xen/a.cfg, in the vif with mac=",
+            f"bridge={KEY},script=vif-xenbridge and run: "
+            "xl config-update 'my db' {root}/etc/xen/a.cfg",
+        ),
+        (
+            SCRIPT | {"etc/xen/a.cfg": ONE.mac, "etc/xen/b.cfg": ONE.mac},
+            "in the guest's FILE",
+            "'my db' FILE",
+        ),
+        (
+            SCRIPT | {RUNNING: "<domstatus/>"},
+            f"in the <interface> with address {ONE.mac}, set "
+            f"<source bridge='{KEY}'/>",
+            "virsh -c xen:///system edit 'my db'",
+        ),
+        (
+            {RUNNING: "http://openstack.org/xmlns/libvirt/nova/1.1"},
+            "with compute_driver",
+            f"reboot --hard {ONE.instance_id}",
+        ),
+    ],
+)
+def test_advice(tmp_path, files, start, end):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    stray = Stray(
+        layout=Layout.DIRECT,
+        devices=["vif1.0"],
+        bridge="br-int",
+        instance_name="my db",
+    )
+    advice = lasting.advice(stray, ONE, tmp_path)
+    assert advice.startswith(start.format(root=tmp_path))
+    assert advice.endswith(end.format(root=tmp_path))
+    stray.is_xapis = True
+    assert lasting.advice(stray, ONE, tmp_path) == ""

@@ -1,0 +1,197 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Guests whose configurations name their ports, under xl and libvirt.
+
+Each toolstack's one guest goes through the tests in their order.
+"""
+
+import contextlib
+import json
+import re
+import shlex
+
+import pytest
+
+from tests.xen import domains, hosts
+
+ON_OVS = hosts.Nic(hosts.RED, hosts.JUMBO)
+ON_LINUX = hosts.Nic(hosts.GREEN, hosts.JUMBO)
+ON_BR_INT = hosts.Nic(hosts.BLUE)
+NICS = (ON_OVS, ON_LINUX, ON_BR_INT)
+BRIDGES_AND_SCRIPTS = {
+    ON_OVS: (f"{ON_OVS.id}:9000", "vif-xenbridge"),
+    ON_LINUX: (f"{ON_LINUX.id}:9000:linux/brq-green", "vif-xenbridge"),
+    ON_BR_INT: ("br-int", "vif-openvswitch"),
+}
+
+
+class Xl(domains.Guest):
+    """It has no uuid=, and so a new UUID at each start."""
+
+    file = "/etc/xen/db.cfg"
+
+    def start(self):
+        specs = [
+            f"mac={nic.mac},bridge={bridge},script={script}"
+            + ",vifname=db1" * (nic is ON_LINUX)
+            for nic, (bridge, script) in BRIDGES_AND_SCRIPTS.items()
+        ]
+        self._dom0.write(self.file, self.xl_config(specs))
+        self._dom0.run("xl", "create", self.file)
+
+    def follow(self, advice):
+        file, new, command = re.fullmatch(
+            r"in (\S+), .*, set (\S+) and run: (.*)", advice
+        ).groups()
+        old = "bridge=br-int,script=vif-openvswitch"
+        self._dom0.write(file, self._dom0.run("cat", file).replace(old, new))
+        self._dom0.run(*shlex.split(command))
+
+    def autostart(self):
+        self._dom0.run("mkdir", "-p", "/etc/xen/auto")
+        self._dom0.run("ln", "-s", self.file, "/etc/xen/auto")
+        self._dom0.run("systemctl", "unmask", "xendomains")
+
+    @contextlib.contextmanager
+    def saved(self):
+        self._dom0.run("xl", "save", self.name, "/srv/saved")
+        yield
+        self._dom0.run("xl", "restore", "/srv/saved")
+
+    def remove(self):
+        self._dom0.attempt("xl", "destroy", self.name)
+        self._dom0.run("rm", "-rf", self.file, "/etc/xen/auto")
+        self._dom0.run("systemctl", "mask", "xendomains")
+
+
+class Libvirt(domains.Guest):
+    """libvirtd starts it while confined by AppArmor."""
+
+    def start(self):
+        self._confine_libvirtd()
+        self._define(
+            self.libvirt_xml(
+                f"<interface type='bridge'><mac address='{nic.mac}'/>"
+                f"<source bridge='{bridge}'/><script path='{script}'/>"
+                + "<target dev='db1'/>" * (nic is ON_LINUX)
+                + "</interface>"
+                for nic, (bridge, script) in BRIDGES_AND_SCRIPTS.items()
+            )
+        )
+        self._virsh("start", self.name)
+        pid = self._dom0.run("pidof", "libvirtd")
+        label = self._dom0.run("cat", f"/proc/{pid}/attr/current")
+        assert label == "libvirtd (enforce)"
+
+    def follow(self, advice):
+        new, command = re.fullmatch(
+            r"in the .*, set (<source.*/>) and .* running: (.*)", advice
+        ).groups()
+        old = r"<source bridge='br-int'/>\s*<script[^>]*>"
+        sed = f"sed -Ezi {shlex.quote(f's|{old}|{new}|')}"
+        self._dom0.write("/tmp/editor", f'{sed} "$1"')
+        self._dom0.run("env", "EDITOR=sh /tmp/editor", *shlex.split(command))
+
+    def autostart(self):
+        self._virsh("autostart", self.name)
+        self._dom0.run("systemctl", "enable", "libvirtd.service")
+
+    @contextlib.contextmanager
+    def saved(self):
+        self._virsh("save", self.name, "/srv/saved")
+        yield
+        self._virsh("restore", "/srv/saved")
+
+    def remove(self):
+        self._dom0.attempt(*domains.VIRSH, "destroy", self.name)
+        self._virsh("undefine", self.name)
+
+    def _confine_libvirtd(self):
+        # Debian's profile lacks this, which any HVM guest needs.
+        rule = "/usr/libexec/xen-qemu-system-i386 PUx,\n"
+        self._dom0.write("/etc/apparmor.d/local/usr.sbin.libvirtd", rule)
+        self._dom0.run("apparmor_parser", "/etc/apparmor.d/usr.sbin.libvirtd")
+        self._dom0.run("systemctl", "stop", "libvirtd.service")
+
+    def _define(self, xml):
+        self._virsh("define", "/dev/stdin", stdin=xml.encode())
+
+    def _virsh(self, *arguments, **options):
+        return self._dom0.run(*domains.VIRSH, *arguments, **options)
+
+
+@pytest.fixture(scope="module", params=[Xl, Libvirt], ids=["xl", "libvirt"])
+def guest(request, dom0):
+    assert dom0.xenbridge("list", "-f", "value") == ""
+    with (
+        dom0.unplugging(*NICS),
+        contextlib.closing(request.param(dom0, "db")) as made,
+    ):
+        try:
+            made.start()
+            made.await_boot(NICS)
+            yield made
+        finally:
+            made.remove()
+
+
+def assert_all_is_well(dom0, guest):
+    assert [guest.ping(nic, packet=nic.mtu) for nic in NICS] == [3, 3, 3]
+    assert dom0.check() == []
+
+
+def test_a_guest_started_with_nothing_plugged_has_jumbo_frames(dom0, guest):
+    assert guest.ping(ON_OVS) == 0
+    dom0.bind(ON_OVS)
+    assert guest.ping(ON_OVS, packet=hosts.JUMBO) == 3
+    assert guest.ping(ON_LINUX, packet=hosts.JUMBO) == 3
+    assert dom0.links()["db1"]["master"] == ON_LINUX.bridge
+    assert "hotplug ok" in dom0.xenbridge("status", "-f", "value")
+
+
+def test_a_second_guest_on_the_port_is_refused_by_xl_create(dom0, guest):
+    bridge, script = BRIDGES_AND_SCRIPTS[ON_LINUX]
+    dom0.write(
+        "/tmp/twin.cfg",
+        'name = "twin"\ntype = "hvm"\nmemory = 64\nvga = "none"\nvnc = 0\n'
+        f'vif = ["mac={ON_LINUX.mac},bridge={bridge},script={script}"]',
+    )
+    done = dom0.attempt("xl", "create", "--pause", "/tmp/twin.cfg")
+    dom0.attempt("xl", "destroy", "twin")
+    assert done.returncode
+    assert "but has db1 of instance" in done.stderr
+    assert guest.ping(ON_LINUX) == 3
+
+
+def test_a_guest_moved_by_its_mac_stays_cured_over_its_reboot(dom0, guest):
+    nic, (device, _) = ON_BR_INT, guest.devices(2)
+    # The id, which neutron would supply, is there only for adopt's advice.
+    dom0.vsctl("set", "Interface", device, f"external_ids:iface-id={nic.id}")
+    (row,) = json.loads(dom0.xenbridge("adopt", "--dry-run", "-f", "json"))
+    dom0.vsctl("remove", "Interface", device, "external_ids", "iface-id")
+    ids = ("--port", nic.id, "--mac", nic.mac, "--name", guest.name)
+    dom0.xenbridge("plug", *ids, "--hotplug")
+    dom0.bind(nic)
+    assert dom0.vsctl("port-to-br", device) == nic.bridge
+
+    guest.follow(row["next"])
+    guest.reboot(NICS)
+
+    assert dom0.vsctl("port-to-br", guest.devices(2)[0]) == nic.bridge
+    assert_all_is_well(dom0, guest)
+
+
+def test_an_autostarted_guest_has_its_network_after_dom0s_reboot(
+    dom0, guest, files
+):
+    guest.autostart()
+    dom0.reboot(files / "logs/dom0.log")
+    guest.await_boot(NICS)
+    assert_all_is_well(dom0, guest)
+
+
+def test_a_restored_guest_has_its_ports_plugged(dom0, guest):
+    with guest.saved():
+        dom0.xenbridge("unplug", "--all")
+    dom0.bind(ON_OVS)
+    dom0.bind(ON_BR_INT)
+    assert_all_is_well(dom0, guest)
