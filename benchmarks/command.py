@@ -61,10 +61,17 @@ def boot_all(ovs, nics, kind):
             links.append(f"link set {device} master {nic.bridge}")
         if kind != "linuxbridge":
             uplink = ("xbu" if kind == "ovs" else "qvo") + nic.id[:11]
-            rows += ["--", "set", "Port", uplink, "tag=3"]
+            rows += ["--", "set", "Port", uplink, f"tag={number // 20 + 1}"]
+            rows += ["--", "clear", "Port", uplink, "vlan_mode", "trunks"]
     batch = ovs.directory / "links"
     batch.write_text("\n".join(links) + "\n")
     commands.run("ip", "-batch", batch, timeout=600)
+    batch.write_text(
+        "".join(f"link set eth{n} up\n" for n in range(len(nics)))
+    )
+    with guest_side.entered():
+        namespaces.set_sysctl("ipv6/conf/all/disable_ipv6", 1)
+        commands.run("ip", "-batch", batch, timeout=600)
     if rows:
         ovs.vsctl(*rows)
 
@@ -78,15 +85,13 @@ def look(ovs, kind, count=500):
         list(pool.map(ports.Port.plug, nics))
     boot_all(ovs, nics, kind)
     seconds = collections.defaultdict(list)
-    # Idle, the userspace datapath polls every device, and takes a core.
-    with ovs.vswitchd.frozen():
-        for _ in range(RUNS):
-            for verb in ("list", "check"):
-                started = time.perf_counter()
-                finish(xenbridge(ovs, verb))
-                seconds[verb].append(time.perf_counter() - started)
-        if finish(xenbridge(ovs, "list")).count("active") != len(nics):
-            raise SystemExit("not every NIC is listed as active")
+    for _ in range(RUNS):
+        for verb in (["list"], ["check"], ["why", nics[0].id]):
+            started = time.perf_counter()
+            finish(xenbridge(ovs, *verb))
+            seconds[verb[0]].append(time.perf_counter() - started)
+    if finish(xenbridge(ovs, "list")).count("active") != len(nics):
+        raise SystemExit("not every NIC is listed as active")
     return {name: statistics.median(took) for name, took in seconds.items()}
 
 

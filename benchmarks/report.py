@@ -137,9 +137,9 @@ def report_command(arguments):
     table(
         f"The command with 500 NICs. adopt's gap: {gap['median'] * 1000:.0f} "
         f"ms, at worst {gap['worst'] * 1000:.0f} ms",
-        ["", "list", "check"],
+        ["", "list", "check", "why"],
         [
-            [kind, f"{r['list']:.2f} s", f"{r['check']:.2f} s"]
+            [kind, *(f"{seconds:.2f} s" for seconds in r.values())]
             for kind, r in results.items()
         ],
     )

@@ -95,6 +95,9 @@ class Backend(Protocol[S]):
     def describe(self, snapshot: S, host: HostSnapshot) -> None:
         """Add what else this back end knows of the host and its NICs."""
 
+    def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
+        """Add what only the running system can tell, which takes longer."""
+
     def recorded(self, port_id: str, deadline: Deadline) -> Wiring | None:
         """Return the wiring that the port is marked with just now."""
 

@@ -85,5 +85,10 @@ def compute_driver() -> str:
     return str(cfg.CONF.compute_driver or "")
 
 
+def plugins_ovsdb() -> str:
+    """Return where the plugin looks, which knows of no stock socket."""
+    return str(cfg.CONF[config.GROUP].ovsdb_connection)
+
+
 def has_per_port_bridge() -> bool:
     return bool(cfg.CONF.os_vif_ovs.per_port_bridge)

@@ -12,7 +12,10 @@ from os_vif_xenbridge.wiring import Wiring
 
 
 class Code(str, enum.Enum):
-    """Code branches on these, and never on a difference's words."""
+    """Code branches on these, and never on a difference's words.
+
+    The values are public: docs/troubleshooting.md lists them.
+    """
 
     # What something should be.
     MISSING = "missing"
@@ -27,6 +30,9 @@ class Code(str, enum.Enum):
     LOCAL_PORT_UP = "local-port-up"
     EXPOSED = "exposed"
     UNBRIDGED = "unbridged"
+    DEVICE_DOWN = "device-down"
+    BLOCKED = "blocked"
+    VSWITCHD_DOWN = "vswitchd-down"
 
     # What something should have.
     SETTING = "setting"
@@ -43,6 +49,11 @@ class Code(str, enum.Enum):
     LIMIT_ON_PATCH = "limit-on-patch"
     NO_DEVICES = "no-devices"
     FAILS_OPEN = "fails-open"
+    NO_CARRIER = "no-carrier"
+    WRONG_MAC = "wrong-mac"
+    SECOND_VM = "second-vm"
+    NO_FLOWS = "no-flows"
+    MIRROR_ON_PATCH = "mirror-on-patch"
 
 
 _OF_HAVING = frozenset(list(Code)[list(Code).index(Code.SETTING) :])
@@ -58,6 +69,8 @@ class Difference:
     """What a person must do, if a plug cannot."""
     harmless: bool = False
     """A plug tidies it up, but no traffic suffers from it."""
+    is_minor: bool = False
+    """Worth a warning, though no traffic suffers from it yet."""
 
     @property
     def is_mendable(self) -> bool:

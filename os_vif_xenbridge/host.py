@@ -26,7 +26,7 @@ from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.differences import Code, Difference
 from os_vif_xenbridge.linux.backend import LinuxBackend
 from os_vif_xenbridge.ovs.backend import OvsBackend
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic, Stray
+from os_vif_xenbridge.snapshot import HostSnapshot, Nic, Sender, Stray, Trace
 from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, LinkType, Wiring
 from os_vif_xenbridge.xapi.backend import XapiBackend
 
@@ -51,7 +51,8 @@ class Host:
         self.backends: dict[Part, Backend[Any]] = {}
         if linux:
             self.backends[Part.LINUX] = linux
-        self.backends[Part.OVS] = OvsBackend(settings, linux)
+        self.backends[Part.OVS] = ovs = OvsBackend(settings, linux)
+        self._datapath = ovs.datapath
         if settings.xenapi_url:
             self.backends[Part.XAPI] = XapiBackend(settings)
         self._port_locks: weakref.WeakValueDictionary[str, threading.Lock]
@@ -116,6 +117,20 @@ class Host:
             _add_nics(self.backends[part].marks(snapshot), host)
         host.nics = dict(sorted(host.nics.items()))
         return self._described(taken, host)
+
+    def inspect(self, host: HostSnapshot) -> HostSnapshot:
+        """Add to a snapshot what the kernel and ovs-vswitchd are doing."""
+        for part in self.backends.values():
+            part.inspect(host, self._deadline())
+        return host
+
+    def trace(self, bridge: str, port: str, sender: Sender) -> Trace:
+        """Ask what an OVS bridge would do with a frame. None is sent."""
+        return self._datapath.trace(bridge, port, sender, self._deadline())
+
+    def senders(self, bridge: str, ports: Collection[str]) -> list[Sender]:
+        """Return the sources of what has lately come in on these ports."""
+        return self._datapath.senders(bridge, ports, self._deadline())
 
     def look_at(self, nic: Nic, without: Collection[Part] = ()) -> Nic:
         """Fill in one NIC, plugged or not, as `snapshot` would."""

@@ -55,6 +55,11 @@ def nic_of(device: str) -> str:
     return xen_nic_id(device) or device.removesuffix("-emu")
 
 
+def guest_name_stem(name: str) -> str:
+    """Drop what xl adds while a guest migrates, and for its stub domain."""
+    return re.sub(r"(--incoming|--migratedaway)?(-dm)?$", "", name)
+
+
 def derived_mac(port_id: str, device: str) -> str:
     """Return the MAC address with which a device of ours is created.
 

@@ -95,6 +95,12 @@ class Neutron:
 
     def all_port_ids(self) -> frozenset[str]:
         self._require_admin()
+        # Another cloud's list would make an orphan of every port here.
+        if not self._has_agents(host=self.host):
+            raise exceptions.UsageError(
+                f"this neutron has no agent on {self.host!r}: is it this "
+                "host's cloud?"
+            )
         with _asking("list the ports"):
             found = list(self._api.ports(fields=["id", "binding:host_id"]))
         if any(port.binding_host_id is None for port in found):

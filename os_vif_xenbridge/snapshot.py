@@ -9,9 +9,10 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import field
 import enum
+from typing import NamedTuple
 
 from os_vif_xenbridge.differences import Difference
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.wiring import DEAD_VLAN, Wiring
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,8 +22,46 @@ class GuestDevice:
     name: str
     mtu: int | None
     instance_id: str = ""
-    """What the toolstack says of it, like the next. Empty if unknown."""
+    """What the toolstack says of it, like the next two. Empty if unknown."""
     instance_name: str = ""
+    mac: str = ""
+    is_up: bool | None = None
+    has_carrier: bool | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Uplink:
+    """A port of the integration bridge, which is neutron's to wire."""
+
+    name: str
+    vlan: int | None = None
+    """Its tag, unless OVN has bound it and so ignores that."""
+    needs_no_tag: bool = False
+    """OVN has bound it, or it is a trunk's."""
+
+    @property
+    def is_wired(self) -> bool:
+        return self.vlan != DEAD_VLAN and (
+            self.needs_no_tag or bool(self.vlan)
+        )
+
+
+class Sender(NamedTuple):
+    """The source of a frame. With no IPv4 address, of a DHCP request."""
+
+    mac: str
+    address: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.address} at {self.mac}" if self.address else self.mac
+
+
+class Trace(NamedTuple):
+    """What a bridge would do with a frame."""
+
+    bridge: str
+    is_forwarded: bool
+    where: str = ""
 
 
 class Layout(enum.Enum):
@@ -57,6 +96,10 @@ class Stray:
     vif_name: str = ""
     """The name that the toolstack was told to use, if Xen chose none."""
     is_xapis: bool = False
+    guest_devices: list[GuestDevice] = field(default_factory=list)
+    """What is known of `devices`."""
+    uplinks: list[Uplink] = field(default_factory=list)
+    """Its devices themselves, or the other driver's port."""
     is_known_by_mac: bool = False
     """Its port is the one that neutron has here with its address."""
     doubt: str = ""
@@ -85,9 +128,12 @@ class Nic:
     differences: list[Difference] = field(default_factory=list)
     """What a plug would mend or refuse."""
     devices: list[GuestDevice] = field(default_factory=list)
-    vlan: int | None = None
-    """The uplink's tag, unless OVN has bound it and so ignores that."""
+    faults: list[Difference] = field(default_factory=list)
+    """What only `host.Host.inspect` finds."""
+    uplink: Uplink | None = None
+    uplink_is_down: bool = False
     has_limit_on_patch: bool = False
+    has_mirror_on_patch: bool = False
     local_port_is_up: bool = False
     plugged_at: float = 0
     """When its instance got the wiring, or later; 0 if unknown."""
@@ -97,6 +143,10 @@ class Nic:
     """Some VM of the pool has a VIF on its network."""
     is_running: bool = False
     """XAPI runs its VM on this host, with such a VIF."""
+
+    @property
+    def vlan(self) -> int | None:
+        return self.uplink.vlan if self.uplink else None
 
     @property
     def name(self) -> str:
@@ -130,6 +180,12 @@ class HostSnapshot:
     fails_open: bool = False
     """With no controller, the integration bridge is a plain switch."""
     ovs_ports: set[str] = field(default_factory=set)
+    vswitchd_fault: str = ""
+    """How it failed to answer. `host.Host.inspect` fills in these three."""
+    flowless: set[str] = field(default_factory=set)
+    """The integration bridges that have no flows."""
+    flows_unseen: str = ""
+    """Why no bridge's flows could be read."""
 
     @property
     def port_ids(self) -> list[str]:

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 import contextlib
 from typing import Any, ClassVar
 
@@ -49,19 +49,19 @@ class Command(command.Command):
 
 
 class HostCommand(Command):
-    NEEDS_HOST = True
-
     host: Host
     status = exits.OK
 
     def run(self, parsed_args: argparse.Namespace) -> int:
-        with contextlib.ExitStack() as stack:
-            if self.NEEDS_HOST:
-                settings = configuration.load(self.app.options.config_file)
-                self.host = Host(settings)
-                stack.callback(self.host.close)
+        with self.opened():
             super().run(parsed_args)
         return self.status
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        settings = configuration.load(self.app.options.config_file)
+        with contextlib.closing(Host(settings)) as self.host:
+            yield
 
     def neutron(self) -> Neutron:
         return Neutron(

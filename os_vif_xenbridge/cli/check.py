@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""``xenbridge check`` and ``xenbridge repair``."""
+"""``xenbridge check``."""
 
 from __future__ import annotations
 
@@ -7,55 +7,115 @@ import argparse
 import logging
 from typing import Any
 
-from os_vif_xenbridge import configuration
+from os_vif_xenbridge import configuration, exceptions
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.ops import adopt, check, inventory, repair
-from os_vif_xenbridge.ops.batch import Outcome
+from os_vif_xenbridge.ops import adopt, check, inventory
+from os_vif_xenbridge.snapshot import HostSnapshot
 
 LOG = logging.getLogger(__name__)
 
 _REPAIR = "run 'xenbridge repair'"
+_PROMETHEUS = "prometheus"
 
 
 class Check(base.Table):
     """Compare the host's wiring with what it should be."""
 
-    COLUMNS = ("port", "subject", "wanted", "found", "remedy")
-    EXAMPLE = "check -f json"
+    COLUMNS = (
+        "port",
+        "subject",
+        "wanted",
+        "found",
+        "remedy",
+        "code",
+        "severity",
+    )
+    EXAMPLE = "check --min-severity error -f json"
     TROUBLE = "there are findings"
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        # As a formatter of cliff's, every other program would offer it too.
+        (formats,) = (a for a in parser._actions if a.dest == "formatter")
+        formats.choices = sorted([*formats.choices, _PROMETHEUS])
+        return parser
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_bridge(parser)
+        parser.add_argument(
+            "--min-severity",
+            choices=check.SEVERITIES,
+            default=check.WARNING,
+            help="With error, leave warnings out of the output and the exit "
+            "status.",
+        )
+        parser.add_argument(
+            "--textfile",
+            metavar="FILE",
+            help="With -f prometheus: replace this file in one step, and "
+            "print nothing.",
+        )
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        if parsed_args.formatter == _PROMETHEUS:
+            return self._run_for_prometheus(parsed_args)
+        if parsed_args.textfile is not None:
+            raise exceptions.UsageError("--textfile needs -f prometheus")
+        return super().run(parsed_args)
 
     def rows(self, args: argparse.Namespace) -> Any:
+        snapshot, findings = self._look(args)
+        if not findings:
+            LOG.info(
+                "no %s; NICs checked: %d%s",
+                "errors" if args.min_severity == check.ERROR else "findings",
+                len(snapshot.nics),
+                _what_was_not_seen(snapshot),
+            )
+        return [
+            (
+                *(port_id, d.subject, d.wanted, d.found),
+                *(d.remedy or _REPAIR, d.code.value, severity),
+            )
+            for port_id, d, severity in findings
+        ]
+
+    def _look(
+        self, args: argparse.Namespace
+    ) -> tuple[HostSnapshot, list[check.Finding]]:
         snapshot = inventory.snapshot_on(self.host, args.bridge)
+        self.host.inspect(snapshot)
         strays = adopt.judge(
             snapshot, self.host.settings, configuration.has_per_port_bridge()
         )
-        findings = check.of_host(snapshot, strays)
+        findings = [
+            finding
+            for finding in check.of_host(snapshot, strays)
+            if args.min_severity in (finding.severity, check.WARNING)
+        ]
         if findings:
             self.status = exits.TROUBLE
-        else:
-            LOG.info(
-                "no findings; NICs checked: %d%s",
-                len(snapshot.nics),
-                "" if snapshot.has_ovs else "; Open vSwitch is not in use",
-            )
-        return [
-            (port_id, d.subject, d.wanted, d.found, d.remedy or _REPAIR)
-            for port_id, d in findings
-        ]
+        return snapshot, findings
+
+    def _run_for_prometheus(self, args: argparse.Namespace) -> int:
+        # Its library would slow every other check.
+        from os_vif_xenbridge.cli import metrics
+
+        registry = metrics.of_failure()
+        try:
+            with self.opened():
+                registry = metrics.of_host(*self._look(args))
+        finally:
+            if args.textfile is None:
+                self.app.stdout.write(metrics.text(registry))
+            else:
+                metrics.write(registry, args.textfile)
+        return self.status
 
 
-class Repair(base.Action):
-    """Mend what check finds, going by the marks on the host."""
-
-    EXAMPLE = "repair --dry-run"
-
-    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        super().add_arguments(parser)
-        base.add_ports(parser, "The default is every port with a finding.")
-
-    def outcomes(self, args: argparse.Namespace) -> list[Outcome]:
-        snapshot = self.host.snapshot()
-        return repair.repair(self.host, snapshot, args.ports, args.dry_run)
+def _what_was_not_seen(snapshot: HostSnapshot) -> str:
+    if not snapshot.has_ovs:
+        return "; Open vSwitch is not in use"
+    if snapshot.flows_unseen:
+        return f"; flows were not checked: {snapshot.flows_unseen}"
+    return ""

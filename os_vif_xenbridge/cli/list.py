@@ -10,7 +10,7 @@ from typing import Any
 from cliff import show
 
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.ops import check, inventory
+from os_vif_xenbridge.ops import guests, inventory
 from os_vif_xenbridge.snapshot import Nic
 from os_vif_xenbridge.wiring import Kind
 
@@ -22,7 +22,7 @@ class List(base.Table):
     EXAMPLE = "list -c port -c state"
 
     def rows(self, args: argparse.Namespace) -> list[inventory.Summary]:
-        snapshot = self.host.snapshot()
+        snapshot = self.host.inspect(self.host.snapshot())
         return [inventory.summary(snapshot, p) for p in snapshot.port_ids]
 
 
@@ -33,18 +33,19 @@ class Show(base.HostCommand, show.ShowOne):
     TROUBLE = "the port's mark cannot be read"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("port", metavar="PORT", help=base.PORT_HELP)
+        parser.add_argument("port", metavar="GUEST", help=guests.HELP)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        snapshot = self.host.snapshot()
-        port_id = inventory.find(snapshot, parsed_args.port)
+        snapshot = self.host.inspect(self.host.snapshot())
+        port_id = guests.one_port(snapshot, parsed_args.port)
         if port_id in snapshot.unreadable:
             raise snapshot.unreadable[port_id].as_error()
         nic = snapshot.nics[port_id]
-        findings = [str(each) for each in check.of_port(snapshot, port_id)]
+        findings = [
+            str(each) for each in inventory.findings(snapshot, port_id)
+        ]
         fields = inventory.summary(snapshot, port_id)._asdict()
         fields.update(
-            name=nic.wiring.instance_name or None,
             kind=nic.wiring.kind.value,
             mac=nic.wiring.mac,
             mtu=nic.wiring.mtu,

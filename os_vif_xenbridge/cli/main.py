@@ -23,10 +23,11 @@ _COMMANDS = {
     "install": "install:Install",
     "list": "list:List",
     "plug": "plug:Plug",
-    "repair": "check:Repair",
+    "repair": "repair:Repair",
     "show": "list:Show",
     "status": "status:Status",
     "unplug": "unplug:Unplug",
+    "why": "why:Why",
 }
 
 

@@ -27,8 +27,11 @@ class Status(base.Table):
         parts = status.status(
             self.host,
             args.bridge or USUAL_BRIDGE,
-            configuration.compute_driver(),
-            configuration.files_read(),
+            status.Nova(
+                configuration.compute_driver(),
+                configuration.files_read(),
+                configuration.plugins_ovsdb(),
+            ),
         )
         parts.append(status.PartStatus("hotplug", *hotplug.status()))
         if mistakes := configuration.mistakes():

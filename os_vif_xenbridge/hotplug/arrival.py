@@ -5,9 +5,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from os_vif_xenbridge import differences, exceptions
+from os_vif_xenbridge import differences, exceptions, xenstore
 from os_vif_xenbridge.guest_config import BridgeKey
-from os_vif_xenbridge.hotplug import xenstore
 from os_vif_xenbridge.snapshot import Nic
 from os_vif_xenbridge.wiring import Kind, Wiring
 

@@ -19,7 +19,7 @@ from os_vif_xenbridge.ops import batch
 SIGNATURE = "# Written by 'xenbridge install', which overwrites it."
 SCRIPT = f"etc/xen/scripts/{guest_config.SCRIPT}"
 
-_UNITS = "etc/systemd/system"
+UNITS = "etc/systemd/system"
 _STARTERS = ("xendomains", "libvirtd", "virtxend", "libvirt-guests")
 # Debian's name, and Red Hat's and SUSE's. No Wants: a Linux bridge host may
 # have switched it off.
@@ -55,7 +55,7 @@ def files() -> list[File]:
     return [
         script(),
         *(
-            File(f"{_UNITS}/{unit}.service.d/xenbridge.conf", _AFTER_OVS)
+            File(f"{UNITS}/{unit}.service.d/xenbridge.conf", _AFTER_OVS)
             for unit in _STARTERS
         ),
     ]
@@ -126,7 +126,7 @@ def _remove(path: pathlib.Path, file: File, dry_run: bool) -> str:
     if dry_run:
         return "would-remove"
     path.unlink()
-    if path.parent.name.endswith(".service.d"):
+    if path.parent.name.endswith(".d"):
         with contextlib.suppress(OSError):  # It holds someone else's too.
             path.parent.rmdir()
     return "removed"

@@ -26,7 +26,9 @@ def status(root: pathlib.Path = pathlib.Path("/")) -> tuple[str, str]:
             return "unused", "'xenbridge install' has not been run"
         if not install.is_ours(path):
             return "warning", f"'xenbridge install' did not write {path}"
-        if obstacle := _of_script(path, root) or _of_apparmor(root):
+        if not path.with_name("vif-common.sh").exists():
+            return "warning", f"{path.parent} lacks Xen's vif-common.sh"
+        if obstacle := _of_script(path) or _of_apparmor(root):
             return batch.FAILED, obstacle
         if not install.is_current(path, install.script()):
             return "warning", (
@@ -38,9 +40,7 @@ def status(root: pathlib.Path = pathlib.Path("/")) -> tuple[str, str]:
     return "ok", str(path)
 
 
-def _of_script(path: pathlib.Path, root: pathlib.Path) -> str:
-    if not (path.parent / "vif-common.sh").exists():
-        return f"{path.parent} lacks Xen's vif-common.sh: install Xen's tools"
+def _of_script(path: pathlib.Path) -> str:
     if not path.stat().st_mode & 0o100:
         return f"{path} is not executable: run 'xenbridge install'"
     for value in re.findall(r"^python=(.+)", _text(path), re.MULTILINE):

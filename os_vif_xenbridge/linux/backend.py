@@ -13,7 +13,7 @@ from os_vif_xenbridge import config, differences, exceptions, marks, naming
 from os_vif_xenbridge.backend import Call, Target
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.differences import Difference
-from os_vif_xenbridge.linux import plan
+from os_vif_xenbridge.linux import inspection, plan
 from os_vif_xenbridge.linux.privsep import helper, ifindex, netlink, sysfs
 from os_vif_xenbridge.linux.snapshot import (
     Links,
@@ -51,6 +51,9 @@ class LinuxBackend:
 
     def describe(self, snapshot: Snapshot, host: HostSnapshot) -> None:
         snapshot.describe(host)
+
+    def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
+        inspection.inspect(host)
 
     def recorded(self, port_id: str, deadline: Deadline) -> Wiring | None:
         return recorded(port_id)

@@ -257,6 +257,8 @@ def _setting_changes(
                 _in_words(field, value),
                 _in_words(field, found),
                 harmless=field in ("alias", "address", "group_fwd_mask"),
+                is_minor=field in ("ageing_time", "stp", "multicast_snooping")
+                or (field == "mtu" and found > value),
             )
             yield Change(link.name, Action.SET, difference, {field: value})
 

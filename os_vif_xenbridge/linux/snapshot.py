@@ -5,8 +5,9 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Collection
+import dataclasses
 
-from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge import marks, naming, xenstore
 from os_vif_xenbridge.linux import plan
 from os_vif_xenbridge.linux.privsep import netlink, sysfs
 from os_vif_xenbridge.snapshot import (
@@ -108,9 +109,15 @@ class Snapshot:
                 if link and link.up and not link.ipv4_address:
                     host.unbridged.append(name)
         host.strays += (
-            Stray(layout=Layout.LINUX_BRIDGE, devices=names, bridge=bridge)
+            Stray(
+                layout=Layout.LINUX_BRIDGE,
+                devices=names,
+                bridge=bridge,
+                guest_devices=[GuestDevice(name, None) for name in names],
+            )
             for (bridge, _), names in by_nic.items()
         )
+        _name_guests(host)
 
     def _candidates(
         self, port_id: str, known: Collection[str] = ()
@@ -160,6 +167,28 @@ def describe(nic: Nic) -> None:
     if not nic.plugged_at:
         names = (wiring.interim_bridge, wiring.inner_end)
         nic.plugged_at = max(map(sysfs.first_seen, names))
+
+
+def _name_guests(host: HostSnapshot) -> None:
+    """A Linux bridge has no rows to say whose a device is. Xenstore can."""
+    nics = [n for n in host.nics.values() if n.wiring.kind is not Kind.OVS]
+    strays = [s for s in host.strays if s.layout is Layout.LINUX_BRIDGE]
+    lists = [*(n.devices for n in nics), *(s.guest_devices for s in strays)]
+    known = xenstore.nics(device.name for each in lists for device in each)
+    for devices in lists:
+        for index, device in enumerate(devices):
+            if device.name in known:
+                mac, guest = known[device.name]
+                devices[index] = dataclasses.replace(
+                    device,
+                    mac=mac,
+                    instance_id=guest.uuid,
+                    instance_name=guest.name,
+                )
+    for stray in strays:
+        first = stray.guest_devices[0]
+        stray.mac, stray.instance_id = first.mac, first.instance_id
+        stray.instance_name = first.instance_name
 
 
 def has_guest(wiring: Wiring, device: str) -> bool:

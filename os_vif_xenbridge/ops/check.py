@@ -11,37 +11,101 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.ops import adopt
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic
+from os_vif_xenbridge.ops import adopt, devices
+from os_vif_xenbridge.snapshot import HostSnapshot, Layout, Nic
 from os_vif_xenbridge.wiring import DEAD_VLAN, Kind
+
+ERROR = "error"
+"""Traffic is lost or leaks now."""
+WARNING = "warning"
+SEVERITIES = (WARNING, ERROR)
+
+_WARNINGS = {
+    Code.DAMAGED_MARK,
+    Code.LATER_FORMAT,
+    Code.LIMIT_ON_PATCH,
+    Code.LOCAL_PORT_UP,
+    Code.MIRROR_ON_PATCH,
+}
 
 
 class Finding(NamedTuple):
     port_id: str | None
     difference: Difference
     """`repair` mends it, unless it has a remedy."""
+    severity: str
+
+
+def is_error(difference: Difference) -> bool:
+    """Say whether it would cost a running guest its traffic or isolation."""
+    return not (
+        difference.harmless
+        or difference.is_minor
+        or difference.code in _WARNINGS
+    )
 
 
 def of_host(
     snapshot: HostSnapshot, strays: Sequence[adopt.Verdict]
 ) -> list[Finding]:
-    findings = [
-        Finding(port_id, difference)
+    found: list[tuple[str | None, Difference]] = [
+        (port_id, difference)
         for port_id in snapshot.port_ids
         for difference in of_port(snapshot, port_id)
     ]
-    findings += (
-        Finding(verdict.stray.port_id, _exposed(verdict))
-        for verdict in strays
-        if verdict.stray.is_exposed
-        # A plugged port's own differences have those that a repair moves.
-        and not (verdict.wiring and verdict.wiring.port_id in snapshot.nics)
-    )
-    if difference := of_integration_bridge(snapshot):
-        findings.append(Finding(None, difference))
-    return findings + [
-        Finding(None, _unbridged(device)) for device in snapshot.unbridged
+    for verdict in strays:
+        found += (
+            (verdict.stray.port_id, d) for d in _of_stray(verdict, snapshot)
+        )
+    found += ((None, difference) for difference in of_switch(snapshot))
+    found += ((None, unbridged(device)) for device in snapshot.unbridged)
+    idle = {
+        port_id
+        for port_id, nic in snapshot.nics.items()
+        if not (nic.devices or nic.is_running)
+    } - {stray.port_id for stray in snapshot.strays if stray.devices}
+    return [
+        Finding(
+            p, each, ERROR if is_error(each) and p not in idle else WARNING
+        )
+        for p, each in found
     ]
+
+
+def of_switch(snapshot: HostSnapshot) -> list[Difference]:
+    """Return what is wrong for every port that Open vSwitch serves."""
+    if difference := of_vswitchd(snapshot):
+        return [difference]
+    return of_shared_bridges(snapshot)
+
+
+def of_vswitchd(snapshot: HostSnapshot) -> Difference | None:
+    if not snapshot.vswitchd_fault:
+        return None
+    return Difference(
+        Code.VSWITCHD_DOWN,
+        "ovs-vswitchd",
+        "running",
+        f"dead or stuck: {snapshot.vswitchd_fault}",
+        "run 'systemctl restart ovs-vswitchd'",
+    )
+
+
+def of_shared_bridges(
+    snapshot: HostSnapshot, only: str | None = None
+) -> list[Difference]:
+    found = [
+        Difference(
+            Code.NO_FLOWS,
+            f"bridge {name}",
+            "flows",
+            "none",
+            "restart neutron's agent, or ovn-controller",
+        )
+        for name in sorted(snapshot.flowless)
+        if only in (None, name)
+    ]
+    return [*found, *filter(None, [of_integration_bridge(snapshot)])]
 
 
 def of_integration_bridge(snapshot: HostSnapshot) -> Difference | None:
@@ -66,9 +130,10 @@ def of_port(snapshot: HostSnapshot, port_id: str) -> list[Difference]:
 def of_nic(nic: Nic, is_remote: bool) -> list[Difference]:
     return [
         *(each for each in nic.differences if not each.harmless),
+        *nic.faults,
         *_of_uplink(nic),
         *_of_local_port(nic, is_remote),
-        *_of_devices(nic),
+        *of_devices(nic),
     ]
 
 
@@ -91,6 +156,14 @@ def _of_uplink(nic: Nic) -> Iterator[Difference]:
             "a limit on a patch port, where it does nothing",
             "set link_type = veth, then unplug the port and plug it again",
         )
+    if nic.has_mirror_on_patch:
+        yield Difference(
+            Code.MIRROR_ON_PATCH,
+            subject,
+            "a link that a mirror can see",
+            "a mirror on a patch port, where it sees nothing",
+            "set link_type = veth, then unplug the port and plug it again",
+        )
 
 
 def _of_local_port(nic: Nic, is_remote: bool) -> Iterator[Difference]:
@@ -102,7 +175,7 @@ def _of_local_port(nic: Nic, is_remote: bool) -> Iterator[Difference]:
         )
 
 
-def _of_devices(nic: Nic) -> Iterator[Difference]:
+def of_devices(nic: Nic) -> Iterator[Difference]:
     if nic.is_running and not nic.devices:
         yield Difference(
             Code.NO_DEVICES,
@@ -112,30 +185,44 @@ def _of_devices(nic: Nic) -> Iterator[Difference]:
             "once all else is repaired, unplug and plug the VIF with xe, or "
             "reboot the guest",
         )
-    mtu, is_ovs = nic.wiring.mtu, nic.wiring.kind is Kind.OVS
-    for device in nic.devices:
-        # In OVS, one that is too small is among the plug's differences.
-        if device.mtu and (device.mtu > mtu if is_ovs else device.mtu != mtu):
+    wiring = nic.wiring
+    yield from devices.of_identity(
+        nic.devices, wiring.mac, wiring.interim_bridge
+    )
+    yield from devices.of_state(nic.devices)
+    # In OVS a small MTU is among the plug's differences. A large one loses
+    # nothing, and Xen makes every device with 1500.
+    for device in nic.devices if wiring.kind is not Kind.OVS else ():
+        if device.mtu and device.mtu < wiring.mtu:
             yield Difference(
                 Code.MTU,
                 f"device {device.name}",
-                f"MTU {mtu}",
+                f"MTU {wiring.mtu}",
                 f"MTU {device.mtu}",
-                "" if is_ovs else f"run 'ip link set {device.name} mtu {mtu}'",
+                f"run 'ip link set {device.name} mtu {wiring.mtu}'",
             )
 
 
-def _exposed(verdict: adopt.Verdict) -> Difference:
-    return Difference(
-        Code.EXPOSED,
-        f"device {', '.join(verdict.stray.devices)}",
-        "behind an interim bridge",
-        f"directly on {verdict.stray.bridge}",
-        verdict.obstacle or "run 'xenbridge adopt'",
-    )
+def _of_stray(
+    verdict: adopt.Verdict, snapshot: HostSnapshot
+) -> Iterator[Difference]:
+    stray = verdict.stray
+    # A plugged port's own differences have those that a repair moves.
+    is_plugged = verdict.wiring and verdict.wiring.port_id in snapshot.nics
+    if stray.is_exposed and not is_plugged:
+        yield Difference(
+            Code.EXPOSED,
+            f"device {', '.join(stray.devices)}",
+            "behind an interim bridge",
+            f"directly on {stray.bridge}",
+            verdict.obstacle or "run 'xenbridge adopt'",
+            is_minor=stray.layout is Layout.DIRECT
+            and all(each.is_wired for each in stray.uplinks),
+        )
+    yield from devices.of_state(stray.guest_devices)
 
 
-def _unbridged(device: str) -> Difference:
+def unbridged(device: str) -> Difference:
     """Its bridge was deleted, and with it all record of whose it is."""
     return Difference(
         Code.UNBRIDGED,

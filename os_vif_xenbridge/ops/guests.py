@@ -52,6 +52,21 @@ def select(snapshot: HostSnapshot, text: str) -> list[str | Stray]:
     return [entry.nic for entry in found]
 
 
+def one_port(snapshot: HostSnapshot, text: str) -> str:
+    """Return the one plugged port that a word means."""
+    chosen = select(snapshot, text)
+    port_ids = [each for each in chosen if isinstance(each, str)]
+    if not port_ids:
+        raise exceptions.UsageError(
+            f"{text!r} is {chosen[0]}, and not plugged: try 'xenbridge why'"
+        )
+    if len(port_ids) > 1:
+        raise exceptions.UsageError(
+            f"{text!r} has ports {', '.join(port_ids)}: name one of them"
+        )
+    return port_ids[0]
+
+
 def _require_one_guest(text: str, found: list[_Entry]) -> None:
     guests = {entry.guest: entry for entry in found}
     # A port and the devices that have strayed from it are one NIC.
@@ -68,12 +83,14 @@ def _of_nic(nic: Nic) -> _Entry:
     wiring = nic.wiring
     ids = {wiring.port_id, wiring.instance_id, wiring.mac}
     ids.update(device.instance_id for device in nic.devices)
+    ids.update(device.mac for device in nic.devices)
+    names = {wiring.instance_name, *(d.instance_name for d in nic.devices)}
     running = next(filter(None, (d.instance_id for d in nic.devices)), "")
     return _Entry(
         wiring.port_id,
         {wiring.port_id},
         running or wiring.instance_id,
-        {*inventory.own_devices(nic), nic.name},
+        {*inventory.own_devices(nic), *names},
         ids,
     )
 

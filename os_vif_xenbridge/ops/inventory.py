@@ -6,10 +6,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge.differences import Difference
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.ops import check
 from os_vif_xenbridge.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, Wiring
+
+STATES = ("active", "idle", "faulty")
 
 
 class Summary(NamedTuple):
@@ -19,12 +22,13 @@ class Summary(NamedTuple):
     devices: list[str]
     vlan: int | None
     state: str
+    name: str | None
 
 
 def summary(snapshot: HostSnapshot, port_id: str) -> Summary:
     bridge = naming.device_name("xbr", port_id)
     if (nic := snapshot.nics.get(port_id)) is None:
-        return Summary(port_id, None, bridge, [], None, "faulty")
+        return Summary(port_id, None, bridge, [], None, "faulty", None)
     state = "active" if nic.devices else "idle"
     return Summary(
         port_id,
@@ -32,8 +36,18 @@ def summary(snapshot: HostSnapshot, port_id: str) -> Summary:
         bridge,
         nic.device_names,
         nic.vlan,
-        "faulty" if check.of_port(snapshot, port_id) else state,
+        "faulty" if findings(snapshot, port_id) else state,
+        nic.name or None,
     )
+
+
+def findings(snapshot: HostSnapshot, port_id: str) -> list[Difference]:
+    """Return the port's own, and those of the switch that it depends on."""
+    found, wiring = (
+        check.of_port(snapshot, port_id),
+        snapshot.nics[port_id].wiring,
+    )
+    return found + check.of_switch(snapshot) if wiring.needs_ovs else found
 
 
 def path(wiring: Wiring) -> list[str]:

@@ -23,10 +23,24 @@ def repair(
         if dry_run or port_id in snapshot.unreadable:
             found = findings[port_id]
             return _outcome(port_id, "would-repair", found, left=found)
+        if snapshot.vswitchd_fault and _needs_ovs(snapshot, port_id):
+            return Outcome(
+                port_id, batch.FAILED, "ovs-vswitchd is not running"
+            )
         return _repair(host, snapshot.nics[port_id].wiring, findings[port_id])
 
     named = [inventory.find(snapshot, name) for name in names]
-    return batch.each(named or filter(findings.get, findings), step)
+    outcomes = batch.each(named or filter(findings.get, findings), step)
+    if named and not any(_needs_ovs(snapshot, port_id) for port_id in named):
+        return outcomes
+    return outcomes + [
+        Outcome(None, batch.FAILED, str(difference))
+        for difference in check.of_switch(snapshot)
+    ]
+
+
+def _needs_ovs(snapshot: HostSnapshot, port_id: str) -> bool:
+    return port_id in snapshot.nics and snapshot.nics[port_id].wiring.needs_ovs
 
 
 def _repair(host: Host, before: Wiring, found: list[Difference]) -> Outcome:
@@ -37,7 +51,10 @@ def _repair(host: Host, before: Wiring, found: list[Difference]) -> Outcome:
     left = []
     if not all(difference.is_mendable for difference in found):
         # Some of these follow from the others, and may have gone too.
-        left = check.of_nic(host.look_at(Nic(wiring)), host.settings.is_remote)
+        now = host.inspect(
+            HostSnapshot(nics={wiring.port_id: host.look_at(Nic(wiring))})
+        )
+        left = check.of_nic(now.nics[wiring.port_id], host.settings.is_remote)
     return _outcome(wiring.port_id, "repaired", found, left)
 
 

@@ -4,10 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+import contextlib
+import dataclasses
 from typing import NamedTuple
 
 from os_vif_xenbridge import exceptions, stock_ovs
 from os_vif_xenbridge.backend import Part
+from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.ops import batch, check
 from os_vif_xenbridge.snapshot import HostSnapshot
@@ -26,17 +29,22 @@ class PartStatus(NamedTuple):
     detail: str
 
 
-def status(
-    host: Host, bridge: str, compute_driver: str, files: Sequence[str]
-) -> list[PartStatus]:
-    """Try each part; `files` are those that `compute_driver` came from."""
+class Nova(NamedTuple):
+    """What nova-compute would make of the configuration."""
+
+    driver: str
+    files: Sequence[str]
+    ovsdb_connection: str
+
+
+def status(host: Host, bridge: str, nova: Nova) -> list[PartStatus]:
     snapshot, of_ovs = _look(host, bridge)
     verdicts = dict(zip(_OVS_PARTS, of_ovs, strict=True))
     verdicts["privsep"] = _of_privsep(host, snapshot)
     verdicts["xapi"] = "unused", "xenapi_url is not set"
     if host.settings.xenapi_url:
         verdicts["xapi"] = _probe(host, Part.XAPI)
-    verdicts["nova"] = _of_nova(compute_driver, files)
+    verdicts["nova"] = _of_nova(host, nova, snapshot)
     return [PartStatus(part, *verdict) for part, verdict in verdicts.items()]
 
 
@@ -96,16 +104,29 @@ def _of_privsep(host: Host, snapshot: HostSnapshot) -> _Verdict:
     return state, detail
 
 
-def _of_nova(driver: str, files: Sequence[str]) -> _Verdict:
-    if not driver:
-        where = ", ".join(files) or "no file was read"
+def _of_nova(host: Host, nova: Nova, snapshot: HostSnapshot) -> _Verdict:
+    if not nova.driver:
+        where = ", ".join(nova.files) or "no file was read"
         return "unused", f"compute_driver is not set ({where})"
-    if driver in _DRIVERS:
-        return "ok", f"compute_driver is {driver}"
-    return "warning", (
-        f"compute_driver is {driver}; only {' and '.join(_DRIVERS)} send "
-        "new NICs here"
+    if nova.driver not in _DRIVERS:
+        return "warning", (
+            f"compute_driver is {nova.driver}; only {' and '.join(_DRIVERS)} "
+            "send new NICs here"
+        )
+    if snapshot.datapaths and (cause := _why_nova_lacks_ovsdb(host, nova)):
+        return batch.FAILED, f"set ovsdb_connection for nova: {cause}"
+    return "ok", f"compute_driver is {nova.driver}"
+
+
+def _why_nova_lacks_ovsdb(host: Host, nova: Nova) -> str:
+    if nova.ovsdb_connection == host.settings.ovsdb_connection:
+        return ""
+    settings = dataclasses.replace(
+        host.settings, ovsdb_connection=nova.ovsdb_connection
     )
+    with contextlib.closing(Host(settings, Deadline.after(3))) as novas:
+        state, detail = _probe(novas, Part.OVS)
+    return detail if state == batch.FAILED else ""
 
 
 def _probe(host: Host, part: Part) -> _Verdict:

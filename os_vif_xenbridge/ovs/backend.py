@@ -13,17 +13,28 @@ from typing import Protocol, TypeVar
 from os_vif_xenbridge import backend, config, exceptions, marks, naming
 from os_vif_xenbridge.backend import Call, Target
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.differences import Difference
+from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.ovs import datapath, vswitchd
 from os_vif_xenbridge.ovs.db import database, jobs
-from os_vif_xenbridge.ovs.plan import adopt, agent, ownership, plug, unplug
+from os_vif_xenbridge.ovs.plan import (
+    adopt,
+    agent,
+    facts,
+    ownership,
+    plug,
+    unplug,
+)
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot, Snapshot
-from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic
+from os_vif_xenbridge.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.wiring import Kind, Wiring
 
 T = TypeVar("T")
 
 _Planner = Callable[[Snapshot], Plan]
+
+_LONGEST_SILENCE = 5
+"""Seconds after which ovs-vswitchd is taken for stuck."""
 
 
 class Kernel(Protocol):
@@ -51,6 +62,7 @@ class OvsBackend:
         self, settings: config.Settings, kernel: Kernel | None
     ) -> None:
         self._database = database.Database(settings)
+        self.datapath = datapath.Datapath(settings)
         self._kernel = kernel
         self._under_xapi = bool(settings.xenapi_url)
         self._is_configured = settings.is_remote or settings.names_ovsdb
@@ -81,7 +93,7 @@ class OvsBackend:
     def describe(self, snapshot: FrozenSnapshot, host: HostSnapshot) -> None:
         for nic in host.nics.values():
             if nic.wiring.needs_ovs:
-                _describe(nic, snapshot)
+                facts.describe(nic, snapshot)
         if host.integration_bridge is None:
             return
         plugged = [nic.wiring for nic in host.nics.values()]
@@ -93,6 +105,21 @@ class OvsBackend:
         host.fails_open = bool(shared and shared.fail_mode != "secure")
         host.ovs_ports = {port.name for port in snapshot.ports()}
 
+    def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
+        if not host.has_ovs:
+            return
+        deadline = Deadline.after(min(_LONGEST_SILENCE, deadline.remaining()))
+        try:
+            self._inspect_flows(host, deadline)
+        except vswitchd.NoSocketError as error:
+            host.flows_unseen = str(error)
+            try:
+                self.probe(deadline)
+            except exceptions.TimedOutError:
+                host.vswitchd_fault = "it does not act on OVSDB's changes"
+        except exceptions.UnavailableError as error:
+            host.flows_unseen = host.vswitchd_fault = str(error)
+
     def recorded(self, port_id: str, deadline: Deadline) -> Wiring | None:
         query = functools.partial(ownership.recorded, port_id)
         mark = self._read(query, deadline)
@@ -102,6 +129,9 @@ class OvsBackend:
         if isinstance(call.stray, adopt.Candidate):
             self._take_over(call.stray, wiring, call)
             call.stray = None
+        if call.is_repair and self._has_lost_flows(wiring, call.deadline):
+            reset = functools.partial(plug.reset_flows, wiring)
+            self._apply(f"bridge {wiring.interim_bridge}", reset, call)
         job = jobs.Converge(functools.partial(self._planner, wiring))
         call.undo.append(functools.partial(self._undo, wiring, job))
         self._run(f"port {wiring.port_id}", job, call)
@@ -140,6 +170,33 @@ class OvsBackend:
         if self._kernel:
             context = _with_kernel(context, self._kernel, wiring, snapshot)
         return functools.partial(plug.plan, wiring, context)
+
+    def _inspect_flows(self, host: HostSnapshot, deadline: Deadline) -> None:
+        nics = [nic for nic in host.nics.values() if nic.wiring.needs_ovs]
+        interim = {
+            nic.wiring.interim_bridge: nic
+            for nic in nics
+            if nic.wiring.kind is Kind.OVS
+        }
+        shared = {nic.wiring.integration_bridge for nic in nics}
+        shared.update(stray.integration_bridge for stray in host.strays)
+        if any(map(naming.is_trunk_bridge, shared)):
+            shared.add(host.integration_bridge or "")
+        shared &= host.datapaths.keys()
+        lost = self.datapath.without_flows(interim, shared, deadline)
+        host.flowless = lost & shared
+        for name in lost - shared:
+            interim[name].faults.append(
+                Difference(
+                    Code.NO_FLOWS, f"bridge {name}", "a NORMAL flow", "none"
+                )
+            )
+
+    def _has_lost_flows(self, wiring: Wiring, deadline: Deadline) -> bool:
+        bridges = [wiring.interim_bridge] if wiring.kind is Kind.OVS else []
+        with contextlib.suppress(exceptions.UnavailableError):
+            return bool(self.datapath.without_flows(bridges, (), deadline))
+        return False
 
     def _outlast_agent(self, wiring: Wiring, call: Call) -> None:
         """Take back a tag that neutron's agent gives a device as it moves."""
@@ -238,30 +295,3 @@ def _with_kernel(
         and kernel.blocks_local_port(wiring.port_id),
         unused=unused,
     )
-
-
-def _describe(nic: Nic, snapshot: Snapshot) -> None:
-    wiring = nic.wiring
-    if uplink := snapshot.port(wiring.uplink):
-        if "ovn-installed" not in uplink.external_ids:
-            nic.vlan = uplink.tag
-        nic.has_limit_on_patch = uplink.type == "patch" and bool(
-            uplink.qos or uplink.ingress_policing_rate
-        )
-    own = snapshot.owned_by(wiring.port_id)
-    nic.plugged_at = max(
-        (marks.made_by(r.external_ids) for r in own), default=0
-    )
-    if wiring.kind is Kind.OVS:
-        local = snapshot.port(wiring.interim_bridge)
-        nic.local_port_is_up = bool(local and local.admin_state == "up")
-        nic.devices = [
-            GuestDevice(
-                port.name,
-                port.mtu_request or port.mtu,
-                instance_id=port.instance_id,
-                instance_name=port.external_ids.get("xen-vm-name", ""),
-            )
-            for port in ownership.guest_devices(wiring.port_id, snapshot)
-            if port.is_live
-        ]

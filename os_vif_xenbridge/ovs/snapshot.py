@@ -97,6 +97,7 @@ class Port(Record):
     error: str | None = None
     mtu: int | None = None
     admin_state: str | None = None
+    is_mirrored: bool = False
 
     @property
     def is_live(self) -> bool:
@@ -133,6 +134,7 @@ COLUMNS = {
         *("ingress_policing_rate", "ofport", "error", "mtu", "admin_state"),
     ),
     "QoS": Qos.SETTINGS,
+    "Mirror": ("name", "select_src_port", "select_dst_port"),
 }
 """Where in OVSDB the records' fields are."""
 

@@ -3,8 +3,12 @@
 
 from __future__ import annotations
 
+import json
+import subprocess
 import sys
+import textwrap
 import time
+import uuid
 
 import os_vif.exception
 
@@ -58,6 +62,37 @@ class _Demo:
         left = self._ovs.configuration().keys() - self._untouched.keys()
         self._report("OVSDB rows left behind", len(left), 0)
 
+    def explain_and_adopt(self) -> None:
+        print("\nAnother guest with the fault: xenbridge why web")
+        self._port = port = ports.port(2)
+        self._nic = nic = guests.XenNic(2, port.mac, "192.0.2.11", xl=True)
+        vm = {"xen-vm-name": "web", "xen-vm-uuid": str(uuid.uuid4())}
+        nic.attach(self._ovs, "br-int", {"iface-id": port.id, **vm})
+        self._ovs.tag(nic.tap.name, _VLAN)
+        self._ping(nic.vif, expected=0)
+        self._ask_why(expected="wiring")
+        print("\nxenbridge adopt web, and the uplink tagged")
+        self._xenbridge("adopt", "web")
+        self._ovs.bind(port.id, _VLAN)
+        self._ping(nic.vif, expected=_PINGS)
+        self._ask_why(expected="none")
+
+    def _ask_why(self, expected: str) -> None:
+        steps = self._xenbridge("why", "web")
+        broken = [step for step in steps if step["state"] == "broken"]
+        first = broken[0] if broken else {"step": "none", "detail": ""}
+        self._report("broken step", first["step"], expected)
+        for line in textwrap.wrap(first["detail"], 72):
+            print(f"    {line}")
+
+    def _xenbridge(self, *arguments: str) -> list[dict[str, str]]:
+        path = self._ovs.directory / "xenbridge.conf"
+        loading.write_config(path, ovsdb_connection=self._ovs.connection)
+        command = [sys.executable, "-m", "os_vif_xenbridge.cli"]
+        command += [f"--config-file={path}", *arguments, "-f", "json"]
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        return list(json.loads(done.stdout))
+
     def _count_carriers(self, expected: int) -> None:
         carriers = self._ovs.carriers(self._port.id)
         self._report("ports that neutron sees", len(carriers), expected)
@@ -88,6 +123,7 @@ def main() -> int:
         demo.plug()
         demo.show_the_cure()
         demo.unplug()
+        demo.explain_and_adopt()
     print(f"\n{demo.wrong} wrong." if demo.wrong else "\nAll as expected.")
     return 1 if demo.wrong else 0
 

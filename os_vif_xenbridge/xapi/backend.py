@@ -65,6 +65,9 @@ class XapiBackend:
         }
         _identify(host.strays, snapshot)
 
+    def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
+        """XAPI's records are all that there is to see."""
+
     def recorded(self, port_id: str, deadline: Deadline) -> None:
         return None
 

@@ -199,8 +199,9 @@ def test_after_a_crash_a_domid_goes_to_another_guest(xl, ovs, ovs_net):
     ovs_net.wire()
 
     stranger = xl.create(other.id, other.mac, domid=1, name="db")
+    stranger.call("online")
     domain = xl.start(ovs_net.key, PORT.mac, domid=2)
-    stranger.start()
+    stranger.call("add")
 
     ovs_net.assert_reaches(domain)
     assert stranger.nic.ping("10.0.3.1") == 0
@@ -297,3 +298,18 @@ def test_it_gives_the_cause_before_xen_would_kill_it(xl, ovs, fault, cause):
     with pytest.raises(toolstack.StartError, match=cause):
         domain.start()
     domain.destroy()
+
+
+def test_xenstore_tells_whose_the_devices_on_a_linux_bridge_are(xl, xenbridge):
+    other, name = ports.port(2), "dé\\b"
+    xl.start(f"{PORT.id}:linux/brq-test", PORT.mac)
+    assert xenbridge.why("web", status=0)["device"][0] == "ok"
+
+    xl.start("brq-test", other.mac, name=name, script="vif-bridge")
+    assert xenbridge.cause(name).startswith(
+        "wiring: vif2.0, vif2.0-emu on brq"
+    )
+
+    xl.start(PORT.bridge, other.mac, name="db", script="vif-bridge")
+    assert "vif1.0 of web and vif3.0 of db" in xenbridge.cause("web")
+    assert {"second-vm", "wrong-mac"} < xenbridge.codes().keys()

@@ -47,7 +47,10 @@ def _cover(stack, path, *source):
 
 def write(directory, **keys):
     pairs = [
-        (f"{directory}/{key.replace('_', '-')}", value)
+        (
+            f"{directory}/{key.replace('_', '-')}",
+            str(value).replace("\\", "\\\\"),
+        )
         for key, value in keys.items()
     ]
     commands.run("xenstore-write", *itertools.chain(*pairs))
@@ -130,7 +133,7 @@ class Toolstack:
             device.guest.run("ip", "link", "set", "eth0", "mtu", 9000)
         domain = Domain(domid, nic, script, self._keys)
         write(f"/vm/{guest_id}", uuid=guest_id, name=name)
-        write(f"/local/domain/{domid}", vm=f"/vm/{guest_id}")
+        write(f"/local/domain/{domid}", vm=f"/vm/{guest_id}", name=name)
         frontend = f"/local/domain/{domid}/device/vif/0"
         write(
             domain.backend,

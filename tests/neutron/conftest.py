@@ -2,13 +2,12 @@
 """One neutron for the whole suite, and a new network for each test."""
 
 import contextlib
-import functools
 
 import pytest
 
-from os_vif_xenbridge.testing import commands, loading
+from os_vif_xenbridge.testing import commands
 from tests.neutron import deployment, tenants
-from tests.support import services
+from tests.support import command, services
 
 # These restart the agent with other options. Going last saves changing back.
 _RECONFIGURING = ("test_neutron_bandwidth", "test_neutron_hybrid")
@@ -58,13 +57,16 @@ def ovs(neutron, agent_options):
 
 
 @pytest.fixture
-def xenbridge(ovs, tmp_path):
-    """Run the operator's command, and return what it printed."""
-    config = tmp_path / "xenbridge.conf"
-    loading.write_config(config, ovsdb_connection=ovs.connection)
-    return functools.partial(
-        commands.run, "xenbridge", f"--config-file={config}"
-    )
+def xenbridge(ovs, tmp_path, monkeypatch):
+    """The operator's command, with an admin's credentials."""
+    monkeypatch.setenv("OS_AUTH_TYPE", "admin_token")
+    monkeypatch.setenv("OS_TOKEN", "admin")
+    monkeypatch.setenv("OS_ENDPOINT", "http://127.0.0.1:9696")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    made = command.Command(tmp_path / "xenbridge.conf")
+    made.configure("[DEFAULT]\nhost = dom0\n", ovsdb_connection=ovs.connection)
+    yield made
+    made("unplug", "--all")
 
 
 @pytest.fixture

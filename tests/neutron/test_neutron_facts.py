@@ -4,25 +4,10 @@
 import time
 import uuid
 
-import pytest
-
 from tests.neutron import tenants
-from tests.support import command, traffic
+from tests.support import traffic
 
-HERE = "[DEFAULT]\nhost = dom0\n"
 PLUG = ("plug", "--from-neutron", "--port")
-
-
-@pytest.fixture
-def xenbridge(ovs, tmp_path, monkeypatch):
-    monkeypatch.setenv("OS_AUTH_TYPE", "admin_token")
-    monkeypatch.setenv("OS_TOKEN", "admin")
-    monkeypatch.setenv("OS_ENDPOINT", "http://127.0.0.1:9696")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    made = command.Command(tmp_path / "xenbridge.conf")
-    made.configure(HERE, ovsdb_connection=ovs.connection)
-    yield made
-    made("unplug", "--all")
 
 
 def host_of(port):
@@ -80,6 +65,8 @@ def test_a_port_that_neutron_cannot_bind_here_is_left_unbound(
     )
     assert "binding_failed" in xenbridge.error(*PLUG, port.id, status=1)
     assert host_of(port) == ""
+    gc = ("gc", "--from-neutron")
+    assert "no agent on 'agentless'" in xenbridge.error(*gc, status=2)
 
 
 def test_the_wait_says_why_a_port_is_not_active(net, xenbridge):

@@ -32,3 +32,17 @@ def test_the_qvo_is_bound_and_iptables_filters_both_devices(net, ovs, quiet):
     port.unplug()
     tenants.await_status("DOWN", port)
     assert qvo not in ovs.ports("br-int")
+
+
+def test_a_plug_from_neutron_is_hybrid_and_why_follows_it(net, xenbridge):
+    port = net.unbound_port()
+    plug = ("plug", "--from-neutron", "--port", port.id, "--wait", "--hotplug")
+    printed = xenbridge(*plug, "--print", "xl").stdout
+    assert f":ovs/br-int:linux/qbr{port.id[:11]}," in printed
+    nic = net.nic(port)
+    nic.enslave(port.bridge)
+    traffic.await_ping(nic, net.peer)
+
+    steps = xenbridge.why(port.id, "--from-neutron", status=0)
+    assert steps["firewall"][0] == "unknown"
+    assert steps["integration-bridge"][0] == "ok"

@@ -5,6 +5,7 @@ import pytest
 
 from os_vif_xenbridge.testing import openvswitch
 from tests.ovn import chassis
+from tests.support import command
 
 
 @pytest.fixture
@@ -20,6 +21,13 @@ def ovn(ovs, plugin, tmp_path_factory):
     directory = tmp_path_factory.mktemp("ovn")
     with chassis.Ovn(ovs, directory).running() as running:
         yield running
+
+
+@pytest.fixture
+def xenbridge(ovs, tmp_path):
+    made = command.Command(tmp_path / "xenbridge.conf")
+    made.configure(ovsdb_connection=ovs.connection)
+    return made
 
 
 @pytest.fixture

@@ -49,6 +49,25 @@ class Command:
         rows = self.json(*arguments, **expectations)
         return {row["port"]: row["result"] for row in rows}
 
+    def why(self, *arguments, status):
+        """Return the steps of one NIC, by their names."""
+        rows = self.json("why", *arguments, status=status)
+        assert len({row["port"] for row in rows}) == 1
+        return {row["step"]: (row["state"], row["detail"]) for row in rows}
+
+    def cause(self, *arguments):
+        """Return the one broken step, as "step: detail"."""
+        steps = self.why(*arguments, status=1).items()
+        (broken,) = (f"{k}: {v[1]}" for k, v in steps if v[0] == "broken")
+        return broken
+
+    def codes(self, *arguments):
+        """Return each finding's code, with its severity."""
+        done = self.attempt("check", "-f", "json", *arguments)
+        rows = json.loads(done.stdout)
+        assert done.returncode == bool(rows)
+        return {row["code"]: row["severity"] for row in rows}
+
     def error(self, *arguments, status, **expectations):
         """Return the one line that is all of the command's output."""
         done = self(*arguments, status=status, **expectations)

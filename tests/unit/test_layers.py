@@ -32,7 +32,7 @@ def imported_by(pattern):
         ("nova/**/*.py", BACK_ENDS | {"cli"}),
         ("plugin.py", BACK_ENDS | {"cli", "nova"}),
         ("hotplug/*.py", BACK_ENDS | {"cli", "nova"}),
-        ("ops/*.py", BACK_ENDS | {"cli", "hotplug", "nova"}),
+        ("ops/**/*.py", BACK_ENDS | {"cli", "hotplug", "nova"}),
         *(
             (f"{name}/**/*.py", BACK_ENDS - {name} | CALLERS | {"host"})
             for name in sorted(BACK_ENDS)

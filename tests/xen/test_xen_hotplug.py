@@ -137,6 +137,10 @@ def guest(request, dom0):
 def assert_all_is_well(dom0, guest):
     assert [guest.ping(nic, packet=nic.mtu) for nic in NICS] == [3, 3, 3]
     assert dom0.check() == []
+    rows = json.loads(dom0.xenbridge("why", guest.name, "-f", "json"))
+    seen = {(row["port"], row["step"]) for row in rows if row["state"] == "ok"}
+    assert {(nic.id, "device") for nic in NICS} < seen
+    assert (ON_OVS.id, "integration-bridge") in seen
 
 
 def test_a_guest_started_with_nothing_plugged_has_jumbo_frames(dom0, guest):
@@ -155,7 +159,7 @@ def test_a_second_guest_on_the_port_is_refused_by_xl_create(dom0, guest):
         'name = "twin"\ntype = "hvm"\nmemory = 64\nvga = "none"\nvnc = 0\n'
         f'vif = ["mac={ON_LINUX.mac},bridge={bridge},script={script}"]',
     )
-    done = dom0.attempt("xl", "create", "--pause", "/tmp/twin.cfg")
+    done = dom0.attempt("xl", "create", "-p", "/tmp/twin.cfg")
     dom0.attempt("xl", "destroy", "twin")
     assert done.returncode
     assert "but has db1 of instance" in done.stderr

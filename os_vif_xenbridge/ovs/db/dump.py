@@ -30,6 +30,7 @@ _Rows = dict[str, dict[str, Any]]
 def read(connection: str) -> FrozenSnapshot:
     """Raise `OSError` or `subprocess.SubprocessError` if that fails."""
     wanted = {**COLUMNS, "Bridge": (*COLUMNS["Bridge"], "ports")}
+    del wanted["Mirror"]  # No plan depends on one.
     selects = [
         {"op": "select", "table": t, "where": [], "columns": ["_uuid", *c]}
         for t, c in wanted.items()

@@ -82,7 +82,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         table = row._table.name
         if table not in COLUMNS:
             return
-        # A port draws on four tables, so any update may outdate it.
+        # A port draws on five tables, so any update may outdate it.
         self._ports_by_name.clear()
         exists = event != idl.ROW_DELETE
         self._forget(table, row.uuid)
@@ -173,6 +173,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
             fields.update(self._values[interface])
         if fields["qos"]:
             fields["qos"] = self._values[fields["qos"]]["name"]
+        fields["is_mirrored"] = ("mirrored", str(row_id)) in self._index
         bridge = self._values[self._bridge_of[row_id]]["name"]
         self._ports_by_name[name] = Port(bridge=bridge, **fields)
         return self._ports_by_name[name]
@@ -227,6 +228,9 @@ def _keys(table: str, values: dict[str, Any]) -> Iterator[_Key]:
         yield "owner", owner
     if values.get("qos"):
         yield "qos", str(values["qos"])
+    if table == "Mirror":
+        for port in {*values["select_src_port"], *values["select_dst_port"]}:
+            yield "mirrored", str(port)
     if table == "Interface":
         if iface_id := values["external_ids"].get("iface-id"):
             yield "iface-id", iface_id

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 import dataclasses
 
 from os_vif_xenbridge import naming
-from os_vif_xenbridge.ovs.plan import claims, ownership
+from os_vif_xenbridge.ovs.plan import claims, facts, ownership
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
     INSTANCE_KEYS,
@@ -102,6 +102,8 @@ def _candidate(
         mtu=min((device.mtu for device in live if device.mtu), default=None),
         vif_name=next(chosen, "").removesuffix("-emu"),
         is_xapis=any("xs-vif-uuid" in d.external_ids for d in devices),
+        guest_devices=list(map(facts.device, live)),
+        uplinks=list(map(facts.uplink, [carrier] if carrier else live)),
         live=live,
         carrier=carrier,
     )

@@ -38,11 +38,20 @@ class Plan:
         self.changes.append(Change(None, record))
 
     def remove(
-        self, record: Record, found: str = "present", harmless: bool = False
+        self,
+        record: Record,
+        found: str = "present",
+        harmless: bool = False,
+        is_minor: bool = False,
     ) -> None:
         self.differences.append(
             Difference(
-                Code.LEFTOVER, record.label, "gone", found, harmless=harmless
+                Code.LEFTOVER,
+                record.label,
+                "gone",
+                found,
+                harmless=harmless,
+                is_minor=is_minor,
             )
         )
         self.changes.append(Change(record, None))
@@ -79,11 +88,25 @@ class Plan:
         self.changes.append(change)
         self.differences += (
             Difference(
-                code, record.label, wanted, found, harmless=field in harmless
+                code,
+                record.label,
+                wanted,
+                found,
+                harmless=field in harmless,
+                is_minor=_is_minor(record, field, old, new),
             )
             for field, old, new in change.settings()
             for code, wanted, found in _in_words(record, field, old, new)
         )
+
+
+def _is_minor(record: Record, field: str, old: Any, new: Any) -> bool:
+    if field == "external_ids":
+        # Neutron finds a port by these.
+        keys = ("iface-id", "attached-mac")
+        return all(old.get(key) == new.get(key) for key in keys)
+    is_local_port = isinstance(record, Port) and record.type == "internal"
+    return field == "flood_vlans" or (is_local_port and field == "mtu_request")
 
 
 def _in_words(

@@ -49,6 +49,18 @@ def plan(wiring: Wiring, context: Context, snapshot: Snapshot) -> Plan:
     return _Planner(wiring, context, snapshot).run()
 
 
+def reset_flows(wiring: Wiring, snapshot: Snapshot) -> Plan:
+    """Have the plug that follows change the interim bridge's fail mode back.
+
+    At each change of it, ovs-vswitchd gives the bridge that mode's flows.
+    """
+    reset = Plan()
+    bridge = snapshot.bridge(wiring.interim_bridge)
+    if bridge and bridge.owner == wiring.port_id:
+        reset.adjust(bridge, {}, fail_mode="secure")
+    return reset
+
+
 def bearing_on(wiring: Wiring, snapshot: Snapshot) -> FrozenSnapshot:
     """Copy the few rows on which a plan for this wiring depends."""
     names = [*ownership.link_names(wiring.port_id), wiring.uplink]
@@ -300,7 +312,7 @@ class _Planner:
             *(p for p in ports if p.name not in leaving and p != record),
             record,
         ):
-            self.plan.remove(old, "left by an earlier plug")
+            self.plan.remove(old, "left by an earlier plug", is_minor=True)
 
     def _await_ofports(self) -> None:
         needed = [self.local, self.inner, self.uplink]

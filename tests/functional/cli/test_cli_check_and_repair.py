@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 from os_vif_xenbridge.testing import commands, guests, ports
 
+FIELDS = ["port", "subject", "wanted", "found", "remedy", "code", "severity"]
+
 
 def named(prefix, port):
     return prefix + port.id[:11]
@@ -10,7 +12,7 @@ def reported(xenbridge):
     """Return each port's findings as one text."""
     texts = {}
     for row in xenbridge.json("check", status=1):
-        assert list(row) == ["port", "subject", "wanted", "found", "remedy"]
+        assert list(row) == FIELDS
         assert all(list(row.values())[1:])
         text = "{subject}: {wanted}: {found}: {remedy}\n".format(**row)
         texts[row["port"]] = texts.get(row["port"], "") + text
@@ -23,6 +25,8 @@ def test_what_is_normal_is_no_finding(xenbridge, ovs, boot, unchanged):
     boot(3, "linuxbridge")
     boot(4)[1].destroy(ovs)
     boot(5)[1].destroy()
+    for number, kind in enumerate(("ovs", "hybrid", "linuxbridge"), 10):
+        boot(number, kind, mtu=1450)
     ports.port(6).plug()
     ports.port(7, bridge="tbr-1").plug()
     under_ovn = ports.port(8)
@@ -44,8 +48,8 @@ def test_what_is_normal_is_no_finding(xenbridge, ovs, boot, unchanged):
 
 
 def test_repair_mends_ovs_wiring(xenbridge, ovs, boot, router, unchanged):
-    booted = [boot(n) for n in range(1, 6)] + [boot(6, mtu=1450)]
-    no_inner, no_uplink, no_ofport, raised, strayed, too_big = (
+    booted = [boot(n) for n in range(1, 6)] + [boot(6, mtu=9000)]
+    no_inner, no_uplink, no_ofport, raised, strayed, too_small = (
         port for port, _ in booted
     )
     ovs.vsctl("del-port", named("xbi", no_inner))
@@ -66,7 +70,7 @@ def test_repair_mends_ovs_wiring(xenbridge, ovs, boot, router, unchanged):
     assert "an ofport: none" in found[no_ofport.id]
     assert "down: up" in found[raised.id]
     assert f"vif5.0: on {strayed.bridge}: on br-int" in found[strayed.id]
-    assert "vif6.0: MTU 1450: MTU 1500" in found[too_big.id]
+    assert "vif6.0: MTU 9000: MTU 1500" in found[too_small.id]
     assert forecast == dict.fromkeys(found, "would-repair")
 
     assert xenbridge.results("repair") == dict.fromkeys(found, "repaired")
@@ -98,7 +102,7 @@ def test_what_needs_a_person_is_reported_and_holds_up_nothing_else(
     doubled, unbound, limited, damaged, later, mendable = (
         boot(n)[0] for n in range(1, 7)
     )
-    small, _ = boot(7, "linuxbridge", mtu=1450)
+    small, _ = boot(7, "linuxbridge", mtu=9000)
     guests.Device("other", doubled.mac).attach(
         ovs, "br-int", {"iface-id": doubled.id}
     )
@@ -118,7 +122,7 @@ def test_what_needs_a_person_is_reported_and_holds_up_nothing_else(
     assert "link_type = veth" in found[limited.id]
     assert "the damaged" in found[damaged.id]
     assert "upgrade" in found[later.id]
-    assert "ip link set vif7.0 mtu 1450" in found[small.id]
+    assert "ip link set vif7.0 mtu 9000" in found[small.id]
 
     assert xenbridge.results("repair", status=1) == {
         **dict.fromkeys(found, "failed"),

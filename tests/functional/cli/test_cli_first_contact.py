@@ -38,6 +38,16 @@ def test_the_stock_socket_is_found(xenbridge, ovs, router):
     assert nic.ping(router.address) == 3
 
 
+def test_nova_is_not_ok_by_a_socket_that_it_does_not_use(xenbridge, ovs):
+    os.symlink(ovs.directory, "/run/openvswitch")
+    write(
+        "/etc/nova/nova.conf", "[DEFAULT]\ncompute_driver=xenbridge.XenDriver"
+    )
+    assert "127.0.0.1:6640" in parts(xenbridge, status=1)["nova"]["detail"]
+    ovs.server.appctl("ovsdb-server/add-remote", "ptcp:6640:127.0.0.1")
+    assert parts(xenbridge)["nova"]["state"] == "ok"
+
+
 def test_a_stopped_open_vswitch_is_never_healthy(xenbridge):
     write("/etc/openvswitch/conf.db", '{"name":"br-int"}')
     write("/etc/xenbridge/xenbridge.conf", "[os_vif_xenbridge]\ntimeout=1")

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from os_vif_xenbridge.testing import guests, ports
+from os_vif_xenbridge.testing import commands, guests, ports
 
 PAGE = pathlib.Path(__file__).parents[3] / "docs/troubleshooting.md"
 EXAMPLES = {
@@ -17,6 +17,7 @@ EXAMPLES = {
         re.findall(r"```console\n(.*?)```", section, re.DOTALL)
     )
     for section in PAGE.read_text().split("\n## ")[1:]
+    if "```console" in section
 }
 PORT = "0a1b2c3d-1111-4222-8333-444455556666"
 UPLINK = "xbu0a1b2c3d-11"
@@ -61,7 +62,13 @@ def forgotten_long_ago(ovs, boot):
     pathlib.Path("ports.txt").write_text(ports.port(2).id + "\n")
 
 
+def device_down(ovs, boot):
+    boot(1, port_id=PORT)
+    commands.run("ip", "link", "set", "vif1.0", "down")
+
+
 CAUSES = {
+    "A guest has no network": device_down,
     "A plug fails": no_integration_bridge,
     "A guest from before the plugin has no network": both_devices_on_br_int,
     "The port stays DOWN": not_wired_by_neutron,

@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """What check reports, and what adopt will move."""
 
+import pathlib
+import re
+
 import pytest
 
 from os_vif_xenbridge.differences import Code, Difference
@@ -11,6 +14,7 @@ from os_vif_xenbridge.snapshot import (
     Layout,
     Nic,
     Stray,
+    Uplink,
 )
 from os_vif_xenbridge.testing import loading
 from os_vif_xenbridge.wiring import Kind
@@ -27,13 +31,17 @@ def running(mtu=1500):
     ("kind", "facts", "found"),
     [
         (Kind.OVS, running(), {}),
-        (Kind.OVS, {"vlan": 4095}, {}),
-        (Kind.OVS, running() | {"vlan": 4095}, {Code.DEAD_VLAN: False}),
+        (Kind.OVS, {"uplink": Uplink("xbu", 4095)}, {}),
+        (
+            Kind.OVS,
+            running() | {"uplink": Uplink("xbu", 4095)},
+            {Code.DEAD_VLAN: False},
+        ),
         (Kind.OVS, {"has_limit_on_patch": True}, {Code.LIMIT_ON_PATCH: False}),
         (Kind.OVS, {"local_port_is_up": True}, {Code.LOCAL_PORT_UP: True}),
         (Kind.OVS, {"is_running": True}, {Code.NO_DEVICES: False}),
         (Kind.OVS, running() | {"is_running": True}, {}),
-        (Kind.OVS, running(9000), {Code.MTU: True}),
+        (Kind.OVS, running(9000), {}),
         (Kind.HYBRID, running(1400), {Code.MTU: False}),
         (
             Kind.OVS,
@@ -45,6 +53,33 @@ def running(mtu=1500):
 def test_findings_and_whether_repair_mends_them(kind, facts, found):
     findings = check.of_nic(Nic(wiring(kind=kind), **facts), is_remote=False)
     assert {each.code: each.is_mendable for each in findings} == found
+
+
+@pytest.mark.parametrize(
+    ("second", "codes"),
+    [
+        (("vif1.0-emu", "", ""), []),
+        (("vif2.0", "another", "db-dm"), []),
+        (("vif2.0", "one", "db--incoming"), []),
+        (("vif2.0", "another", "web"), [Code.SECOND_VM]),
+        (("vif2.0", "", ""), [Code.SECOND_VM]),
+    ],
+)
+def test_who_may_share_an_interim_bridge(second, codes):
+    name, *guest = second
+    devices = [
+        GuestDevice("vif1.0", 1500, "one", "db"),
+        GuestDevice(name, 1500, *guest),
+    ]
+    found = check.of_devices(Nic(ONE, devices=devices))
+    assert [each.code for each in found] == codes
+
+
+def test_the_manual_lists_every_code():
+    page = pathlib.Path(__file__).parents[3] / "docs/troubleshooting.md"
+    table = page.read_text().partition("## The codes")[2]
+    listed = re.findall(r"^\| `([a-z-]+)`", table, re.MULTILINE)[1:]
+    assert sorted(listed) == sorted(code.value for code in Code)
 
 
 def stray(**fields):

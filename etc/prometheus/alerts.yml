@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: Apache-2.0
+#
+# Sample alerts on the metrics of 'xenbridge check -f prometheus'.
+groups:
+  - name: xenbridge
+    rules:
+      # A guest that is booting can be a finding for a moment.
+      - alert: XenbridgeTrafficLost
+        expr: xenbridge_findings{severity="error"} > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }}: {{ $labels.code }}: run 'xenbridge check'"
+
+      - alert: XenbridgeWarning
+        expr: xenbridge_findings{severity="warning"} > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }}: {{ $labels.code }}: run 'xenbridge check'"
+
+      - alert: XenbridgeCannotLook
+        expr: xenbridge_check_success == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }}: run 'xenbridge status'"
+
+      # The collector would go on serving the last good file.
+      - alert: XenbridgeCheckStale
+        expr: time() - xenbridge_check_timestamp_seconds > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }}: see 'systemctl status xenbridge-check'"

@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The steps of a frame's way, and what can be said of each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.differences import Difference
+
+OK = "ok"
+BROKEN = "broken"
+UNKNOWN = "unknown"
+
+Verdict = tuple[str, str]
+"""A state, and its detail."""
+
+Path = dict[str, Callable[[], Verdict]]
+"""How to judge each step, in a frame's order."""
+
+
+class Step(NamedTuple):
+    port: str | None
+    step: str
+    state: str
+    detail: str
+
+
+def follow(port_id: str | None, path: Path) -> Iterator[Step]:
+    is_reached = True
+    for name, judge in path.items():
+        state, detail = UNKNOWN, "not reached"
+        if is_reached:
+            try:
+                state, detail = judge()
+            except exceptions.UnavailableError as error:
+                detail = str(error)
+        is_reached &= state != BROKEN
+        yield Step(port_id, name, state, detail)
+
+
+def first_broken(differences: Iterable[Difference]) -> Verdict | None:
+    for difference in differences:
+        repair = "; run 'xenbridge repair'" if difference.is_mendable else ""
+        return BROKEN, f"{difference}{repair}"
+    return None

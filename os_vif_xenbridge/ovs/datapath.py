@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the running ovs-vswitchd does, which OVSDB does not show."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.ovs import flows, vswitchd
+from os_vif_xenbridge.snapshot import Sender, Trace
+
+
+class Datapath:
+    """Each method raises `UnavailableError` if it cannot ask."""
+
+    def __init__(self, settings: config.Settings) -> None:
+        self._settings = settings
+
+    def without_flows(
+        self, interim: Collection[str], shared: Collection[str], by: Deadline
+    ) -> set[str]:
+        """Return those of the bridges that have lost their flows."""
+        bridges = [*interim, *shared]
+        requests = [("version",), *(("bridge/dump-flows", b) for b in bridges)]
+        _, *dumps = vswitchd.ask(self._settings, requests, by)
+        return {
+            bridge
+            for bridge, dump in zip(bridges, dumps, strict=True)
+            if dump is not None
+            and not (flows.has_any if bridge in shared else flows.switches)(
+                dump
+            )
+        }
+
+    def trace(
+        self, bridge: str, port: str, sender: Sender, by: Deadline
+    ) -> Trace:
+        frame = flows.frame(port, sender)
+        return flows.verdict(
+            bridge, self._ask(by, "ofproto/trace", bridge, frame)
+        )
+
+    def senders(
+        self, bridge: str, ports: Collection[str], by: Deadline
+    ) -> list[Sender]:
+        dump = self._ask(by, "dpif/dump-flows", "-m", "--names", bridge)
+        return flows.senders(dump, ports)
+
+    def _ask(self, by: Deadline, *request: str) -> str:
+        (reply,) = vswitchd.ask(self._settings, [request], by)
+        if reply is None:
+            raise exceptions.UnavailableError(
+                f"ovs-vswitchd refused {' '.join(request)}"
+            )
+        return reply

@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Word the questions for ovs-vswitchd, and read its answers. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+import re
+
+from os_vif_xenbridge import naming
+from os_vif_xenbridge.snapshot import Sender, Trace
+
+_BROADCAST = "ff:ff:ff:ff:ff:ff"
+_BRIDGE = re.compile(r'^\s*bridge\("(.*)"\)$', re.MULTILINE)
+_TABLE = re.compile(r"^\s*(\d+)\. ", re.MULTILINE)
+# Neutron's agent ends in NORMAL, and OVN chooses an output port in reg15.
+_FORWARDED = re.compile(
+    r"^\s*(NORMAL|output:|FLOOD)|->(reg15|NXM_NX_REG15)", re.MULTILINE
+)
+_REFUSED_BY_NORMAL = re.compile(r"(disallowed VLAN|>> dropping).*")
+_ADDRESS = re.compile(r"(?:arp\(sip|ipv4\(src)=([\d.]+)")
+
+
+def switches(dump: str) -> bool:
+    """Say whether ``bridge/dump-flows`` shows a plain switch's one flow."""
+    return any(flow.endswith("actions=NORMAL") for flow in _first_table(dump))
+
+
+def has_any(dump: str) -> bool:
+    return bool(_first_table(dump))
+
+
+def _first_table(dump: str) -> list[str]:
+    return [
+        line for line in dump.splitlines() if not line.startswith("table_id=")
+    ]
+
+
+def frame(port: str, sender: Sender) -> str:
+    """Describe a frame that port security lets its rightful sender send."""
+    start = f"in_port={port},dl_src={sender.mac},dl_dst={_BROADCAST}"
+    if not sender.address:
+        return (
+            f"{start},udp,nw_src=0.0.0.0,nw_dst=255.255.255.255,nw_ttl=64,"
+            "udp_src=68,udp_dst=67"
+        )
+    return (
+        f"{start},arp,arp_op=1,arp_sha={sender.mac},arp_spa={sender.address},"
+        "arp_tpa=192.0.2.255"
+    )
+
+
+def verdict(bridge: str, trace: str) -> Trace:
+    """Say what a bridge does with a frame, going by ``ofproto/trace``.
+
+    The datapath's actions cannot: they are "drop" too for a broadcast that is
+    rightly flooded to a network on which the guest is alone.
+    """
+    _, *parts = _BRIDGE.split(trace.rpartition("Final flow:")[0])
+    visits = list(zip(parts[::2], parts[1::2], strict=True))
+    if naming.is_trunk_bridge(bridge):
+        # It only hands the frame on to the bridge that judges it.
+        visits = [v for v in visits if v[0] != bridge] or visits
+    judge = visits[0][0]
+    text = "".join(actions for name, actions in visits if name == judge)
+    if refusal := _REFUSED_BY_NORMAL.search(text):
+        return Trace(judge, False, refusal[0].removeprefix(">> "))
+    if _FORWARDED.search(text):
+        return Trace(judge, True)
+    tables = _TABLE.findall(text)
+    return Trace(judge, False, f"in table {tables[-1] if tables else 0}")
+
+
+def senders(dump: str, ports: Collection[str]) -> list[Sender]:
+    """Return whom the datapath's flows show to have sent from these ports."""
+    found = set()
+    for flow in dump.splitlines():
+        key = flow.partition("actions:")[0]
+        port = re.search(r"in_port\((.*?)\)", key)
+        mac = re.search(r"eth\(src=([0-9a-f:]{17})", key)
+        address = _ADDRESS.search(key)
+        if port and port[1] in ports and mac and address:
+            ip = "" if address[1] == "0.0.0.0" else address[1]
+            found.add(Sender(mac[1], ip))
+    return sorted(found)

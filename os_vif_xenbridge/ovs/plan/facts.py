@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Tell of OVSDB's rows in the terms of the host's snapshot. No I/O."""
+
+from __future__ import annotations
+
+from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.ovs.plan import ownership
+from os_vif_xenbridge.ovs.snapshot import Port, Snapshot
+from os_vif_xenbridge.snapshot import GuestDevice, Nic, Uplink
+from os_vif_xenbridge.wiring import Kind
+
+
+def describe(nic: Nic, snapshot: Snapshot) -> None:
+    wiring = nic.wiring
+    if row := snapshot.port(wiring.uplink):
+        nic.uplink = uplink(row)
+        is_patch = row.type == "patch"
+        nic.has_limit_on_patch = is_patch and bool(
+            row.qos or row.ingress_policing_rate
+        )
+        nic.has_mirror_on_patch = is_patch and row.is_mirrored
+    own = snapshot.owned_by(wiring.port_id)
+    nic.plugged_at = max(
+        (marks.made_by(r.external_ids) for r in own), default=0
+    )
+    if wiring.kind is Kind.OVS:
+        local = snapshot.port(wiring.interim_bridge)
+        nic.local_port_is_up = bool(local and local.admin_state == "up")
+        rows = ownership.guest_devices(wiring.port_id, snapshot)
+        nic.devices = [device(row) for row in rows if row.is_live]
+
+
+def uplink(row: Port) -> Uplink:
+    if "ovn-installed" in row.external_ids:
+        return Uplink(row.name, needs_no_tag=True)
+    return Uplink(row.name, row.tag, naming.is_trunk_bridge(row.bridge))
+
+
+def device(row: Port) -> GuestDevice:
+    return GuestDevice(
+        row.name,
+        row.mtu_request or row.mtu,
+        instance_id=row.instance_id,
+        instance_name=row.external_ids.get("xen-vm-name", ""),
+        mac=row.attached_mac,
+        is_up=row.admin_state == "up" if row.admin_state else None,
+    )
