@@ -8,14 +8,13 @@ import time
 from typing import Any
 import uuid
 
-from ovs.db import idl
+from ovs.db import data, idl
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 
 from os_vif_xenbridge import marks
 from os_vif_xenbridge.ovs.db import channel
 from os_vif_xenbridge.ovs.snapshot import COLUMNS, Bridge, Port, Qos, Record
 
-_ROOT_COLUMNS = ["bridges", "cur_cfg", "next_cfg"]
 _YIELD_EVERY_SECONDS = 0.01
 
 _Key = tuple[str, str]
@@ -30,9 +29,8 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
     def __init__(self, link: channel.Channel) -> None:
         schema = link.call("get_schema", "Open_vSwitch")
         helper = idlutils.create_schema_helper(schema)
-        helper.register_columns("Open_vSwitch", _ROOT_COLUMNS)
+        helper.register_columns("Open_vSwitch", ["cur_cfg", "next_cfg"])
         helper.register_columns("Bridge", ["ports"])
-        helper.register_columns("Port", ["interfaces"])
         for table, columns in COLUMNS.items():
             helper.register_columns(table, list(columns))
         super().__init__("unix:unused", helper, leader_only=False)
@@ -41,11 +39,13 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         # The IDL's own indexes and attributes sort and convert on every
         # use. These are worked out once for each update.
         self._values: dict[uuid.UUID, dict[str, Any]] = {}
+        self._defaults = {t: _defaults(self.tables[t]) for t in COLUMNS}
         self._index: dict[_Key, dict[uuid.UUID, str]] = {}
         self._members: dict[uuid.UUID, set[Any]] = {}
         self._bridge_of: dict[uuid.UUID, uuid.UUID] = {}
         self._ports_by_name: dict[str, Port] = {}
         self._next_yield = 0.0
+        self.next_cfg = self.cur_cfg = 0
 
         self.run()
         self._apply_updates()
@@ -56,6 +56,12 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         self.channel.call("echo")
         self._apply_updates()
         self._require_root()
+
+    def transact(self, operations: list[Any]) -> Any:
+        """Return each operation's result, and take in their effect."""
+        results = self.channel.call("transact", "Open_vSwitch", *operations)
+        self._apply_updates()
+        return results
 
     def listen(self, seconds: float) -> None:
         self.channel.listen(seconds)
@@ -81,6 +87,8 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
     def notify(self, event: str, row: Any, updates: Any = None) -> None:
         table = row._table.name
         if table not in COLUMNS:
+            self.next_cfg = _plain(row._data["next_cfg"])
+            self.cur_cfg = _plain(row._data["cur_cfg"])
             return
         # A port draws on five tables, so any update may outdate it.
         self._ports_by_name.clear()
@@ -93,7 +101,12 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
             self._track_members(row.uuid, members)
 
     def _remember(self, table: str, row: Any) -> None:
-        values = {column: _read(row, column) for column in COLUMNS[table]}
+        # The IDL may hold no datum for a column that has its default.
+        values = self._defaults[table] | {
+            column: _plain(datum)
+            for column, datum in row._data.items()
+            if column != "ports"
+        }
         if table == "QoS":
             values["name"] = _owner(values) or str(row.uuid)
         self._values[row.uuid] = values
@@ -118,40 +131,28 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         if members:
             self._members[bridge] = members
 
-    # Rows, for writing.
-
-    @property
-    def root(self) -> Any:
-        self._require_root()
-        return next(iter(self.tables["Open_vSwitch"].rows.values()))
-
     def _require_root(self) -> None:
         if not self.tables["Open_vSwitch"].rows:
             raise channel.ConnectionLostError(
                 f"{self.channel.get_name()} has an empty database"
             )
 
-    def row(self, table: str, name: str) -> Any:
+    # UUIDs, for writing.
+
+    def row_id(self, table: str, name: str) -> uuid.UUID:
         if row_id := self._id_of(table, name):
-            return self.tables[table].rows[row_id]
+            return row_id
         raise LookupError(f"{table} has no row {name!r}")
 
-    def rows_using(self, qos: Any) -> list[Any]:
-        ports = self._index.get(("qos", str(qos.uuid)), ())
-        return [self.tables["Port"].rows[row_id] for row_id in ports]
+    def port_ids(self, bridge: str) -> list[uuid.UUID]:
+        row_id = self._id_of("Bridge", bridge)
+        members = self._members.get(row_id, ()) if row_id else ()
+        return [member.value for member in members]
 
     def _id_of(self, table: str, name: str) -> uuid.UUID | None:
         return next(iter(self._index.get((table, name), ())), None)
 
     # The snapshot.
-
-    @property
-    def next_cfg(self) -> int:
-        return int(_read(self.root, "next_cfg"))
-
-    @property
-    def cur_cfg(self) -> int:
-        return int(_read(self.root, "cur_cfg"))
 
     def bridge(self, name: str) -> Bridge | None:
         row_id = self._id_of("Bridge", name)
@@ -179,9 +180,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         return self._ports_by_name[name]
 
     def ports_on(self, bridge: str) -> list[Port]:
-        row_id = self._id_of("Bridge", bridge)
-        members = self._members.get(row_id, ()) if row_id else ()
-        return self._ports([member.value for member in members])
+        return self._ports(self.port_ids(bridge))
 
     def carriers(self, iface_id: str) -> list[Port]:
         return self._ports(list(self._index.get(("iface-id", iface_id), ())))
@@ -208,8 +207,14 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         return [port for port in map(self.port, names) if port]
 
 
-def _read(row: Any, column: str) -> Any:
-    datum = row._data[column]
+def _defaults(table: Any) -> dict[str, Any]:
+    return {
+        name: _plain(data.Datum.default(table.columns[name].type))
+        for name in COLUMNS[table.name]
+    }
+
+
+def _plain(datum: Any) -> Any:
     if datum.type.value is not None:
         return {key.value: value.value for key, value in datum.values.items()}
     values = [key.value for key in datum.values]
@@ -226,8 +231,6 @@ def _keys(table: str, values: dict[str, Any]) -> Iterator[_Key]:
     yield table, values["name"]
     if owner := _owner(values):
         yield "owner", owner
-    if values.get("qos"):
-        yield "qos", str(values["qos"])
     if table == "Mirror":
         for port in {*values["select_src_port"], *values["select_dst_port"]}:
             yield "mirrored", str(port)

@@ -1,16 +1,24 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Write a list of changes to OVSDB as one transaction."""
+"""Write a list of changes to OVSDB as one transaction.
+
+These are RFC 7047's operations. The IDL would make the same ones, but its
+checks and copies of every value cost a third of a plug's CPU.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-import types
 from typing import Any
-
-from ovsdbapp.backend.ovs_idl import command, transaction
 
 from os_vif_xenbridge.ovs.db import replica
 from os_vif_xenbridge.ovs.snapshot import COLUMNS, Bridge, Change, Port
+
+_ROOT = "Open_vSwitch"
+_NOTHING = ["set", []]
+
+_Json = Any
+_Reference = list[str]
+"""A row's UUID, or its name within the transaction that inserts it."""
 
 
 class RejectedError(Exception):
@@ -19,126 +27,143 @@ class RejectedError(Exception):
 
 def commit(copy: replica.Replica, changes: Sequence[Change]) -> None:
     """Write the changes, and ask ovs-vswitchd to reconfigure itself."""
-    api = types.SimpleNamespace(idl=copy)
-    txn = transaction.Transaction(
-        api,
-        ovsdb_connection=None,
-        timeout=copy.channel.deadline.remaining() + 0.001,
-        check_error=True,
-        log_errors=False,
-    )
-    txn.add(_WriteCommand(api, changes))
+    transaction = _Transaction(copy)
     try:
-        # We are the only thread on this IDL, so there is no queue to join.
-        txn.do_commit()
-    except (RuntimeError, LookupError) as error:
-        # The second is for a row of an odd shape, and so one job's fault.
+        for change in changes:
+            transaction.write(change)
+    except LookupError as error:
+        # A row of an odd shape, and so one job's fault.
         raise RejectedError(str(error)) from error
-
-
-class _WriteCommand(command.BaseCommand):  # type: ignore[misc]
-    def __init__(self, api: Any, changes: Sequence[Change]) -> None:
-        super().__init__(api)
-        self._copy: replica.Replica = api.idl
-        self._changes = changes
-        self._txn: Any = None
-        self._inserted: dict[tuple[str, str], Any] = {}
-
-    def __str__(self) -> str:
-        labels = (change.record.label for change in self._changes)
-        return f"change {', '.join(labels)}"
-
-    def run_idl(self, txn: Any) -> None:
-        if self._txn:
-            # Our caller must plan again from what the database has become.
+    for result in copy.transact(transaction.operations):
+        if result and result.get("error") == "timed out":
             raise RejectedError("another client changed the same rows")
-        self._txn = txn
-        txn.add_comment("os-vif-xenbridge")
-        self._copy.root.increment("next_cfg")
-        if not self._changes:
-            # The IDL would not send an increment that stands alone. Not
-            # next_cfg: its reply would put the old value in our copy.
-            self._copy.root.fetch("cur_cfg")
-        for change in self._changes:
-            if isinstance(change.record, Bridge):
-                self._write_bridge(change)
-            elif isinstance(change.record, Port):
-                self._write_port(change)
-            else:
-                self._write_qos(change)
+        if result and "error" in result:
+            raise RejectedError(f"{result['error']}: {result.get('details')}")
+
+
+class _Transaction:
+    def __init__(self, copy: replica.Replica) -> None:
+        self._copy = copy
+        self._inserted: dict[tuple[str, str], _Reference] = {}
+        self.operations: list[_Json] = [
+            {"op": "comment", "comment": "os-vif-xenbridge"}
+        ]
+        self._mutate(_ROOT, "", ["next_cfg", "+=", 1])
+
+    def write(self, change: Change) -> None:
+        if isinstance(change.record, Bridge):
+            self._write_bridge(change)
+        elif isinstance(change.record, Port):
+            self._write_port(change)
+        else:
+            self._write_qos(change)
 
     def _write_bridge(self, change: Change) -> None:
-        row = self._row_for("Bridge", change)
+        name = change.record.name
         if change.after is None:
-            # A guest may have joined since we looked.
-            row.verify("ports")
-            self._copy.root.delvalue("bridges", row.uuid)
-            return
-        if change.before is None:
-            self._copy.root.addvalue("bridges", row.uuid)
-        for column, old, new in change.settings():
-            _set(row, column, old, new)
+            self._require_same_ports(name)
+            row = self._reference("Bridge", name)
+            self._mutate(_ROOT, "", ["bridges", "delete", row])
+        elif change.before is None:
+            row = self._insert("Bridge", change, name=name)
+            self._mutate(_ROOT, "", ["bridges", "insert", row])
+        else:
+            self._update(change, "Bridge")
 
     def _write_port(self, change: Change) -> None:
-        port = self._row_for("Port", change)
-        if change.after is None:
-            assert isinstance(change.before, Port)
-            self._move(port, change.before.bridge, None)
-            return
+        name = change.record.name
         if change.before is None:
-            port.interfaces = [self._row_for("Interface", change)]
-        for column, old, new in change.settings():
-            if column == "bridge":
-                self._move(port, old, new)
-            elif column == "qos":
-                port.qos = [self._row("QoS", new)] if new else []
-            elif column in COLUMNS["Port"]:
-                _set(port, column, old, new)
-            else:
-                # Not before it is needed: a bond has none of its own name.
-                interface = self._row("Interface", change.record.name)
-                _set(interface, column, old, new)
+            interface = self._insert("Interface", change, name=name)
+            self._insert("Port", change, name=name, interfaces=interface)
+        elif change.after:
+            self._update(change, "Port")
+            self._update(change, "Interface")
+        old = getattr(change.before, "bridge", None)
+        new = getattr(change.after, "bridge", None)
+        for bridge, mutator in ((old, "delete"), (new, "insert")):
+            if bridge and old != new:
+                port = self._reference("Port", name)
+                self._mutate("Bridge", bridge, ["ports", mutator, port])
 
     def _write_qos(self, change: Change) -> None:
-        row = self._row_for("QoS", change)
+        name = change.record.name
         if change.after is None:
             # Even a port that goes in this transaction would hold it back.
-            for port in self._copy.rows_using(row):
-                port.qos = []
-            row.delete()
-            return
-        for column, old, new in change.settings():
-            _set(row, column, old, new)
+            using = [["qos", "==", self._reference("QoS", name)]]
+            self._add("update", "Port", using, row={"qos": _NOTHING})
+            self._add("delete", "QoS", self._where("QoS", name))
+        elif change.before is None:
+            self._insert("QoS", change)
+        else:
+            self._update(change, "QoS")
 
-    def _move(self, port: Any, old: str | None, new: str | None) -> None:
-        if old:
-            self._row("Bridge", old).delvalue("ports", port.uuid)
-        if new:
-            self._row("Bridge", new).addvalue("ports", port.uuid)
+    def _require_same_ports(self, bridge: str) -> None:
+        """A guest may have joined since we looked."""
+        ports = [["uuid", str(row)] for row in self._copy.port_ids(bridge)]
+        wait = {
+            "op": "wait",
+            "table": "Bridge",
+            "where": self._where("Bridge", bridge),
+            "timeout": 0,
+            "columns": ["ports"],
+            "until": "==",
+            "rows": [{"ports": ["set", ports]}],
+        }
+        # Ahead of our own changes to them.
+        self.operations.insert(0, wait)
 
-    def _row_for(self, table: str, change: Change) -> Any:
+    def _insert(self, table: str, change: Change, **row: _Json) -> _Reference:
+        for column in change.record.SETTINGS:
+            value = getattr(change.record, column)
+            if column in COLUMNS[table] and (value or value == 0):
+                row[column] = self._encoded(column, value)
+        label = f"row{len(self.operations)}"
+        self.operations.append(
+            {"op": "insert", "table": table, "uuid-name": label, "row": row}
+        )
+        self._inserted[table, change.record.name] = ["named-uuid", label]
+        return ["named-uuid", label]
+
+    def _update(self, change: Change, table: str) -> None:
         name = change.record.name
-        if change.before is not None:
-            return self._copy.row(table, name)
-        row = self._txn.insert(self._copy.tables[table])
-        if table != "QoS":
-            row.name = name
-        self._inserted[table, name] = row
-        return row
+        for column, old, new in change.settings():
+            if column not in COLUMNS[table]:
+                continue
+            if isinstance(old, Mapping):
+                # Key by key, so that what others write meanwhile is kept.
+                changed = dict(new.items() - old.items())
+                stale = [*(old.keys() - new.keys()), *changed]
+                self._mutate(
+                    table,
+                    name,
+                    [column, "delete", ["set", stale]],
+                    [column, "insert", self._encoded(column, changed)],
+                )
+            else:
+                row = {column: self._encoded(column, new)}
+                self._add("update", table, self._where(table, name), row=row)
 
-    def _row(self, table: str, name: str) -> Any:
-        return self._inserted.get((table, name)) or self._copy.row(table, name)
+    def _mutate(self, table: str, name: str, *mutations: _Json) -> None:
+        where = [] if table == _ROOT else self._where(table, name)
+        self._add("mutate", table, where, mutations=mutations)
 
+    def _add(self, op: str, table: str, where: _Json, **rest: _Json) -> None:
+        self.operations.append(
+            {"op": op, "table": table, "where": where, **rest}
+        )
 
-def _set(row: Any, column: str, old: Any, new: Any) -> None:
-    if isinstance(old, Mapping):
-        # Key by key, so that what others write meanwhile is kept.
-        for key in old.keys() - new.keys():
-            row.delkey(column, key)
-        for key, value in new.items() - old.items():
-            row.setkey(column, key, value)
-    elif new is None or isinstance(new, tuple):
-        if old or new:
-            setattr(row, column, list(new or ()))
-    elif old or new:
-        setattr(row, column, new)
+    def _where(self, table: str, name: str) -> _Json:
+        return [["_uuid", "==", self._reference(table, name)]]
+
+    def _reference(self, table: str, name: str) -> _Reference:
+        inserted = self._inserted.get((table, name))
+        return inserted or ["uuid", str(self._copy.row_id(table, name))]
+
+    def _encoded(self, column: str, value: Any) -> _Json:
+        if value is None:
+            return _NOTHING
+        if column == "qos":
+            return self._reference("QoS", value)
+        if isinstance(value, Mapping):
+            return ["map", list(value.items())]
+        return ["set", value] if isinstance(value, tuple) else value
