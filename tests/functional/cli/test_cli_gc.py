@@ -73,7 +73,7 @@ def test_gc_refuses_to_guess(xenbridge, boot, save, unchanged):
     gc = ("gc", "--remove", *NOW)
     with unchanged():
         for arguments, cause in [
-            ((), "give --valid-ports"),
+            ((), "or --valid-ports"),
             (("--valid-ports", "-"), "names no port"),
             (("--valid-ports", anothers.with_name("x")), os.strerror(2)),
             (("--valid-ports", anothers), f"such as {ports.port(2).id}"),

@@ -20,6 +20,7 @@ def test_list_has_a_row_for_each_nic(xenbridge, ovs, boot):
         return port.id, {
             "port": port.id,
             "instance": port.instance.uuid,
+            "name": port.instance.name,
             "bridge": port.bridge,
             "devices": devices,
             "vlan": vlan,
@@ -53,7 +54,7 @@ def test_show_finds_a_port_and_draws_its_path(xenbridge, boot):
     assert places == sorted(places)
     assert f"{path[-2]}, VLAN 3" in drawing
     assert "fits 2 ports" in xenbridge.error("show", "aaaa", status=2)
-    assert "no port" in xenbridge.error("show", "br-int", status=2)
+    assert "no guest or port" in xenbridge.error("show", "br-int", status=2)
 
 
 def states(xenbridge, *arguments, status=0):
@@ -73,6 +74,7 @@ def test_status_of_a_host_that_is_ready(xenbridge, ovs, driver):
         "integration-bridge": "ok",
         "privsep": "ok",
         "xapi": "unused",
+        "hotplug": "unused",
         "nova": "ok",
     }
 
@@ -94,6 +96,7 @@ def test_status_reports_every_fault_at_once(xenbridge, ovs, tmp_path):
         "integration-bridge": "failed",
         "privsep": "failed",
         "xapi": "failed",
+        "hotplug": "unused",
         "nova": "warning",
     }
 

@@ -78,7 +78,7 @@ def test_who_may_share_an_interim_bridge(second, codes):
 def test_the_manual_lists_every_code():
     page = pathlib.Path(__file__).parents[3] / "docs/troubleshooting.md"
     table = page.read_text().partition("## The codes")[2]
-    listed = re.findall(r"^\| `([a-z-]+)`", table, re.MULTILINE)[1:]
+    listed = re.findall(r"^\| `([a-z0-9-]+)`", table, re.MULTILINE)[1:]
     assert sorted(listed) == sorted(code.value for code in Code)
 
 
