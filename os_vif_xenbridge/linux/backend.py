@@ -66,6 +66,8 @@ class LinuxBackend:
         if changes or _obstacle(wiring, before):
             call.undo.append(functools.partial(self._undo, wiring, before))
             call.changes += map(str, changes)
+            if changes:
+                self._mend(wiring, before, changes, call.deadline)
             self._converge(wiring, call.deadline)
         _tell_of_bridge_interface(wiring)
 

@@ -100,8 +100,6 @@ class Writer:
                 self._route.link(
                     "set", index=link.ifindex, kind="bridge", **_FLOODING
                 )
-            if mask := wanted.get("group_fwd_mask"):
-                self._set(link, kind="bridge", br_group_fwd_mask=mask)
             self._set(link, **_last_request(wanted))
 
     def lower(self, link: sysfs.Link) -> None:
@@ -178,13 +176,6 @@ class Writer:
             raise _failure(verb, name, error.errno, error) from error
 
 
-@contextlib.contextmanager
-def changing(deadline: Deadline) -> Iterator[Writer]:
-    """Make changes until the snapshot proves stale. The caller retries."""
-    with pyroute2.IPRoute() as route, contextlib.suppress(StaleSnapshotError):
-        yield Writer(route, deadline)
-
-
 def _last_request(wanted: Mapping[str, Any]) -> dict[str, Any]:
     request: dict[str, Any] = {
         "flags": sysfs.IFF_UP | sysfs.IFF_NOARP,
@@ -194,6 +185,8 @@ def _last_request(wanted: Mapping[str, Any]) -> dict[str, Any]:
         request["ifalias"] = wanted["alias"]
     if "address" in wanted:
         request["address"] = wanted["address"]
+    if mask := wanted.get("group_fwd_mask"):
+        request.update(kind="bridge", br_group_fwd_mask=mask)
     if "bridge" in wanted:
         bridge = wanted["bridge"]
         request["master"] = netlink.ifindex(bridge) if bridge else 0

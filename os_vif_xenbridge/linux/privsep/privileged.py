@@ -9,6 +9,7 @@ may be repeated, and its last argument is the moment to give up.
 from __future__ import annotations
 
 from collections.abc import Sequence
+import functools
 import os
 import sys
 
@@ -18,16 +19,13 @@ from oslo_privsep import capabilities, priv_context
 from os_vif_xenbridge import config, differences, exceptions, marks, naming
 from os_vif_xenbridge.backend import StaleSnapshotError
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import (
-    plan,
-    snapshot,
-)
-from os_vif_xenbridge.linux.privsep import links, sysfs
+from os_vif_xenbridge.linux import plan, snapshot
+from os_vif_xenbridge.linux.privsep import links, sysfs, worker
 from os_vif_xenbridge.linux.snapshot import Links, Snapshot
 from os_vif_xenbridge.wiring import Wiring
 
-# A deletion mostly sleeps, so more threads than cores are of use.
-_THREADS = 16
+# These only wait for the worker, and so many removals can share a deletion.
+_THREADS = 32
 
 
 class _Context(priv_context.PrivContext):
@@ -72,17 +70,14 @@ def probe(give_up_at: float) -> None:
 def mend(mark: str, give_up_at: float) -> None:
     """Make one pass at creating and setting up what a wiring lacks."""
     wiring = marks.decode(mark)
-    with links.changing(Deadline(give_up_at)) as writer:
-        _create_missing(wiring, writer)
-        _configure(wiring, writer)
+    worker.change(Deadline(give_up_at), functools.partial(_mend, wiring))
 
 
 @CONTEXT.entrypoint
 def remove(port_id: str, ifindexes: Sequence[int], give_up_at: float) -> None:
     owned = Snapshot.take().owned(port_id).values()
     if unwanted := [link for link in owned if link.ifindex in ifindexes]:
-        with links.changing(Deadline(give_up_at)) as writer:
-            writer.remove(unwanted)
+        worker.remove(Deadline(give_up_at), unwanted)
 
 
 @CONTEXT.entrypoint
@@ -95,16 +90,19 @@ def lower_local_port(port_id: str, give_up_at: float) -> None:
             f"device {link.name} is not that of port {port_id}'s OVS interim "
             f"bridge: its MAC address is {link.address}"
         )
-    with links.changing(Deadline(give_up_at)) as writer:
-        writer.lower(link)
+    worker.change(Deadline(give_up_at), lambda writer: writer.lower(link))
 
 
 @CONTEXT.entrypoint
 def remove_local_port(port_id: str, give_up_at: float) -> None:
     link = sysfs.link(naming.interim_bridge_name(port_id))
     if link and plan.is_local_tap(port_id, link):
-        with links.changing(Deadline(give_up_at)) as writer:
-            writer.remove([link])
+        worker.change(Deadline(give_up_at), lambda w: w.remove([link]))
+
+
+def _mend(wiring: Wiring, writer: links.Writer) -> None:
+    _create_missing(wiring, writer)
+    _configure(wiring, writer)
 
 
 def _create_missing(wiring: Wiring, writer: links.Writer) -> None:

@@ -299,8 +299,7 @@ def plug_dies_after(requests, nic):
     with pyroute2.IPRoute() as route:
         change = links.Writer(MortalRoute(route, requests), Deadline.after(30))
         try:
-            privileged._create_missing(nic, change)
-            privileged._configure(nic, change)
+            privileged._mend(nic, change)
         except Death:
             return True
     return False
