@@ -6,23 +6,21 @@ Usage, in the sandbox: command look ovs|hybrid|linuxbridge [NICS]
 """
 
 import collections
-from concurrent import futures
 import itertools
 import json
 import re
-import resource
 import signal
 import statistics
 import subprocess
 import sys
 import time
 
+from benchmarks import rig
 from os_vif_xenbridge.testing import (
     commands,
     guests,
     loading,
     namespaces,
-    openvswitch,
     ports,
 )
 
@@ -78,11 +76,7 @@ def boot_all(ovs, nics, kind):
 
 def look(ovs, kind, count=500):
     nics = [ports.port(n, kind) for n in range(int(count))]
-    with (
-        loading.loaded_plugin(ovsdb_connection=ovs.connection, timeout=600),
-        futures.ThreadPoolExecutor(64) as pool,
-    ):
-        list(pool.map(ports.Port.plug, nics))
+    rig.plug_all(ovs, nics)
     boot_all(ovs, nics, kind)
     seconds = collections.defaultdict(list)
     for _ in range(RUNS):
@@ -133,11 +127,7 @@ def adopt(ovs):
 
 
 def main(what, *arguments):
-    # Each bridge takes ovs-vswitchd several descriptors.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with openvswitch.OpenVSwitch() as ovs:
-        ovs.add_integration_bridge()
+    with rig.switch() as ovs:
         return {"look": look, "adopt": adopt}[what](ovs, *arguments)
 
 

@@ -11,20 +11,40 @@ class Floor:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(connection.removeprefix("unix:"))
         self._reader = codecs.getincrementaldecoder("utf-8")()
+        self._rows = {}
 
     def plug(self, ports):
         """Add bridges and patch pairs in one transaction, and await them."""
         operations = [op for port in ports for op in _wiring(port)]
+        results = self._reconfigure(operations)
+        self._rows.update(
+            (op["uuid-name"], result["uuid"])
+            for op, result in zip(operations, results, strict=False)
+            if op["op"] == "insert"
+        )
+
+    def unplug(self, ports):
+        """Remove them in one transaction, and await that."""
+        rows = (
+            ["set", [self._rows[prefix + _key(port)] for port in ports]]
+            for prefix in ("b", "fbu")
+        )
+        self._reconfigure(_membership("delete", *rows))
+
+    def _reconfigure(self, changes):
         root = {"table": "Open_vSwitch", "where": []}
-        operations += [
+        operations = [
+            *changes,
             {"op": "mutate", **root, "mutations": [["next_cfg", "+=", 1]]},
             {"op": "select", **root, "columns": ["next_cfg"]},
         ]
-        wanted = self._transact(operations)[-1]["rows"][0]["next_cfg"]
+        results = self._transact(operations)
+        wanted = results[-1]["rows"][0]["next_cfg"]
         until = {"until": "==", "rows": [{"cur_cfg": wanted}]}
         self._transact(
             [{"op": "wait", **root, "columns": ["cur_cfg"], **until}]
         )
+        return results
 
     def _transact(self, operations):
         params = ["Open_vSwitch", *operations]
@@ -39,8 +59,12 @@ class Floor:
         return results
 
 
+def _key(port):
+    return port.id[:11].replace("-", "_")
+
+
 def _wiring(port):
-    key = port.id[:11].replace("-", "_")
+    key = _key(port)
     bridge, inner, outer = (f"{p}{key}" for p in ("fbr", "fbi", "fbu"))
     ids = [["iface-id", port.id], ["attached-mac", port.mac]]
     members = ["set", [["named-uuid", bridge], ["named-uuid", inner]]]
@@ -60,8 +84,9 @@ def _wiring(port):
             datapath_type="netdev",
             ports=members,
         ),
-        _add("Open_vSwitch", [], "bridges", f"b{key}"),
-        _add("Bridge", [["name", "==", "br-int"]], "ports", outer),
+        *_membership(
+            "insert", ["named-uuid", f"b{key}"], ["named-uuid", outer]
+        ),
     ]
 
 
@@ -78,11 +103,12 @@ def _insert(table, label, /, **row):
     return {"op": "insert", "table": table, "uuid-name": label, "row": row}
 
 
-def _add(table, where, column, label):
-    mutation = [column, "insert", ["named-uuid", label]]
-    return {
-        "op": "mutate",
-        "table": table,
-        "where": where,
-        "mutations": [mutation],
-    }
+def _membership(mutator, bridges, uplinks):
+    br_int = [["name", "==", "br-int"]]
+    return [
+        {"op": "mutate", "table": table, "where": where, "mutations": [change]}
+        for table, where, change in (
+            ("Open_vSwitch", [], ["bridges", mutator, bridges]),
+            ("Bridge", br_int, ["ports", mutator, uplinks]),
+        )
+    ]

@@ -5,15 +5,14 @@ Usage, in the sandbox: hotplug ovs|linuxbridge NICS
 """
 
 import collections
-from concurrent import futures
 import json
 import os
-import resource
 import statistics
 import sys
 import time
 
-from os_vif_xenbridge.testing import loading, openvswitch, ports
+from benchmarks import rig
+from os_vif_xenbridge.testing import ports
 from tests.hotplug import toolstack
 
 RUNS = 11
@@ -38,19 +37,10 @@ def time_starts(xl, port, xens_script):
 
 
 def main(kind, count):
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with openvswitch.OpenVSwitch() as ovs, toolstack.dom0() as xl:
+    with rig.switch() as ovs, toolstack.dom0() as xl:
         os.symlink(ovs.directory, "/run/openvswitch")
-        ovs.add_integration_bridge()
         nics = [ports.port(number, kind) for number in range(int(count))]
-        with (
-            loading.loaded_plugin(
-                ovsdb_connection=ovs.connection, timeout=600
-            ),
-            futures.ThreadPoolExecutor(32) as pool,
-        ):
-            list(pool.map(ports.Port.plug, nics))
+        rig.plug_all(ovs, nics)
         script = "vif-openvswitch" if kind == "ovs" else "vif-bridge"
         return time_starts(xl, nics[0], script)
 

@@ -7,13 +7,15 @@ Usage, in the sandbox: plugging CONTENDER KIND COUNT serial|threads
 from concurrent import futures
 import json
 import resource
+import socket
 import sys
+import sysconfig
 import time
 
 from oslo_config import cfg
 
-from benchmarks import floor
-from os_vif_xenbridge.testing import commands, loading, openvswitch, ports
+from benchmarks import floor, kernel_floor, rig
+from os_vif_xenbridge.testing import commands, loading, ports
 
 THREADS = 32
 
@@ -35,11 +37,25 @@ def resident_mb():
 
 
 def time_floor(ovs, nics, threaded):
-    size = THREADS if threaded else 1
+    size, prefix = (THREADS, "threads_") if threaded else (1, "")
     batches = [nics[n : n + size] for n in range(0, len(nics), size)]
-    took = seconds(floor.Floor(ovs.connection).plug, batches)
+    client = floor.Floor(ovs.connection)
+    took = {f"{prefix}plug": seconds(client.plug, batches)}
     require_wired(ovs, nics, "ovs")
-    return {"threads" if threaded else "plug": took}
+    took[f"{prefix}unplug"] = seconds(client.unplug, batches)
+    require_gone("fbr")
+    return took
+
+
+def time_kernel_floor(ovs, nics, threaded):
+    kernel_floor.add_network(nics[0].vif.bridge_name)
+    took = seconds(kernel_floor.plug, [nics])
+    require_wired(ovs, nics, "linuxbridge")
+    if not threaded:
+        return {"plug": took}
+    took = seconds(kernel_floor.unplug, [kernel_floor.GROUP])
+    require_gone("xbr")
+    return {"threads_unplug": took}
 
 
 def time_plugin(ovs, nics, kind, threaded):
@@ -51,14 +67,25 @@ def time_plugin(ovs, nics, kind, threaded):
     cpu = time.process_time() - cpu
     require_wired(ovs, nics, kind)
     if threaded:
-        return {"threads": took}
-    return {
-        "plug": took,
-        "cpu_ms": cpu / len(nics) * 1000,
-        "memory_mb": resident_mb() - memory,
-        "replug": seconds(ports.Port.plug, nics),
-        "unplug": seconds(ports.Port.unplug, nics),
-    }
+        results = {
+            "threads_plug": took,
+            "threads_unplug": seconds(ports.Port.unplug, nics, THREADS),
+        }
+    else:
+        results = {
+            "plug": took,
+            "cpu_ms": cpu / len(nics) * 1000,
+            "memory_mb": resident_mb() - memory,
+            "replug": seconds(ports.Port.plug, nics),
+            "unplug": seconds(ports.Port.unplug, nics),
+        }
+    require_gone("xbr")
+    return results
+
+
+def require_gone(prefix):
+    if left := [n for _, n in socket.if_nameindex() if n.startswith(prefix)]:
+        raise SystemExit(f"{len(left)} bridges are left")
 
 
 def require_wired(ovs, nics, kind):
@@ -74,7 +101,7 @@ def require_wired(ovs, nics, kind):
 
 def configure_peer(ovs):
     path = ovs.directory / "peer.conf"
-    helper = f"helper_command = {sys.prefix}/bin/privsep-helper"
+    helper = f"helper_command = {sysconfig.get_path('scripts')}/privsep-helper"
     path.write_text(
         f"[os_vif_ovs]\novsdb_connection = {ovs.connection}\n"
         "per_port_bridge = true\nisolate_vif = true\n"
@@ -102,14 +129,11 @@ def make_ports(contender, kind, count):
 
 
 def main(contender, kind, count, mode):
-    # Each bridge takes ovs-vswitchd several descriptors.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     nics = make_ports(contender, kind, int(count))
-    with openvswitch.OpenVSwitch() as ovs:
-        ovs.add_integration_bridge()
+    with rig.switch() as ovs:
         if contender == "floor":
-            return time_floor(ovs, nics, mode == "threads")
+            timer = time_floor if kind == "ovs" else time_kernel_floor
+            return timer(ovs, nics, mode == "threads")
         configure_peer(ovs)
         with loading.loaded_plugin(ovsdb_connection=ovs.connection):
             return time_plugin(ovs, nics, kind, mode == "threads")

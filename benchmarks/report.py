@@ -4,9 +4,11 @@
 import argparse
 import collections
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 
 from matplotlib import pyplot
 
@@ -14,11 +16,24 @@ from os_vif_xenbridge.testing import sandbox
 
 PHASES = {
     "plug": "Plug, one by one",
-    "threads": "Plug from 32 threads",
+    "threads_plug": "Plug from 32 threads",
     "replug": "Re-plug",
-    "unplug": "Unplug",
+    "unplug": "Unplug, one by one",
+    "threads_unplug": "Unplug from 32 threads",
 }
+HEADINGS = ["", "Ours", "Peer", "Times as fast", "Floor", "Times its time"]
 NAMES = {"ours": "xenbridge", "peer": "per_port_bridge", "floor": "floor"}
+
+
+def run(python, command):
+    """Run a benchmark on the package that `python` has installed."""
+    with tempfile.TemporaryDirectory() as elsewhere:
+        for name in ("benchmarks", "tests"):
+            os.symlink(os.path.abspath(name), f"{elsewhere}/{name}")
+        inside = [python, "-Wignore", "-m", *command]
+        return subprocess.check_output(
+            [python, "-m", sandbox.__name__, *inside], cwd=elsewhere
+        )
 
 
 def medians(rounds, runs):
@@ -27,17 +42,7 @@ def medians(rounds, runs):
     for number in range(1, rounds + 1):
         for contender, python, *command in runs:
             print(f"round {number}: {' '.join(command)}", file=sys.stderr)
-            printed = subprocess.check_output(
-                [
-                    python,
-                    "-m",
-                    sandbox.__name__,
-                    python,
-                    "-Wignore",
-                    "-m",
-                    *command,
-                ]
-            )
+            printed = run(python, command)
             for name, value in json.loads(printed).items():
                 samples[contender][name].append(value)
     return {
@@ -46,11 +51,13 @@ def medians(rounds, runs):
     }
 
 
-def plugging(rounds, contenders, kind, count, python=sys.executable):
+def plugging(rounds, pythons, kind, count):
     runs = [
         (who, python, "benchmarks.plugging", who, kind, str(count), mode)
         for mode in ("serial", "threads")
-        for who in contenders
+        for who, python in pythons.items()
+        # The first release is there for its CPU time alone.
+        if (who, mode) != ("release", "threads")
     ]
     return medians(rounds, runs)
 
@@ -69,25 +76,26 @@ def compared(results, phase):
         f"{peer:.3f} s",
         f"{peer / ours:.1f}",
     ]
-    if "floor" not in results:
-        return cells
-    floor = results["floor"].get(phase)
+    floor = results.get("floor", {}).get(phase)
     return cells + (
         [f"{floor:.3f} s", f"{ours / floor:.2f}"] if floor else ["", ""]
     )
 
 
 def report_ovs(arguments):
+    pythons = dict.fromkeys(NAMES, sys.executable)
+    pythons["release"] = arguments.release_python
     by_count = {}
     for count, rounds in arguments.nics:
         results = by_count[count] = plugging(
-            rounds or arguments.rounds, NAMES, "ovs", count
+            rounds or arguments.rounds, pythons, "ovs", count
         )
-        ours = results["ours"]
+        ours, release = results["ours"], results["release"]
         table(
-            f"{count} NICs: {ours['cpu_ms']:.1f} ms of our CPU for each plug, "
-            f"and {ours['memory_mb']:.1f} MB more memory in all",
-            ["", "Ours", "Peer", "Times as fast", "Floor", "Times its time"],
+            f"{count} NICs: {ours['cpu_ms']:.2f} ms of our CPU for each plug "
+            f"(the first release: {release['cpu_ms']:.2f} ms), and "
+            f"{ours['memory_mb']:.1f} MB more memory in all",
+            HEADINGS,
             [compared(results, phase) for phase in PHASES],
         )
     if arguments.plot:
@@ -95,13 +103,15 @@ def report_ovs(arguments):
 
 
 def report_linux(arguments):
-    for kind in ("linuxbridge", "hybrid"):
-        results = plugging(
-            arguments.rounds, ("ours", "peer"), kind, 100, arguments.old_python
-        )
+    for kind, contenders in (
+        ("linuxbridge", ("ours", "peer", "floor")),
+        ("hybrid", ("ours", "peer")),
+    ):
+        pythons = dict.fromkeys(contenders, arguments.old_python)
+        results = plugging(arguments.rounds, pythons, kind, 100)
         table(
             f"100 {kind} NICs, beside os-vif 4.3.1",
-            ["", "Ours", "Peer", "Times as fast"],
+            HEADINGS,
             [compared(results, phase) for phase in PHASES],
         )
 
@@ -161,8 +171,40 @@ def report_hotplug(arguments):
     )
 
 
+def report_ovn(arguments):
+    runs = [
+        (path, sys.executable, "benchmarks.ovn", path)
+        for path in ("direct", "patch", "veth")
+    ]
+    table(
+        "What a new port costs ovn-controller",
+        ["Path", "CPU", "Full recomputes"],
+        [
+            [path, f"{r['cpu_ms']:.0f} ms", f"{r['recomputes']:g}"]
+            for path, r in medians(1, runs).items()
+        ],
+    )
+
+
+def report_restart(arguments):
+    runs = [
+        (n, sys.executable, "benchmarks.restart", n)
+        for n in ("0", "50", "100")
+    ]
+    table(
+        "Keeping the flows over a restart of Open vSwitch",
+        ["NICs", "Save", "Restore"],
+        [
+            [count, f"{r['save']:.2f} s", f"{r['restore']:.2f} s"]
+            for count, r in medians(arguments.rounds, runs).items()
+        ],
+    )
+
+
 def plot(by_count, path):
-    figure, panels = pyplot.subplots(1, 4, figsize=(12, 3.2), sharey=True)
+    figure, panels = pyplot.subplots(
+        1, len(PHASES), figsize=(14, 3.2), sharey=True
+    )
     for panel, (phase, title) in zip(panels, PHASES.items(), strict=True):
         for contender, name in NAMES.items():
             times = [r[contender].get(phase) for r in by_count.values()]
@@ -189,6 +231,8 @@ def main():
         "traffic": report_traffic,
         "command": report_command,
         "hotplug": report_hotplug,
+        "ovn": report_ovn,
+        "restart": report_restart,
     }
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument(
@@ -206,6 +250,7 @@ def main():
         "--plot", metavar="FILE", help="time against NIC count"
     )
     parser.add_argument("--old-python", help=argparse.SUPPRESS)
+    parser.add_argument("--release-python", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for part in arguments.only:
         parts[part](arguments)

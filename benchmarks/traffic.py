@@ -10,11 +10,11 @@ import statistics
 import subprocess
 import sys
 
+from benchmarks import rig
 from os_vif_xenbridge.testing import (
     commands,
     guests,
     loading,
-    openvswitch,
     ports,
 )
 
@@ -50,8 +50,7 @@ def megabits(device, peer):
 
 
 def main(path):
-    with openvswitch.OpenVSwitch() as ovs:
-        ovs.add_integration_bridge()
+    with rig.switch() as ovs:
         peer = guests.neighbour(ovs, 3, "10.0.3.1")
         device = connect(ovs, path)
         return {

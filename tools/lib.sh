@@ -77,6 +77,21 @@ function need_dev_venv {
     need_venv dev --editable '.[test,lint]'
 }
 
+# Unpack the first release below XENBRIDGE_RELEASE, and install it in
+# XENBRIDGE_RELEASE_VENV.
+function need_release {
+    local commit=ebc3ef8
+    need_packages git
+    export XENBRIDGE_RELEASE=$CACHE/release-$commit
+    if [[ ! -d $XENBRIDGE_RELEASE ]]; then
+        mkdir -p "$XENBRIDGE_RELEASE.part"
+        git archive "$commit" | tar -xC "$XENBRIDGE_RELEASE.part"
+        mv "$XENBRIDGE_RELEASE.part" "$XENBRIDGE_RELEASE"
+    fi
+    need_venv release "$XENBRIDGE_RELEASE"
+    export XENBRIDGE_RELEASE_VENV=$VENV
+}
+
 # in_sandbox COMMAND...: run as root in new network, mount and PID namespaces,
 # with VENV first on the path.
 function in_sandbox {
