@@ -218,6 +218,7 @@ _REPORTED = frozenset(
         "cfm_fault_status",
         "datapath_id",
         "duplex",
+        "error",
         "ifindex",
         "link_resets",
         "link_speed",
