@@ -61,6 +61,8 @@ function need_venv {
     local python=${PYTHON:-python3} wanted
     VENV=$CACHE/venv-$1
     shift
+    # An editable install has no bytecode, and root's runs must leave none.
+    "$python" -m compileall -q os_vif_xenbridge
     wanted=$(echo "$TOP $python $*" | cat - setup.cfg | sha256sum)
     [[ -f $VENV/made-for && $(<"$VENV/made-for") == "$wanted" ]] && return
     "$python" -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
