@@ -73,7 +73,7 @@ OPTS: list[cfg.Opt] = [
         default=LinkType.PATCH.value,
         choices=[
             ("patch", "A patch pair: fastest, and needs no privileges."),
-            ("veth", "A veth pair, on which neutron's bandwidth limits hold."),
+            ("veth", "A veth pair: for OVN, bandwidth limits and mirrors."),
         ],
         help="How an OVS interim bridge is joined to the integration "
         "bridge. A port that is already plugged keeps the link it has.",

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Measure what docs/neutron.md quotes. No part of the suite; run it with
+"""Measure what docs/performance.md quotes. No part of the suite; run it with
 
 tools/test neutron -- -o python_files=figures.py
 """
