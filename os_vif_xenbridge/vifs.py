@@ -34,8 +34,9 @@ def wiring_for(
             else _required(network, "bridge", "vif.network.bridge")
         ),
         datapath_type=_optional(profile, "datapath_type") or "",
+        instance_name=_optional(instance, "name") or "",
         **(
-            _ovs_fields(vif, instance)
+            _ovs_fields(vif)
             if kind is Kind.OVS
             else _bridge_fields(vif, network)
         ),
@@ -64,12 +65,8 @@ def kind_of(vif: vif_objects.VIFBase) -> Kind:
     )
 
 
-def _ovs_fields(
-    vif: vif_objects.VIFBase,
-    instance: instance_info.InstanceInfo,
-) -> dict[str, Any]:
+def _ovs_fields(vif: vif_objects.VIFBase) -> dict[str, Any]:
     return {
-        "instance_name": _optional(instance, "name") or "",
         "vif_name": _optional(vif, "vif_name") or "",
         "create": _what_to_create(_ovs_profile(vif)),
     }
