@@ -86,9 +86,10 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
 
     def notify(self, event: str, row: Any, updates: Any = None) -> None:
         table = row._table.name
+        if table == "Open_vSwitch":
+            self.next_cfg, self.cur_cfg = row.next_cfg, row.cur_cfg
+        # An older IDL also reports the rows of the server's own database.
         if table not in COLUMNS:
-            self.next_cfg = _plain(row._data["next_cfg"])
-            self.cur_cfg = _plain(row._data["cur_cfg"])
             return
         # A port draws on five tables, so any update may outdate it.
         self._ports_by_name.clear()
