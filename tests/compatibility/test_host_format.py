@@ -88,7 +88,10 @@ def assert_understood(ovs, port, xenbridge, device, peer):
         port.plug()
         assert xenbridge.results("repair", port.id) == {port.id: "healthy"}
     assert stream.lost == 0
-    assert state(ovs) == before
+    # The release kept no name for a VIFBridge, so a re-plug adds that word.
+    name = f" name={port.instance.name}"
+    assert repr(state(ovs)).replace(name, "") == repr(before).replace(name, "")
+    assert xenbridge.json("list")[0]["name"] == port.instance.name
 
 
 @pytest.mark.parametrize("name", WIRINGS)
