@@ -35,7 +35,12 @@ class _Context(priv_context.PrivContext):
         if "log_dir" not in cfg.CONF:
             # The helper reads our configuration files. If we do not log
             # where they say, they are nova's, and root must leave no log.
-            command += ["--log-dir=", "--log-file=", "--log-config-append="]
+            # With no file at all it would write into our standard output.
+            command += [
+                "--log-dir=",
+                "--log-file=/dev/stderr",
+                "--log-config-append=",
+            ]
         if os.geteuid() != 0 or self.conf.helper_command:
             return command
         program = (

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 import subprocess
+import sysconfig
 
 import pytest
 
@@ -107,6 +108,19 @@ def test_without_ovsdb_nothing_passes_for_healthy(xenbridge, ovs):
         assert ovs.connection in xenbridge.error("check", status=3)
         found = states(xenbridge, status=1)
     assert (found["ovsdb"], found["ovs-vswitchd"]) == ("failed", "unknown")
+
+
+def test_a_helper_that_starts_too_late_adds_nothing_to_the_json(
+    xenbridge, ovs
+):
+    helper = f"{sysconfig.get_path('scripts')}/privsep-helper"
+    xenbridge.configure(
+        "[os_vif_xenbridge_privileged]\n"
+        f"""helper_command = sh -c 'sleep 3; exec {helper} "\\$@"' late\n""",
+        ovsdb_connection=ovs.connection,
+        timeout=1.5,
+    )
+    assert states(xenbridge)["privsep"] == "warning"
 
 
 def test_a_reader_that_hangs_up_causes_no_error(xenbridge):
