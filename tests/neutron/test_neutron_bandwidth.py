@@ -13,7 +13,7 @@ def test_an_ingress_limit_is_lost_on_a_patch_port(net, xenbridge):
     policy = tenants.bandwidth_limit(rates.LIMIT, "ingress")
     nic = net.boot(net.port(qos_policy_id=policy))
 
-    assert "limit on a patch port" in xenbridge("check", "-fjson", check=False)
+    assert xenbridge.codes() == {"limit-on-patch": "warning"}
     rates.await_full_speed(nic.tap, net.peer, "ingress")
 
 

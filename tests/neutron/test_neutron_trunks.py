@@ -77,7 +77,7 @@ def test_plugging_a_trunk_again_changes_nothing(
     trunk.parent.plug()
 
     assert ovs.configuration() == before
-    assert xenbridge("check", "-fjson", check=False) == "[]"
+    assert xenbridge.codes() == {}
 
 
 def test_a_trunk_survives_a_hard_reboot(neutron, net, ovs, trunk):
