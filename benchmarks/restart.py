@@ -21,6 +21,8 @@ def main(count):
         rig.plug_all(ovs, [ports.port(n) for n in range(int(count))])
         os.symlink(ovs.directory, "/run/openvswitch")
         started = time.perf_counter()
+        # It complains that the rig has no pidfile, which it wants only to
+        # rule out an ancient version, and goes on.
         script = subprocess.check_output(
             [OVS_SAVE, "save-flows", *ovs.bridges()]
         )

@@ -11,6 +11,7 @@ import collections
 from collections.abc import Callable, Sequence
 from concurrent import futures
 import contextlib
+import dataclasses
 import functools
 
 import pyroute2
@@ -19,9 +20,16 @@ from os_vif_xenbridge.backend import StaleSnapshotError
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux.privsep import links, sysfs
 
+
+@dataclasses.dataclass
+class _Removal:
+    deadline: Deadline
+    unwanted: Sequence[sysfs.Link]
+    is_queued: bool = True
+
+
 _THREAD = futures.ThreadPoolExecutor(1)
-_REMOVALS: collections.deque[tuple[Deadline, Sequence[sysfs.Link]]]
-_REMOVALS = collections.deque()
+_REMOVALS: collections.deque[_Removal] = collections.deque()
 
 # pyroute2 takes longer to open a socket than to make a bridge.
 _route = functools.cache(pyroute2.IPRoute)
@@ -37,11 +45,18 @@ def change(deadline: Deadline, action: Callable[[links.Writer], None]) -> None:
 
 def remove(deadline: Deadline, unwanted: Sequence[sysfs.Link]) -> None:
     """Only the first of a batch hears of a fault. The others look again."""
-    _REMOVALS.append((deadline, unwanted))
-    change(deadline, _remove_all_queued)
+    removal = _Removal(deadline, unwanted)
+    _REMOVALS.append(removal)
+    change(deadline, functools.partial(_remove_all_queued, removal))
 
 
-def _remove_all_queued(writer: links.Writer) -> None:
-    if batch := [_REMOVALS.popleft() for _ in range(len(_REMOVALS))]:
-        in_time = (each for deadline, each in batch if not deadline.expired())
-        writer.remove([link for each in in_time for link in each])
+def _remove_all_queued(own: _Removal, writer: links.Writer) -> None:
+    # One that went with an earlier batch returns at once. If it began the
+    # next, callers would be let go one at a time, and come back that way.
+    if not own.is_queued:
+        return
+    batch = [_REMOVALS.popleft() for _ in range(len(_REMOVALS))]
+    for removal in batch:
+        removal.is_queued = False
+    in_time = (each for each in batch if not each.deadline.expired())
+    writer.remove([link for each in in_time for link in each.unwanted])
