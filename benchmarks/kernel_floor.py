@@ -3,7 +3,6 @@
 
 import subprocess
 
-from os_vif_xenbridge import naming
 from os_vif_xenbridge.testing import commands
 
 GROUP = 7
@@ -26,7 +25,7 @@ def unplug(group):
 
 
 def _devices(port):
-    inner, outer = naming.device_name("xbi", port.id), port.vif.vif_name
+    inner, outer = f"xbi{port.id[:11]}", port.vif.vif_name
     own = f"up arp off group {GROUP}"
     yield f"link add {port.bridge} {own} type bridge ageing_time 0"
     yield f"link add {inner} {own} master {port.bridge} type veth peer {outer}"
