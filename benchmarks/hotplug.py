@@ -30,7 +30,8 @@ def time_starts(xl, port, xens_script):
                 bridge, port.mac, guest_id=port.instance.uuid, script=script
             )
             started = time.perf_counter()
-            domain.call("online")
+            # With a timeout, subprocess looks for the end every 50 ms.
+            domain.call("online", timeout=None)
             seconds[contender].append(time.perf_counter() - started)
             domain.destroy()
     return {name: statistics.median(took) for name, took in seconds.items()}
