@@ -53,13 +53,15 @@ def vif_spec(printed):
 
 
 class Guest:
-    def __init__(self, dom0, name):
+    def __init__(self, dom0, name, pv_drivers=True):
         self.name = name
+        self._pv_drivers = pv_drivers
         self._dom0 = dom0
         self._interfaces = {}
         self.disk = f"/srv/{name}.img"
         self.console, self._line = dom0.new_console()
-        dom0.run("cp", "/srv/guest.img", self.disk)
+        kind = "pv" if pv_drivers else "emulated"
+        dom0.run("cp", f"/srv/guest-{kind}.img", self.disk)
 
     def close(self):
         self._line.close()
@@ -68,10 +70,10 @@ class Guest:
     def domid(self):
         return int(self._dom0.run("xl", "domid", self.name))
 
-    def xl_config(self, specs, pv_drivers=True):
+    def xl_config(self, specs):
         return _XL_CONFIG.format(
             name=self.name,
-            pv_drivers=pv_drivers,
+            pv_drivers=self._pv_drivers,
             console=self.console,
             disk=self.disk,
             # The guests' only driver for an emulated card.
@@ -138,7 +140,7 @@ class Guest:
         """
         printed = self._probe(
             nic,
-            f"ping -q -c 3 -W 5 -s {packet - 28}",
+            f"ping -q -c 3 -i 0.1 -W 5 -s {packet - 28}",
             address or nic.network.neighbour,
         )
         return int(re.search(r"(\d+) packets received", printed)[1])
@@ -207,8 +209,8 @@ class Guest:
 @contextlib.contextmanager
 def under_xl(dom0, name, specs, *, pv_drivers):
     """Start a guest. It sees no PV device unless it is to use them."""
-    with contextlib.closing(Guest(dom0, name)) as guest:
-        dom0.write(f"/tmp/{name}.cfg", guest.xl_config(specs, pv_drivers))
+    with contextlib.closing(Guest(dom0, name, pv_drivers)) as guest:
+        dom0.write(f"/tmp/{name}.cfg", guest.xl_config(specs))
         dom0.run("xl", "create", f"/tmp/{name}.cfg")
         try:
             yield guest

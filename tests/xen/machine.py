@@ -104,11 +104,11 @@ class Machine:
                 "capture-output": True,
             },
         )
-        give_up = time.monotonic() + PATIENCE
+        began = time.monotonic()
         while not (end := self._ask("guest-exec-status", started))["exited"]:
-            if time.monotonic() > give_up:
+            if time.monotonic() > began + PATIENCE:
                 raise subprocess.TimeoutExpired(words, PATIENCE)
-            time.sleep(0.5)
+            time.sleep(_pause(time.monotonic() - began))
         return subprocess.CompletedProcess(
             words,
             end["exitcode"] if "exitcode" in end else -end["signal"],
@@ -192,6 +192,11 @@ class Machine:
         return reply["return"]
 
 
+def _pause(waited):
+    """Each question costs dom0 time, so ask less often as the wait grows."""
+    return min(0.1 + waited / 10, 1)
+
+
 @contextlib.contextmanager
 def powered_on(image, sockets, logs, hardware):
     """Run QEMU. Nothing is written to the image."""
@@ -228,7 +233,7 @@ def _qemu_command(sockets, logs, hardware):
         *("-smp", str(hardware.cpus), "-m", str(hardware.memory_mb)),
         *("-nodefaults", "-nic", "none", "-display", "none"),
         *("-kernel", "xen", "-append", f"{_XEN_OPTIONS} {dom0}"),
-        *("-initrd", f"vmlinuz {_DOM0_OPTIONS},initrd"),
+        *("-initrd", f"vmlinux {_DOM0_OPTIONS},initrd"),
         *("-drive", "file=dom0.img,format=raw,if=virtio,snapshot=on"),
         *("-serial", f"file:{logs}/dom0.log", "-device", "virtio-serial"),
         *serial_port("agent", "org.qemu.guest_agent.0"),
