@@ -1,12 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Time one contender on dom0's own Open vSwitch, and print it as JSON.
+"""Time one round on dom0's own Open vSwitch, and print it as JSON.
 
-Usage, in the Xen suite's dom0: dom0 ours|peer COUNT ROUNDS
+Usage, in the Xen suite's dom0: dom0 ours|peer COUNT
 """
 
 import json
 import pathlib
-import statistics
 import sys
 
 from benchmarks import plugging
@@ -21,7 +20,7 @@ class SystemSwitch:
         return commands.run("ovs-vsctl", *arguments)
 
 
-def main(contender, count, rounds):
+def main(contender, count):
     ovs, plugin = SystemSwitch(), "ovs" if contender == "peer" else "xenbridge"
     nics = [
         ports.port(n, plugin=plugin, datapath_type="system")
@@ -29,12 +28,8 @@ def main(contender, count, rounds):
     ]
     plugging.configure_peer(ovs)
     with loading.loaded_plugin(ovsdb_connection=ovs.connection):
-        samples = [
-            plugging.time_plugin(ovs, nics, "ovs", threaded=False)
-            | plugging.time_plugin(ovs, nics, "ovs", threaded=True)
-            for _ in range(int(rounds))
-        ]
-    return {k: statistics.median(s[k] for s in samples) for k in samples[0]}
+        alone = plugging.time_plugin(ovs, nics, "ovs", threaded=False)
+        return alone | plugging.time_plugin(ovs, nics, "ovs", threaded=True)
 
 
 if __name__ == "__main__":

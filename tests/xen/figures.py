@@ -5,21 +5,28 @@ tools/test xen -- -o python_files=figures.py
 """
 
 import json
+import statistics
 
-NICS = 32
+import pytest
+
+NICS = 16
 ROUNDS = 3
 
 
-def test_plugging_on_the_kernel_datapath(dom0, pytestconfig, capsys):
+@pytest.fixture(scope="module")
+def one_round(dom0, pytestconfig):
     dom0.run("mkdir", "/srv/benchmarks")
     for path in (pytestconfig.rootpath / "benchmarks").glob("*.py"):
         dom0.write(f"/srv/benchmarks/{path.name}", path.read_bytes())
+    program = ("env", "--chdir=/srv", "python3", "-m", "benchmarks.dom0")
+    return lambda contender: json.loads(dom0.run(*program, contender, NICS))
+
+
+@pytest.mark.parametrize("contender", ["ours", "peer"])
+def test_plugging_on_the_kernel_datapath(dom0, one_round, contender, capsys):
     before = dom0.inventory()
-    for contender in ("ours", "peer"):
-        printed = dom0.run(
-            *("env", "--chdir=/srv", "python3", "-m", "benchmarks.dom0"),
-            *(contender, NICS, ROUNDS),
-        )
-        with capsys.disabled():
-            print(f"\n{contender}, {NICS} NICs: {json.loads(printed)}")
-        assert dom0.inventory() == before
+    rounds = [one_round(contender) for _ in range(ROUNDS)]
+    medians = {k: statistics.median(r[k] for r in rounds) for k in rounds[0]}
+    with capsys.disabled():
+        print(f"\n{contender}, {NICS} NICs: {medians}")
+    assert dom0.inventory() == before
