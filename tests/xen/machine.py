@@ -200,14 +200,19 @@ def _pause(waited):
 @contextlib.contextmanager
 def powered_on(image, sockets, logs, hardware):
     """Run QEMU. Nothing is written to the image."""
+
+    def has_its_sockets_and_taps():
+        last_socket = sockets / f"guest{CONSOLES - 1}.sock"
+        devices = {name for _, name in socket.if_nameindex()}
+        return last_socket.exists() and devices.issuperset(hardware.taps)
+
     with subprocess.Popen(
         _qemu_command(sockets, logs, hardware),
         cwd=image,
         stdin=subprocess.DEVNULL,
     ) as qemu:
         try:
-            last_socket = sockets / f"guest{CONSOLES - 1}.sock"
-            commands.wait_until(last_socket.exists, "QEMU to start", 120)
+            commands.wait_until(has_its_sockets_and_taps, "QEMU to start", 120)
             yield
         finally:
             qemu.kill()
