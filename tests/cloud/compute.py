@@ -72,6 +72,12 @@ class Dom0(machine.Machine):
         self.run("systemctl", "restart", "nova")
         self._await_log("nova", _NOVA_LOG, done, starts + 1)
 
+    def await_idle_agent(self):
+        """Let three passes go by that find nothing to do."""
+        idle = "completed.*'added': 0, 'updated': 0, 'removed': 0"
+        passes = self._count(_AGENT_LOG, idle)
+        self._await_log("agent", _AGENT_LOG, idle, passes + 3)
+
     def _await_log(self, unit, log, pattern, times=1):
         def has_logged():
             self.run("systemctl", "is-active", unit)

@@ -3,6 +3,8 @@
 
 import hashlib
 
+import pytest
+
 from tests.cloud import compute, tenants
 from tests.cloud.controller import ask, openstack
 
@@ -50,6 +52,27 @@ def put_on_br_int_together(dom0, devices, port):
         dom0.vsctl(*" -- ".join(map(step.format, devices)).split())
 
 
+def have_neutron_miss_one(dom0, devices, port):
+    """Return the one device that the agent tags.
+
+    It picks anew at each pass, so by chance its passes may tag both.
+    """
+
+    def tagged():
+        tags = {d: dom0.vsctl("get", "Port", d, "tag") for d in devices}
+        return [device for device, tag in tags.items() if tag != "[]"]
+
+    for _ in range(12):
+        put_on_br_int_together(dom0, devices, port)
+        compute.await_slowly(tagged, "the agent to tag a device")
+        port.await_status("ACTIVE")
+        dom0.await_idle_agent()
+        print("Neutron tagged", wired := tagged())
+        if len(wired) == 1:
+            return wired[0]
+    pytest.fail("the agent tagged both devices every time")
+
+
 def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
     dom0, networks, pv
 ):
@@ -62,11 +85,7 @@ def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
     dom0.virsh("create", "--paused", "/dev/stdin", stdin=xml)
     vif = f"vif{dom0.virsh('domid', 'control')}.0"
     devices = [vif, f"{vif}-emu"]
-    put_on_br_int_together(dom0, devices, port)
-    port.await_status("ACTIVE")
-    tags = {name: dom0.vsctl("get", "Port", name, "tag") for name in devices}
-    print("Neutron's tags:", tags)
-    (wired,) = (name for name in devices if tags[name] != "[]")
+    wired = have_neutron_miss_one(dom0, devices, port)
 
     # Which one that is, is chance. The guest has not read its disk yet.
     if wired == vif:
