@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The compute host: nova-compute and neutron's agent in a Xen dom0."""
 
+import hashlib
 import json
 import time
 
@@ -99,6 +100,12 @@ class Dom0(machine.Machine):
         """Return the exit status and the table."""
         done = self.attempt("xenbridge", verb, "--format", "json")
         return done.returncode, json.loads(done.stdout)
+
+    def copy_image(self, image, path):
+        """Nova keeps a raw copy of each image that it has booted."""
+        image_id = controller.ask("image", "show", image)["id"]
+        cached = hashlib.sha1(image_id.encode()).hexdigest()
+        self.run("cp", f"/var/lib/nova/instances/_base/{cached}", path)
 
     def holdings(self):
         """Name all that a guest might leave behind."""

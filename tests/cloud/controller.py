@@ -42,6 +42,7 @@ _CREDENTIALS = {
     "user_domain_id": "default",
     "project_domain_id": "default",
 }
+LOGIN = {f"OS_{key.upper()}": text for key, text in _CREDENTIALS.items()}
 
 
 def configuration(*names, **values):
@@ -53,10 +54,9 @@ def configuration(*names, **values):
 
 def openstack(*arguments):
     """Run the client, and return what it printed."""
-    login = {f"OS_{key.upper()}": text for key, text in _CREDENTIALS.items()}
     done = subprocess.run(
         ["openstack", *map(str, arguments)],
-        env={"PATH": os.environ["PATH"], **login},
+        env={"PATH": os.environ["PATH"], **LOGIN},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """The same guest without the plugin: both devices carry the port's id."""
 
-import hashlib
-
 import pytest
 
 from tests.cloud import compute, tenants
-from tests.cloud.controller import ask, openstack
+from tests.cloud.controller import openstack
 
 _DOMAIN = """
 <domain type="xen">
@@ -29,15 +27,6 @@ _DOMAIN = """
   </devices>
 </domain>
 """
-
-
-def give_it_the_disk_of(dom0, image):
-    """Nova keeps a raw copy of each image that it has booted."""
-    image_id = ask("image", "show", image)["id"]
-    cached = hashlib.sha1(image_id.encode()).hexdigest()
-    dom0.run(
-        "cp", f"/var/lib/nova/instances/_base/{cached}", "/tmp/control.img"
-    )
 
 
 def put_on_br_int_together(dom0, devices, port):
@@ -80,7 +69,7 @@ def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
     openstack(
         *("port", "set", port.id, "--host=dom0", "--device-owner=compute:nova")
     )
-    give_it_the_disk_of(dom0, "pv")
+    dom0.copy_image("pv", "/tmp/control.img")
     xml = _DOMAIN.format(port=port).encode()
     dom0.virsh("create", "--paused", "/dev/stdin", stdin=xml)
     vif = f"vif{dom0.virsh('domid', 'control')}.0"
@@ -89,7 +78,7 @@ def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
 
     # Which one that is, is chance. The guest has not read its disk yet.
     if wired == vif:
-        give_it_the_disk_of(dom0, "emulated")
+        dom0.copy_image("emulated", "/tmp/control.img")
     (missed,) = set(devices) - {wired}
     dom0.virsh("resume", "control")
     sent = f"/sys/class/net/{missed}/statistics/rx_packets"
