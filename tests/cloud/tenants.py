@@ -57,13 +57,13 @@ class Network:
 
 
 class Port:
-    def __init__(self, network, group):
+    def __init__(self, network, group, *options):
         self.network = network
         self.address = f"10.0.0.{next(_port_numbers)}"
         created = ask(
             *("port", "create", self.address, "--network", network.name),
             *("--fixed-ip", f"ip-address={self.address}"),
-            *("--security-group", group),
+            *("--security-group", group, *options),
         )
         self.id = created["id"]
         self.mac = created["mac_address"]

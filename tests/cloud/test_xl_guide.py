@@ -32,7 +32,7 @@ def test_a_new_guest_from_set_up_to_retirement(dom0, networks, pv):
     dom0.copy_image("pv", "/tmp/web1.img")
     before = dom0.inventory()
 
-    port = tenants.Port(networks.blue, "open")
+    port = tenants.Port(networks.blue, "open", "--device-owner=compute:xen")
     line = plug_by_name(dom0, port.show()["name"])
     assert port.show()["status"] == "ACTIVE"
     dom0.write("/tmp/web1.cfg", f"{_GUEST}{line}\n")
