@@ -65,7 +65,7 @@ function xenbridge_unplug_all {
     local command=$NOVA_BIN_DIR/xenbridge file
     file=$(xenbridge_config_file)
     if [[ -n $file && -x $command ]] &&
-        ! sudo "$command" --config-file "$file" unplug --all; then
+        ! sudo "$command" --config-file "$file" unplug --all --force; then
         warn "$LINENO" "Some of os-vif-xenbridge's wiring may remain"
     fi
 }

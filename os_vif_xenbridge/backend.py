@@ -7,7 +7,7 @@ make that the wiring, applies them, and plans again until nothing is left.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 import dataclasses
 import enum
 from typing import Protocol, TypeVar
@@ -15,7 +15,7 @@ from typing import Protocol, TypeVar
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.differences import Difference
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic, Stray
+from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic, Stray
 from os_vif_xenbridge.wiring import Kind, Wiring
 
 S = TypeVar("S")
@@ -40,7 +40,7 @@ class GoneError(exceptions.XenbridgeError):
 
 
 class InUseError(exceptions.XenbridgeError):
-    """The port that was to be collected has come into use."""
+    """A guest uses the port that was to be removed."""
 
 
 @dataclasses.dataclass
@@ -52,6 +52,8 @@ class Call:
     """Another driver's wiring, which this plug replaces."""
     is_repair: bool = False
     """Also mend what costs a plug too much to look for."""
+    devices: list[GuestDevice] = dataclasses.field(default_factory=list)
+    """Devices that are known to be the guest's, and may be on no bridge."""
     undo: list[Step] = dataclasses.field(default_factory=list)
     """Run in reverse if a back end fails. Each step is added before its
     change, so it must cope with one that was never made."""
@@ -73,6 +75,12 @@ class Target:
     """What the port's Linux devices are marked with."""
     is_orphan: bool = False
     """Raise `InUseError` sooner than take a VIF from a VM."""
+    spares_guest: bool = False
+    """Raise `InUseError` if a guest runs on the port."""
+    unused: Collection[str] = ()
+    """Devices on the interim bridge that are no running guest's."""
+    is_replaced: bool = False
+    """Another wiring follows, so neutron must not see the port go."""
     hands_back: bool = False
     """First move the guest's devices to the integration bridge."""
 
@@ -92,7 +100,9 @@ class Backend(Protocol[S]):
     def compare(self, snapshot: S, nic: Nic) -> list[Difference]:
         """Return what `plug` would mend or refuse."""
 
-    def describe(self, snapshot: S, host: HostSnapshot) -> None:
+    def describe(
+        self, snapshot: S, host: HostSnapshot, deadline: Deadline
+    ) -> None:
         """Add what else this back end knows of the host and its NICs."""
 
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:

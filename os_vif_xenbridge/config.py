@@ -95,6 +95,12 @@ OPTS: list[cfg.Opt] = [
         "may be at most half of timeout.",
     ),
     cfg.StrOpt(
+        "os_cloud",
+        help="The entry of clouds.yaml with which the command and the hotplug "
+        "script ask neutron, unless --os-cloud or OS_CLOUD names another. "
+        "If clouds.yaml has only one entry, the script needs no name.",
+    ),
+    cfg.StrOpt(
         "xenapi_url",
         help="Where XAPI listens: https://HOST, or unix:PATH in dom0. "
         "Leave it unset on hosts that are run with xl or libvirt.",
@@ -183,6 +189,7 @@ class Settings:
     link_type: str
     network_device_mtu: int
     replug_holdoff: float
+    os_cloud: str
     xenapi_url: str
     xenapi_username: str
     xenapi_password: str = dataclasses.field(repr=False)

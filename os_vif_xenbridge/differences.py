@@ -33,6 +33,8 @@ class Code(str, enum.Enum):
     DEVICE_DOWN = "device-down"
     BLOCKED = "blocked"
     VSWITCHD_DOWN = "vswitchd-down"
+    STALE_ROW = "stale-row"
+    WRONG_KIND = "wrong-kind"
 
     # What something should have.
     SETTING = "setting"
@@ -54,6 +56,8 @@ class Code(str, enum.Enum):
     SECOND_VM = "second-vm"
     NO_FLOWS = "no-flows"
     MIRROR_ON_PATCH = "mirror-on-patch"
+    NO_HOST_RULES = "no-host-rules"
+    FIREWALL_OFF = "firewall-off"
 
 
 _OF_HAVING = frozenset(list(Code)[list(Code).index(Code.SETTING) :])
@@ -102,6 +106,16 @@ def of_another_instance(
         f"devices of instance {wiring.instance_id} only",
         f"{', '.join(devices)} of instance {holder}",
         "stop that guest or unplug the port, and plug again",
+    )
+
+
+def unbridged(device: str, bridge: str, remedy: str = "") -> Difference:
+    return Difference(
+        Code.UNBRIDGED,
+        f"device {device}",
+        f"on {bridge}",
+        "on no bridge",
+        remedy,
     )
 
 

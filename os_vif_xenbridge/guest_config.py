@@ -64,6 +64,14 @@ class BridgeKey:
         return ":".join(str(part) for part in parts if part)
 
 
+def names_port(bridge: str, port_id: str) -> bool:
+    """Say whether a NIC's configured bridge leads to this port."""
+    key = _BRIDGE_KEY.fullmatch(bridge.strip())
+    if key:
+        return key["port"].lower() == port_id
+    return bridge == naming.interim_bridge_name(port_id)
+
+
 def for_xl(wiring: Wiring, hotplug: bool) -> str:
     bridge, script = bridge_and_script(wiring, hotplug)
     mtu = "" if hotplug else f",mtu={wiring.mtu}"

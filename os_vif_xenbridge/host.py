@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 import contextlib
 import dataclasses
 import threading
@@ -26,7 +26,15 @@ from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.differences import Code, Difference
 from os_vif_xenbridge.linux.backend import LinuxBackend
 from os_vif_xenbridge.ovs.backend import OvsBackend
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic, Sender, Stray, Trace
+from os_vif_xenbridge.snapshot import (
+    AgentFirewall,
+    GuestDevice,
+    HostSnapshot,
+    Nic,
+    Sender,
+    Stray,
+    Trace,
+)
 from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, LinkType, Wiring
 from os_vif_xenbridge.xapi.backend import XapiBackend
 
@@ -47,12 +55,12 @@ class Host:
     ) -> None:
         self.settings = settings
         self._ends_by = ends_by
-        linux = None if settings.is_remote else LinuxBackend(settings)
+        self._linux = None if settings.is_remote else LinuxBackend(settings)
+        self._ovs = OvsBackend(settings, self._linux)
         self.backends: dict[Part, Backend[Any]] = {}
-        if linux:
-            self.backends[Part.LINUX] = linux
-        self.backends[Part.OVS] = ovs = OvsBackend(settings, linux)
-        self._datapath = ovs.datapath
+        if self._linux:
+            self.backends[Part.LINUX] = self._linux
+        self.backends[Part.OVS] = self._ovs
         if settings.xenapi_url:
             self.backends[Part.XAPI] = XapiBackend(settings)
         self._port_locks: weakref.WeakValueDictionary[str, threading.Lock]
@@ -65,10 +73,16 @@ class Host:
         *,
         stray: Stray | None = None,
         is_repair: bool = False,
+        devices: Sequence[GuestDevice] = (),
     ) -> None:
-        """Give a NIC its wiring, or raise and leave the host as it was."""
+        """Give a NIC its wiring, or raise and leave the host as it was.
+
+        :param devices: the guest's, to put on the interim bridge.
+        """
         started, deadline = time.monotonic(), self._deadline()
-        call = Call(deadline.leaving_time_to_undo(), stray, is_repair)
+        call = Call(
+            deadline.leaving_time_to_undo(), stray, is_repair, [*devices]
+        )
         undo_by_backend: list[list[backend.Step]] = []
         with self._only_call_for(wiring.port_id, call.deadline) as held:
             try:
@@ -77,35 +91,76 @@ class Host:
                     call.undo = []
                     undo_by_backend.append(call.undo)
                     self.backends[part].plug(wiring, call)
+                if wiring.kind is not Kind.OVS and call.changes:
+                    self._ovs.sweep(call)
+                # The steps refer to the call, and a cycle would keep the
+                # privsep helper running after this host is dropped.
+                while call.finish:
+                    call.finish.pop(0)(call.deadline)
             except BaseException:
                 release = held.pop_all().close
                 undo.run(wiring.port_id, undo_by_backend, deadline, release)
                 raise
-            for step in call.finish:
-                step(deadline)
         _log("Plugged", wiring.port_id, wiring.instance_id, call, started)
 
-    def unplug(
-        self,
-        port_id: str,
-        kind: Kind,
-        instance_id: str | None = None,
-        *,
-        is_orphan: bool = False,
-        hands_back: bool = False,
-    ) -> None:
-        """Remove all that is marked as a port's."""
+    def unplug(self, target: Target) -> None:
+        """Remove all that is marked as a port's, in use or not."""
         started, call = time.monotonic(), Call(self._deadline())
-        with self._only_call_for(port_id, call.deadline):
-            recorded = self._recorded(port_id, call.deadline, Part.LINUX)
-            target = Target(
-                port_id, kind, instance_id, recorded, is_orphan, hands_back
-            )
-            for part in reversed(self.backends.values()):
-                part.unplug(target, call)
-            for step in call.finish:
-                step(call.deadline)
-        _log("Unplugged", port_id, instance_id, call, started)
+        with self._only_call_for(target.port_id, call.deadline):
+            self._remove(target, call)
+        _log("Unplugged", target.port_id, target.instance_id, call, started)
+
+    def unplug_unused(
+        self, target: Target, only_if: Callable[[Nic], bool] | None = None
+    ) -> None:
+        """Unplug a port, or raise `backend.InUseError` and leave it plugged.
+
+        :param only_if: a further test of the port, as it is under its lock.
+        """
+        started, call = time.monotonic(), Call(self._deadline())
+        port_id, wiring = target.port_id, None
+        try:
+            with self._only_call_for(port_id, call.deadline):
+                wiring = self.recorded(
+                    port_id, target.kind is not Kind.LINUX_BRIDGE
+                )
+                unused = self._require_unused(wiring, only_if)
+                self._remove(
+                    dataclasses.replace(
+                        target, spares_guest=True, unused=unused
+                    ),
+                    call,
+                )
+                # The toolstack takes no lock of ours when it adds a device.
+                self._require_unused(wiring)
+        except backend.InUseError:
+            if wiring and call.changes:
+                self.plug(wiring)
+            raise
+        _log("Unplugged", port_id, target.instance_id, call, started)
+
+    def _remove(self, target: Target, call: Call) -> None:
+        recorded = self._recorded(target.port_id, call.deadline, Part.LINUX)
+        target = dataclasses.replace(target, recorded=recorded)
+        for part in reversed(self.backends.values()):
+            part.unplug(target, call)
+        for step in call.finish:
+            step(call.deadline)
+
+    def _require_unused(
+        self,
+        wiring: Wiring | None,
+        only_if: Callable[[Nic], bool] | None = None,
+    ) -> list[str]:
+        """Return the devices that only seem to be a running guest's."""
+        if wiring is None:
+            return []
+        nic = self.look_at(Nic(wiring), without=() if only_if else [Part.XAPI])
+        if nic.is_in_use:
+            raise backend.InUseError(f"in use by {nic.user}")
+        if only_if and not only_if(nic):
+            raise backend.InUseError("it has come into use")
+        return [*nic.stale, *nic.absent]
 
     def snapshot(
         self, bridge: str = USUAL_BRIDGE, without: Collection[Part] = ()
@@ -118,19 +173,30 @@ class Host:
         host.nics = dict(sorted(host.nics.items()))
         return self._described(taken, host)
 
-    def inspect(self, host: HostSnapshot) -> HostSnapshot:
+    def inspect(
+        self, host: HostSnapshot, without: Collection[Part] = ()
+    ) -> HostSnapshot:
         """Add to a snapshot what the kernel and ovs-vswitchd are doing."""
-        for part in self.backends.values():
-            part.inspect(host, self._deadline())
+        for name, part in self.backends.items():
+            if name not in without:
+                part.inspect(host, self._deadline())
         return host
+
+    def agent_firewall(self) -> AgentFirewall | None:
+        """Return how neutron's agent filters OVS ports, if the host shows."""
+        return (
+            self._linux.agent_firewall(self._deadline())
+            if self._linux
+            else None
+        )
 
     def trace(self, bridge: str, port: str, sender: Sender) -> Trace:
         """Ask what an OVS bridge would do with a frame. None is sent."""
-        return self._datapath.trace(bridge, port, sender, self._deadline())
+        return self._ovs.datapath.trace(bridge, port, sender, self._deadline())
 
     def senders(self, bridge: str, ports: Collection[str]) -> list[Sender]:
         """Return the sources of what has lately come in on these ports."""
-        return self._datapath.senders(bridge, ports, self._deadline())
+        return self._ovs.datapath.senders(bridge, ports, self._deadline())
 
     def look_at(self, nic: Nic, without: Collection[Part] = ()) -> Nic:
         """Fill in one NIC, plugged or not, as `snapshot` would."""
@@ -149,6 +215,7 @@ class Host:
 
     def recorded(self, port_id: str, ask_ovs: bool = True) -> Wiring | None:
         """Read a port's mark again: nova may have changed or unplugged it."""
+        ask_ovs = ask_ovs or self._has_ovs_bridge(port_id)
         parts = (Part.OVS, Part.LINUX) if ask_ovs else (Part.LINUX,)
         return self._recorded(port_id, self._deadline(), *parts)
 
@@ -180,7 +247,10 @@ class Host:
         wired the new one.
         """
         parts = [Part.LINUX]
-        if wiring.link_type is LinkType.VETH:
+        if wiring.link_type is LinkType.VETH or (
+            wiring.kind is not Kind.OVS
+            and self._has_ovs_bridge(wiring.port_id)
+        ):
             parts.append(Part.OVS)
         found = self._recorded(wiring.port_id, deadline, *parts)
         if found is None:
@@ -191,6 +261,9 @@ class Host:
                 f"unplug it before plugging it as {wiring.kind.value}"
             )
         return dataclasses.replace(wiring, link_type=found.link_type)
+
+    def _has_ovs_bridge(self, port_id: str) -> bool:
+        return self._linux is not None and self._linux.has_local_port(port_id)
 
     def _parts_of(self, wiring: Wiring) -> list[Part]:
         if wiring.needs_netlink and self.settings.is_remote:
@@ -217,7 +290,7 @@ class Host:
         host.has_ovs = Part.OVS in taken
         host.has_xapi = Part.XAPI in self.backends
         for part, snapshot in taken.items():
-            self.backends[part].describe(snapshot, host)
+            self.backends[part].describe(snapshot, host, self._deadline())
         for nic in host.nics.values():
             try:
                 nic.differences = [
@@ -227,6 +300,9 @@ class Host:
                     for difference in self.backends[part].compare(
                         taken[part], nic
                     )
+                ] + [
+                    differences.unbridged(each.name, nic.wiring.interim_bridge)
+                    for each in nic.unbridged
                 ]
             except exceptions.ConflictError as error:
                 # A port that cannot be compared must not hide the others.

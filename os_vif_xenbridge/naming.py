@@ -10,6 +10,7 @@ from os_vif_xenbridge import exceptions
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _XEN_DEVICE = re.compile(r"(?:vif|tap)(\d+\.\d+)(?:-emu)?")
+_GUEST_DEVICE = re.compile(r"x[0-9a-f]{10}(-emu)?")
 
 
 def device_name(prefix: str, port_id: str) -> str:
@@ -38,6 +39,10 @@ def guest_device_name(port_id: str) -> str:
     that Xen appends. This has as many of the id's digits as the bridge has.
     """
     return device_name("x", normalise_port_id(port_id)).replace("-", "")
+
+
+def is_guest_device_name(device: str) -> bool:
+    return bool(_GUEST_DEVICE.fullmatch(device))
 
 
 def is_trunk_bridge(name: str) -> bool:

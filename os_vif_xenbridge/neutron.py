@@ -3,17 +3,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 import contextlib
 import dataclasses
 import functools
 import socket
 from typing import Any
+from urllib import parse
 
-from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge import credentials, exceptions, naming
 from os_vif_xenbridge.wiring import USUAL_BRIDGE
 
 _NOT_GUESTS = ("network:", "trunk:")
+# More would make the URL too long for some proxies.
+_VALUES_IN_A_FILTER = 50
+_MOST_PAGES = 1000
+
+_Json = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,10 +60,18 @@ class Port:
 
 
 class Neutron:
-    """:param host: what neutron calls this host, if that is configured."""
+    """:param host: what neutron calls this host, if that is configured.
+    :param or_only_cloud: with no cloud named, take clouds.yaml's only one.
+    """
 
-    def __init__(self, cloud: str | None, host: str, timeout: float) -> None:
-        self._api = _connect(cloud, timeout)
+    def __init__(
+        self,
+        cloud: str | None,
+        host: str,
+        timeout: float,
+        or_only_cloud: bool = False,
+    ) -> None:
+        self._api = _connect(cloud, timeout, or_only_cloud)
         self._configured_host = host
         self._mtus: dict[str, int | None] = {}
 
@@ -88,24 +102,24 @@ class Neutron:
             )
         return found[0] if found else None
 
-    def ports_here(self) -> list[Port]:
+    def ports_having(self, field: str, values: Collection[str]) -> list[Port]:
+        """Return every project's ports that have one of the values."""
         self._require_admin()
-        found = self._ports(binding_host_id=self.host)
-        return [p for p in found if p.host == self.host and p.is_for_a_guest]
+        return [_port(each) for each in self._having(field, values)]
 
-    def all_port_ids(self) -> frozenset[str]:
+    def deleted(self, port_ids: Collection[str]) -> set[str]:
+        """Return the ports of which neutron itself says that they are gone."""
         self._require_admin()
-        # Another cloud's list would make an orphan of every port here.
+        # To another cloud, every port here is unknown.
         if not self._has_agents(host=self.host):
             raise exceptions.UsageError(
                 f"this neutron has no agent on {self.host!r}: is it this "
                 "host's cloud?"
             )
-        with _asking("list the ports"):
-            found = list(self._api.ports(fields=["id", "binding:host_id"]))
-        if any(port.binding_host_id is None for port in found):
-            raise _not_admin()
-        return frozenset(port.id for port in found)
+        listed = self._having("id", port_ids, fields="id")
+        # A list can be short for many reasons, so it only saves requests.
+        unlisted = set(port_ids) - {each.get("id") for each in listed}
+        return set(filter(self._is_deleted, sorted(unlisted)))
 
     def mtu(self, port: Port) -> int | None:
         if (network_id := port.network_id) not in self._mtus:
@@ -113,22 +127,61 @@ class Neutron:
                 self._mtus[network_id] = self._api.get_network(network_id).mtu
         return self._mtus[network_id] or None
 
-    def bind(self, port: Port, host: str) -> Port:
+    def update(self, port: Port, *, host: str, device_owner: str) -> Port:
         """Fail if anyone has changed the port since it was read."""
+        changes = {}
+        if host != port.host:
+            changes["binding:host_id"] = host
+        if device_owner != port.device_owner:
+            changes["device_owner"] = device_owner
+        if not changes:
+            return port
+        headers = {}
+        if port.revision is not None:
+            headers["If-Match"] = f"revision_number={port.revision}"
         with _asking(f"change the binding of port {port.id}"):
-            return _port(
-                self._api.update_port(
-                    port.id, if_revision=port.revision, binding_host_id=host
-                )
+            reply = self._api.put(
+                f"/ports/{port.id}", json={"port": changes}, headers=headers
             )
+            return _port(_body(reply)["port"])
+
+    def _is_deleted(self, port_id: str) -> bool:
+        with _asking(f"show port {port_id}"):
+            reply = self._api.get(f"/ports/{port_id}", params={"fields": "id"})
+            # A proxy, or a wrong endpoint, answers 404 too.
+            if reply.status_code == 404 and "PortNotFound" in reply.text:
+                return True
+            _body(reply)
+            return False
 
     def _ports(self, **filters: str) -> list[Port]:
-        with _asking("list the ports"):
-            return [_port(each) for each in self._api.ports(**filters)]
+        return [_port(each) for each in self._list("ports", filters)]
 
     def _has_agents(self, **filters: str) -> bool:
-        with _asking("list its agents"):
-            return any(True for _ in self._api.agents(**filters))
+        return any(True for _ in self._list("agents", filters))
+
+    def _having(
+        self, field: str, values: Collection[str], **more: str
+    ) -> Iterator[_Json]:
+        ordered = sorted(values)
+        for start in range(0, len(ordered), _VALUES_IN_A_FILTER):
+            some = ordered[start : start + _VALUES_IN_A_FILTER]
+            yield from self._list("ports", {field: some, **more})
+
+    def _list(self, name: str, query: Mapping[str, object]) -> Iterator[_Json]:
+        """Openstacksdk stops at an empty page, though more may follow."""
+        with _asking(f"list its {name}"):
+            for _ in range(_MOST_PAGES):
+                page = _body(self._api.get(f"/{name}", params=query))
+                yield from page[name]
+                if (following := _next_query(page, name)) is None:
+                    return
+                if following == query:
+                    break
+                query = following
+        raise exceptions.UnavailableError(
+            f"neutron: cannot list its {name}: the pages do not end"
+        )
 
     def _require_admin(self) -> None:
         """Others get a shorter list of ports, and no error; and no agents."""
@@ -143,26 +196,42 @@ def _not_admin() -> exceptions.UsageError:
     )
 
 
-def _port(found: Any) -> Port:
-    if found.binding_host_id is None:
+def _body(reply: Any) -> _Json:
+    from openstack import exceptions as sdk
+
+    sdk.raise_from_response(reply)
+    return dict(reply.json())
+
+
+def _next_query(page: _Json, name: str) -> Mapping[str, object] | None:
+    """Behind a proxy, the link's host may not be one that we can reach."""
+    for link in page.get(f"{name}_links") or ():
+        if link["rel"] == "next":
+            return parse.parse_qs(parse.urlsplit(link["href"]).query)
+    return None
+
+
+def _port(found: _Json) -> Port:
+    if "binding:host_id" not in found:
         raise _not_admin()
-    return Port(
-        id=found.id,
-        mac=found.mac_address.lower(),
-        network_id=found.network_id,
-        device_id=found.device_id,
-        device_owner=found.device_owner,
-        is_enabled=found.is_admin_state_up,
-        status=found.status,
-        host=found.binding_host_id,
-        vnic_type=found.binding_vnic_type,
-        vif_type=found.binding_vif_type,
-        vif_details=found.binding_vif_details or {},
-        revision=found.revision_number,
-    )
+    with _asking("read a port"):
+        return Port(
+            id=found["id"],
+            mac=found["mac_address"].lower(),
+            network_id=found["network_id"],
+            device_id=found.get("device_id") or "",
+            device_owner=found.get("device_owner") or "",
+            is_enabled=found.get("admin_state_up", True),
+            status=found.get("status", ""),
+            host=found["binding:host_id"] or "",
+            vnic_type=found.get("binding:vnic_type", "normal"),
+            vif_type=found.get("binding:vif_type", ""),
+            vif_details=found.get("binding:vif_details") or {},
+            revision=found.get("revision_number"),
+        )
 
 
-def _connect(cloud: str | None, timeout: float) -> Any:
+def _connect(cloud: str | None, timeout: float, or_only_cloud: bool) -> Any:
     # It is an extra, and takes a second to import.
     try:
         from keystoneauth1 import exceptions as keystone
@@ -173,7 +242,10 @@ def _connect(cloud: str | None, timeout: float) -> Any:
         ) from None
     with _asking("connect"):
         try:
-            return openstack.connect(cloud=cloud, api_timeout=timeout).network
+            if or_only_cloud and not cloud:
+                cloud = credentials.only_cloud()
+            region = credentials.cloud_region(cloud, timeout)
+            return openstack.connection.Connection(config=region).network
         except (
             openstack.exceptions.ConfigException,
             keystone.AuthPluginException,
@@ -195,4 +267,8 @@ def _asking(what: str) -> Iterator[None]:
         cause = " ".join(str(error).split())
         raise exceptions.UnavailableError(
             f"neutron: cannot {what}: {cause}"
+        ) from None
+    except (KeyError, TypeError, ValueError) as error:
+        raise exceptions.UnavailableError(
+            f"neutron: cannot {what}: the reply is not valid ({error!r})"
         ) from None

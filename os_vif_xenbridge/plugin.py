@@ -13,6 +13,7 @@ from oslo_config import cfg
 from oslo_log import log as logging
 
 from os_vif_xenbridge import config, spelling, vifs
+from os_vif_xenbridge.backend import Target
 from os_vif_xenbridge.host import Host
 
 LOG = logging.getLogger(__name__)
@@ -74,7 +75,9 @@ class XenBridgePlugin(plugin.PluginBase):
         instance_info: instance_objects.InstanceInfo,
     ) -> None:
         self.host.unplug(
-            vifs.port_id_of(vif),
-            vifs.kind_of(vif),
-            vifs.instance_id_of(instance_info),
+            Target(
+                vifs.port_id_of(vif),
+                vifs.kind_of(vif),
+                vifs.instance_id_of(instance_info),
+            )
         )

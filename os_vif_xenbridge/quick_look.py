@@ -10,16 +10,18 @@ from __future__ import annotations
 import subprocess
 
 from os_vif_xenbridge import marks, stock_ovs
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.linux import agent, firewall
 from os_vif_xenbridge.linux import snapshot as linux
 from os_vif_xenbridge.linux.privsep import sysfs
 from os_vif_xenbridge.ovs.db import dump
-from os_vif_xenbridge.ovs.plan import ownership, plug
+from os_vif_xenbridge.ovs.plan import facts, ownership, plug
 from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot
-from os_vif_xenbridge.snapshot import GuestDevice, Nic
+from os_vif_xenbridge.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.wiring import Kind
 
 
-def whole_nic(port_id: str) -> Nic | None:
+def whole_nic(port_id: str, deadline: Deadline) -> Nic | None:
     """Return the port's NIC, if it is sure that a plug would do nothing."""
     wiring, rows = linux.recorded(port_id), None
     if wiring is None or wiring.needs_ovs:
@@ -31,10 +33,20 @@ def whole_nic(port_id: str) -> Nic | None:
     if wiring is None or (wiring.needs_netlink and linux.examine(wiring)[1]):
         return None
     nic = Nic(wiring)
+    host = HostSnapshot(nics={port_id: nic})
     if rows is not None:
         _look_in_ovs(nic, rows)
-    linux.describe(nic)
-    return None if nic.differences else nic
+        host.ovs_ports = {row.name for row in rows.ports()}
+    linux.Snapshot.take().describe(host, deadline)
+    is_whole = not (nic.differences or nic.stale or nic.unbridged)
+    return nic if is_whole and _is_filtered(wiring.kind, deadline) else None
+
+
+def _is_filtered(kind: Kind, deadline: Deadline) -> bool:
+    if kind is not Kind.OVS:
+        return firewall.is_complete(deadline)
+    on_host = agent.firewall_on_host(deadline)
+    return not (on_host and on_host.needs_hybrid)
 
 
 def _look_in_ovs(nic: Nic, rows: FrozenSnapshot) -> None:
@@ -48,6 +60,4 @@ def _look_in_ovs(nic: Nic, rows: FrozenSnapshot) -> None:
         ifindexes, local_port_is_blocked=False, under_xapi=False, now=0
     )
     nic.differences = plug.plan(wiring, context, rows).differences
-    if wiring.kind is Kind.OVS:
-        guests = ownership.guest_devices(wiring.port_id, rows)
-        nic.devices = [GuestDevice(row.name, row.mtu) for row in guests]
+    facts.describe(nic, rows)

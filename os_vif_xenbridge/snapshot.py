@@ -11,8 +11,9 @@ from dataclasses import field
 import enum
 from typing import NamedTuple
 
+from os_vif_xenbridge import naming
 from os_vif_xenbridge.differences import Difference
-from os_vif_xenbridge.wiring import DEAD_VLAN, Wiring
+from os_vif_xenbridge.wiring import DEAD_VLAN, Create, Wiring
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,24 @@ class GuestDevice:
     mac: str = ""
     is_up: bool | None = None
     has_carrier: bool | None = None
+    domain_uuid: str = ""
+    """The UUID of its Xen domain, which need not be its instance's."""
+    backend: str = ""
+    """Its NIC's path in xenstore."""
+
+    @property
+    def domid(self) -> str:
+        """Return the id of its Xen domain, or "" if that is unknown."""
+        if nic_id := naming.xen_nic_id(self.name):
+            return nic_id.partition(".")[0]
+        return self.backend.split("/")[-2] if self.backend else ""
+
+
+class AgentFirewall(NamedTuple):
+    """What this host shows of how neutron enforces security groups on OVS."""
+
+    needs_hybrid: bool
+    evidence: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +123,8 @@ class Stray:
     """Its port is the one that neutron has here with its address."""
     doubt: str = ""
     """Why neutron could not tell its port."""
+    needs_hybrid: str = ""
+    """The evidence that a plain OVS port would have no security groups."""
 
     @property
     def port_id(self) -> str | None:
@@ -128,10 +149,21 @@ class Nic:
     differences: list[Difference] = field(default_factory=list)
     """What a plug would mend or refuse."""
     devices: list[GuestDevice] = field(default_factory=list)
+    """The guest's devices on the interim bridge."""
+    unbridged: list[GuestDevice] = field(default_factory=list)
+    """The guest's devices that have fallen off it. A plug puts them back."""
+    elsewhere: list[GuestDevice] = field(default_factory=list)
+    """The devices on other OVS bridges that carry the port's id."""
+    stale: list[str] = field(default_factory=list)
+    """Devices that look like the guest's, but are another or a dead one's."""
+    absent: list[str] = field(default_factory=list)
+    """Rows that have an ofport, though the kernel shows no guest on them."""
     faults: list[Difference] = field(default_factory=list)
     """What only `host.Host.inspect` finds."""
     uplink: Uplink | None = None
     uplink_is_down: bool = False
+    is_filtered: bool = False
+    """Neutron's iptables rules are seen to name its ``tap<id>``."""
     has_limit_on_patch: bool = False
     has_mirror_on_patch: bool = False
     local_port_is_up: bool = False
@@ -149,9 +181,34 @@ class Nic:
         return self.uplink.vlan if self.uplink else None
 
     @property
+    def is_in_use(self) -> bool:
+        """Say whether a guest runs on the port, with a network or without."""
+        return bool(self.all_devices or self.is_running)
+
+    @property
+    def is_novas(self) -> bool:
+        """Nova wires a port as its binding says, and undoes any other way."""
+        return self.wiring.create is not Create.NOTHING or any(
+            naming.is_guest_device_name(each.name) for each in self.all_devices
+        )
+
+    @property
+    def all_devices(self) -> list[GuestDevice]:
+        """Return the guest's devices, on the interim bridge or off it."""
+        return [*self.devices, *self.unbridged]
+
+    @property
+    def user(self) -> str:
+        """Name the guest that runs on the port, for a message."""
+        names = ", ".join(device.name for device in self.all_devices)
+        if names and self.name:
+            return f"{names} of guest {self.name}"
+        return names or f"guest {self.name or self.wiring.instance_id}"
+
+    @property
     def name(self) -> str:
         """Return the guest's, as its devices have it or else the mark."""
-        names = (device.instance_name for device in self.devices)
+        names = (d.instance_name for d in self.all_devices)
         return next(filter(None, names), self.wiring.instance_name)
 
     @property
@@ -174,7 +231,7 @@ class HostSnapshot:
     """When each XAPI network of ours that has no VIF was made."""
     strays: list[Stray] = field(default_factory=list)
     unbridged: list[str] = field(default_factory=list)
-    """The Xen devices that are up, and neither bridged nor routed."""
+    """The Xen devices that are up, not bridged or routed, and no port's."""
     datapaths: dict[str, str] = field(default_factory=dict)
     """That of each OVS bridge."""
     fails_open: bool = False

@@ -8,7 +8,7 @@ import threading
 
 from oslo_log import log as logging
 
-from os_vif_xenbridge import backend, exceptions
+from os_vif_xenbridge import backend
 from os_vif_xenbridge.deadline import Deadline
 
 LOG = logging.getLogger(__name__)
@@ -32,8 +32,9 @@ def run(
     pending = [steps for steps in by_backend if steps]
     threads = []
     while pending:
-        threads.append(_start(_undo, port_id, pending.pop(), limit))
-        threads[-1].join(deadline.remaining() / (len(pending) + 1))
+        if thread := _start(_undo, port_id, pending.pop(), limit):
+            threads.append(thread)
+            thread.join(deadline.remaining() / (len(pending) + 1))
     if any(thread.is_alive() for thread in threads):
         _start(_await, threads, when_done)
     else:
@@ -42,11 +43,16 @@ def run(
 
 def _start(
     target: Callable[..., None], *arguments: object
-) -> threading.Thread:
+) -> threading.Thread | None:
     thread = threading.Thread(
         target=target, args=arguments, name="xenbridge-undo"
     )
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:
+        # No thread is left, which may be why the plug failed.
+        target(*arguments)
+        return None
     return thread
 
 
@@ -54,7 +60,7 @@ def _undo(port_id: str, steps: _Steps, limit: Deadline) -> None:
     for step in reversed(steps):
         try:
             step(limit)
-        except exceptions.XenbridgeError as error:
+        except Exception as error:
             LOG.warning(
                 "The failed plug of port %s is not wholly undone; the next "
                 "plug or unplug will finish it: %s",

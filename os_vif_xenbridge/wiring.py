@@ -27,6 +27,12 @@ class Kind(str, enum.Enum):
     LINUX_BRIDGE = "linuxbridge"
     HYBRID = "hybrid"
 
+    @classmethod
+    def with_bridges(cls, ovs: str | None, linux: str | None) -> Kind:
+        if linux is None:
+            return cls.OVS
+        return cls.HYBRID if ovs else cls.LINUX_BRIDGE
+
 
 class LinkType(str, enum.Enum):
     PATCH = "patch"

@@ -1,19 +1,24 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What xenstore says of a guest's NIC."""
+"""What xenstore says of a guest's NIC. Every read has a deadline."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 import dataclasses
 import os
 import re
-import shutil
 import subprocess
 
 from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge.deadline import Deadline
 
 # xl renames a guest for as long as it migrates.
 _WHILE_MIGRATING = re.compile(r"--(incoming|migratedaway)$")
+# With rename-restart, xl keeps the dead domain and adds the time to its name.
+_PRESERVED = re.compile(r"-\d{8}T\d{4}Z$")
+# An answer can come just as the caller's time runs out.
+_LEAST_SECONDS = 0.25
+_MOST_SECONDS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,79 +27,134 @@ class Guest:
     name: str
 
 
-def read(*paths: str, is_raw: bool = True) -> str | None:
-    done = subprocess.run(
-        ["xenstore-read", *["-R"] * is_raw, *paths],
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
-    return None if done.returncode else done.stdout
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """Dom0's side of one NIC, as the toolstack configured it."""
+
+    path: str
+    mac: str
+    bridge: str
+    guest: Guest
+    """For a stub domain's NIC, the guest that the stub domain serves."""
+    domain_uuid: str
+    is_preserved: bool
+    """Its domain has ended, and xl keeps it only for a core dump."""
 
 
-def require(path: str) -> str:
-    if value := read(path):
+def read(path: str, deadline: Deadline) -> str | None:
+    """Return a key's value, or None if it cannot be read."""
+    values = _read_all([path], deadline)
+    return values[0] if values else None
+
+
+def require(path: str, deadline: Deadline) -> str:
+    if value := read(path, deadline):
         return value
     raise exceptions.UsageError(f"xenstore has no {path}")
 
 
-def guest_of(backend: str) -> Guest:
-    """For a stub domain's NIC, that is the guest which it serves."""
-    domid = require(f"{backend}/frontend-id")
-    domid = read(f"/local/domain/{domid}/target") or domid
-    vm = require(f"/local/domain/{domid}/vm")
-    name = _WHILE_MIGRATING.sub("", read(f"{vm}/name") or "")
-    return Guest(require(f"{vm}/uuid").lower(), name)
+def backend_at(path: str, deadline: Deadline) -> Backend:
+    keys = _keys(path)
+    values = _read_all(keys, deadline) or [require(k, deadline) for k in keys]
+    return _backend(path, values, deadline)
 
 
-def guest_using(device: str) -> Guest | None:
-    """Return whose PV device this is, once its hotplug script has run.
-
-    Until then it may be on a bridge only through an earlier device's row.
-    """
-    backend = _backend_of(device)
-    if not backend or device.endswith("-emu"):
-        return None
-    if read(f"{backend}/hotplug-status") != "connected":
-        return None
-    try:
-        return guest_of(backend)
-    except exceptions.UsageError:
-        return None  # Its domain is being destroyed.
+def find_backend(path: str, deadline: Deadline) -> Backend | None:
+    return _backends([path], deadline).get(path)
 
 
-def nics(devices: Iterable[str]) -> dict[str, tuple[str, Guest]]:
-    """Return the MAC address and guest of each of Xen's devices, if known.
-
-    One call reads them all, and fails for all if a guest has just gone.
-    """
-    backends = {d: path for d in devices if (path := _backend_of(d))}
-    if not (backends and shutil.which("xenstore-read")):
-        return {}
-    paths: list[str] = []
-    for backend in backends.values():
-        domain = f"/local/domain/{backend.split('/')[2]}"
-        paths += f"{backend}/mac", f"{domain}/vm", f"{domain}/name"
-    values = (read(*paths, is_raw=False) or "").splitlines()
-    if len(values) != len(paths):
-        return {}
-    rows = zip(backends, values[::3], values[1::3], values[2::3], strict=True)
-    return {
-        device: (mac.lower(), Guest(os.path.basename(vm), _unescaped(name)))
-        for device, mac, vm, name in rows
-    }
+def backends(devices: Iterable[str], deadline: Deadline) -> dict[str, Backend]:
+    """Return the backend of each device that xenstore knows, by device."""
+    paths = {d: path for d in devices if (path := backend_path(d))}
+    found = _backends(sorted(set(paths.values())), deadline)
+    return {d: found[path] for d, path in paths.items() if path in found}
 
 
-def _unescaped(value: str) -> str:
-    """Without -R, it prints a byte that is not plain ASCII as an escape."""
-    data = value.encode().decode("unicode_escape").encode("latin-1")
-    return data.decode(errors="replace")
-
-
-def _backend_of(device: str) -> str | None:
+def backend_path(device: str) -> str | None:
     if nic_id := naming.xen_nic_id(device):
         return "backend/vif/" + nic_id.replace(".", "/")
     # The kernel's device for a renamed one is still vif-<domid>-<n>.
     parent = os.path.realpath(f"/sys/class/net/{naming.nic_of(device)}/device")
     match = re.fullmatch(r"vif-(\d+)-(\d+)", os.path.basename(parent))
     return f"backend/vif/{match[1]}/{match[2]}" if match else None
+
+
+def _backends(paths: list[str], deadline: Deadline) -> dict[str, Backend]:
+    """Read them all in one call, which fails if one guest has just gone."""
+    if not paths:
+        return {}
+    keys = [_keys(path) for path in paths]
+    if values := _read_all([key for each in keys for key in each], deadline):
+        size = len(keys[0])
+        return {
+            path: _backend(path, values[n * size : (n + 1) * size], deadline)
+            for n, path in enumerate(paths)
+        }
+    if len(paths) == 1 or read("domid", deadline) is None:
+        return {}
+    half = len(paths) // 2
+    first, second = paths[:half], paths[half:]
+    return _backends(first, deadline) | _backends(second, deadline)
+
+
+def _keys(backend: str) -> list[str]:
+    return [f"{backend}/mac", f"{backend}/bridge", *_names(_domain(backend))]
+
+
+def _domain(backend: str) -> str:
+    return f"/local/domain/{backend.split('/')[-2]}"
+
+
+def _names(domain: str) -> list[str]:
+    return [f"{domain}/vm", f"{domain}/name"]
+
+
+def _backend(path: str, values: Sequence[str], deadline: Deadline) -> Backend:
+    mac, bridge, own_vm, name = values
+    vm = own_vm
+    if name.endswith("-dm") and (
+        target := read(f"{_domain(path)}/target", deadline)
+    ):
+        served = _read_all(_names(f"/local/domain/{target}"), deadline)
+        vm, name = served or (vm, name)
+    return Backend(
+        path=path,
+        mac=mac.lower(),
+        bridge=bridge,
+        guest=Guest(_uuid(vm), _WHILE_MIGRATING.sub("", name)),
+        domain_uuid=_uuid(own_vm),
+        # A preserved domain gets a new vm directory, with no start time.
+        is_preserved=bool(_PRESERVED.search(name))
+        and read(f"{vm}/start_time", deadline) is None,
+    )
+
+
+def _uuid(vm: str) -> str:
+    return os.path.basename(vm).lower()
+
+
+def _read_all(paths: Sequence[str], deadline: Deadline) -> list[str] | None:
+    try:
+        done = subprocess.run(
+            ["xenstore-read", *paths],
+            capture_output=True,
+            timeout=min(
+                max(deadline.remaining(), _LEAST_SECONDS), _MOST_SECONDS
+            ),
+        )
+    except FileNotFoundError:
+        return None  # This is not a Xen host.
+    except subprocess.TimeoutExpired:
+        raise exceptions.TimedOutError(
+            f"xenstore did not answer in time for {paths[0]}: is xenstored "
+            "running?"
+        ) from None
+    if done.returncode:
+        return None
+    return [_unescaped(line) for line in done.stdout.splitlines()]
+
+
+def _unescaped(value: bytes) -> str:
+    """xenstore-read prints a byte that is not plain ASCII as an escape."""
+    data = value.decode("unicode_escape").encode("latin-1")
+    return data.decode(errors="replace")

@@ -38,8 +38,8 @@ function need_packages {
 
 # What os_vif_xenbridge.testing runs.
 function need_rig {
-    need_packages ethtool iproute2 iputils-ping openssl openvswitch-switch \
-        procps util-linux
+    need_packages ethtool iproute2 iptables iputils-ping openssl \
+        openvswitch-switch procps util-linux
 }
 
 # Unpack Xen's hotplug scripts below XENBRIDGE_XEN_SCRIPTS. Installing their

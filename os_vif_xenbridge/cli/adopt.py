@@ -8,7 +8,7 @@ from typing import Any
 
 from os_vif_xenbridge import configuration, exceptions
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.ops import adopt, guests, hand_back, identify, inventory
+from os_vif_xenbridge.ops import adopt, hand_back, identify, inventory, lookup
 from os_vif_xenbridge.ops.batch import Outcome
 
 
@@ -24,7 +24,7 @@ class Adopt(base.Action):
             "guests",
             nargs="*",
             metavar="GUEST",
-            help=f"{guests.HELP} The default is every guest.",
+            help=f"{lookup.HELP} The default is every guest.",
         )
         base.add_bridge(parser)
         base.add_from_neutron(
@@ -54,9 +54,7 @@ class Adopt(base.Action):
         if args.from_neutron and not args.undo:
             identify.identify(snapshot, self.neutron())
         chosen = [
-            nic
-            for text in args.guests
-            for nic in guests.select(snapshot, text)
+            nic for text in args.guests for nic in lookup.nics(snapshot, text)
         ]
         if args.undo:
             return hand_back.hand_back(

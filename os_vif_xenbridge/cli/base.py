@@ -10,14 +10,13 @@ from typing import Any, ClassVar
 
 from cliff import command, lister
 
-from os_vif_xenbridge import configuration, exceptions
+from os_vif_xenbridge import configuration, credentials, exceptions
 from os_vif_xenbridge.cli import exits
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.neutron import Neutron
+from os_vif_xenbridge.ops import lookup
 from os_vif_xenbridge.ops.batch import Outcome
 from os_vif_xenbridge.wiring import USUAL_BRIDGE
-
-PORT_HELP = "A port id, the start of one, or any of the NIC's devices."
 
 
 class Command(command.Command):
@@ -65,7 +64,9 @@ class HostCommand(Command):
 
     def neutron(self) -> Neutron:
         return Neutron(
-            self.app.options.os_cloud,
+            credentials.chosen_cloud(
+                self.app.options.os_cloud, self.host.settings.os_cloud
+            ),
             configuration.host_name(),
             self.host.settings.timeout,
         )
@@ -141,7 +142,7 @@ def add_bridge(parser: argparse.ArgumentParser) -> None:
 
 def add_ports(parser: argparse.ArgumentParser, more_help: str = "") -> None:
     parser.add_argument(
-        "ports", nargs="*", metavar="PORT", help=f"{PORT_HELP} {more_help}"
+        "ports", nargs="*", metavar="PORT", help=f"{lookup.HELP} {more_help}"
     )
 
 

@@ -43,16 +43,16 @@ class Gc(base.Action):
 
     def outcomes(self, args: argparse.Namespace) -> list[Outcome]:
         valid = None
-        if args.from_neutron:
-            valid = gc.PortList.of(self.neutron())
-        elif args.valid_ports is not None:
+        if args.valid_ports is not None:
             valid = port_list.read(args.valid_ports)
-        elif not self.host.settings.xenapi_url:
+        elif not (args.from_neutron or self.host.settings.xenapi_url):
             raise exceptions.UsageError(
                 "a stopped guest's port looks like an orphan: give "
                 "--from-neutron or --valid-ports, or set xenapi_url"
             )
         snapshot = self.host.snapshot()
+        if args.from_neutron:
+            valid = gc.PortList.of(self.neutron(), snapshot)
         policy = gc.Policy(valid, args.min_age, time.time())
         if args.remove and not args.dry_run:
             return gc.remove(self.host, snapshot, policy)

@@ -10,7 +10,7 @@ from typing import Any
 from cliff import show
 
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.ops import guests, inventory
+from os_vif_xenbridge.ops import inventory, lookup
 from os_vif_xenbridge.snapshot import Nic
 from os_vif_xenbridge.wiring import Kind
 
@@ -33,11 +33,11 @@ class Show(base.HostCommand, show.ShowOne):
     TROUBLE = "the port's mark cannot be read"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("port", metavar="GUEST", help=guests.HELP)
+        parser.add_argument("port", metavar="GUEST", help=lookup.HELP)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         snapshot = self.host.inspect(self.host.snapshot())
-        port_id = guests.one_port(snapshot, parsed_args.port)
+        port_id = lookup.one_port(snapshot, parsed_args.port)
         if port_id in snapshot.unreadable:
             raise snapshot.unreadable[port_id].as_error()
         nic = snapshot.nics[port_id]

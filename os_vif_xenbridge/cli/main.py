@@ -67,8 +67,8 @@ class Xenbridge(app.App):
         parser.add_argument(
             "--os-cloud",
             metavar="NAME",
-            help="For --from-neutron: the entry of clouds.yaml to use, in "
-            "place of the OS_* variables.",
+            help="For --from-neutron: the entry of clouds.yaml to use. "
+            "OS_* variables override it, as with the openstack command.",
         )
         return parser
 

@@ -34,8 +34,8 @@ class Plug(base.HostCommand):
         add(
             "--instance",
             metavar="ID",
-            help="The guest's UUID. Needed unless --from-neutron or "
-            "--hotplug is given.",
+            help="The guest's UUID. A new port needs it, unless "
+            "--from-neutron or --hotplug is given.",
         )
         add(
             "--mac",
@@ -85,7 +85,10 @@ class Plug(base.HostCommand):
         if parsed_args.from_neutron:
             wiring = self._plug_from_neutron(request, parsed_args)
         else:
-            wiring = self._plug(request, parsed_args.dry_run)
+            if request.instance_id is None and not parsed_args.hotplug:
+                self._require_plugged(request.port_id)
+            decision = plug.decide(self.host, request)
+            wiring = self._plug(decision, parsed_args.dry_run)
         if parsed_args.print:
             stanza = _STANZAS[parsed_args.print](wiring, parsed_args.hotplug)
             print(stanza, file=self.app.stdout)
@@ -94,23 +97,38 @@ class Plug(base.HostCommand):
             if state != "ok":
                 LOG.warning("the hotplug script is not ready: %s", detail)
 
+    def _require_plugged(self, port_id: str) -> None:
+        if not self.host.recorded(port_id.lower(), ask_ovs=False):
+            raise exceptions.UsageError(
+                "give --instance, or --hotplug, or --from-neutron"
+            )
+
     def _plug_from_neutron(
         self, request: plug.Request, args: argparse.Namespace
     ) -> Wiring:
         neutron = self.neutron()
-        with binding.completed(neutron, request, args.dry_run) as request:
-            wiring = self._plug(request, args.dry_run)
+        with binding.completed(neutron, request, args.dry_run) as completed:
+            wiring = self._plug(
+                plug.decide(self.host, *completed), args.dry_run
+            )
         if args.wait is not None and not args.dry_run:
             binding.await_active(self.host, neutron, wiring, args.wait)
         return wiring
 
-    def _plug(self, request: plug.Request, dry_run: bool) -> Wiring:
-        wiring = plug.wiring_for(self.host, request)
+    def _plug(self, decision: plug.Decision, dry_run: bool) -> Wiring:
+        wiring = decision.wiring
         if dry_run:
-            for difference in self.host.rehearse(wiring):
+            for difference in decision.rehearse(self.host):
                 LOG.info("would mend: %s", difference)
-        else:
-            self.host.plug(wiring)
+            return wiring
+        decision.apply(self.host)
+        if decision.reason:
+            LOG.info(
+                "port %s is plugged as %s, since %s",
+                wiring.port_id,
+                wiring.kind.value,
+                decision.reason,
+            )
         return wiring
 
 
@@ -120,10 +138,6 @@ def _request(args: argparse.Namespace) -> plug.Request:
             raise exceptions.UsageError("--wait needs --from-neutron")
         if args.mac is None:
             raise exceptions.UsageError("give --mac, or --from-neutron")
-        if args.instance is None and not args.hotplug:
-            raise exceptions.UsageError(
-                "give --instance, or --hotplug, or --from-neutron"
-            )
     return plug.Request(
         port_id=args.port,
         instance_id=args.instance,

@@ -4,14 +4,11 @@
 from __future__ import annotations
 
 import argparse
-import os
-import sys
 
 from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.ops import batch, unplug
+from os_vif_xenbridge.ops import lookup, unplug
 from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.snapshot import Nic
 
 
 class Unplug(base.Action):
@@ -26,9 +23,13 @@ class Unplug(base.Action):
             "--instance", metavar="ID", help="Every port of this instance."
         )
         parser.add_argument(
-            "--all",
+            "--all", action="store_true", help="Every port on this host."
+        )
+        parser.add_argument(
+            "--force",
             action="store_true",
-            help="Every port on this host, those of running guests too.",
+            help="Also unplug ports that running guests use. Those guests "
+            "lose their network.",
         )
 
     def outcomes(self, args: argparse.Namespace) -> list[Outcome]:
@@ -37,33 +38,19 @@ class Unplug(base.Action):
                 "name the ports to unplug, or give --instance, or give --all"
             )
         snapshot = self.host.snapshot(without=[backend.Part.XAPI])
-        port_ids = unplug.ports_called(snapshot, args.ports)
-        declined = [
+        port_ids = [
             port_id
-            for name, port_id in zip(args.ports, port_ids, strict=True)
-            if not (
-                args.dry_run or _is_meant(name, snapshot.nics.get(port_id))
-            )
+            for word in args.ports
+            for port_id in lookup.ports_or_id(snapshot, word)
         ]
         if args.all:
             port_ids = snapshot.port_ids
         elif args.instance is not None:
             port_ids = unplug.ports_of(snapshot, args.instance)
-        port_ids = [each for each in port_ids if each not in declined]
-        return unplug.unplug(self.host, snapshot, port_ids, args.dry_run) + [
-            Outcome(each, batch.SKIPPED, "not confirmed") for each in declined
-        ]
-
-
-def _is_meant(name: str, nic: Nic | None) -> bool:
-    """Ask a person before a short name cuts a running guest off."""
-    if unplug.is_whole_id(name) or not (os.isatty(0) and nic and nic.devices):
-        return True
-    print(
-        f"{name} is port {nic.wiring.port_id}, in use by "
-        f"{', '.join(nic.device_names)}. Unplug it? [y/N] ",
-        end="",
-        file=sys.stderr,
-        flush=True,
-    )
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+        return unplug.unplug(
+            self.host,
+            snapshot,
+            port_ids,
+            force=args.force,
+            dry_run=args.dry_run,
+        )

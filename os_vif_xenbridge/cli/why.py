@@ -6,7 +6,7 @@ from __future__ import annotations
 import argparse
 
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.ops import guests, identify, inventory
+from os_vif_xenbridge.ops import identify, inventory, lookup
 from os_vif_xenbridge.ops.why import explain, steps
 
 
@@ -18,7 +18,7 @@ class Why(base.Table):
     TROUBLE = "a step is broken"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("guest", metavar="GUEST", help=guests.HELP)
+        parser.add_argument("guest", metavar="GUEST", help=lookup.HELP)
         base.add_bridge(parser)
         base.add_from_neutron(
             parser,

@@ -20,7 +20,7 @@ from os_vif_xenbridge.wiring import Wiring
 def main(backend: str, seconds: str) -> int:
     deadline = Deadline.after(float(seconds))
     try:
-        arrival = Arrival.read(backend)
+        arrival = Arrival.read(backend, deadline)
         wiring = _plugged(arrival, deadline)
     except exceptions.XenbridgeError as error:
         print(error)
@@ -37,9 +37,11 @@ def main(backend: str, seconds: str) -> int:
 
 
 def _plugged(arrival: Arrival, deadline: Deadline) -> Wiring:
-    nic = quick_look.whole_nic(arrival.key.port_id)
-    if nic and arrival.wiring_on(nic) == nic.wiring:
-        return nic.wiring
+    nic = quick_look.whole_nic(arrival.key.port_id, deadline)
+    if nic and arrival.fits(nic.wiring):
+        arrival.require_free(nic, deadline)
+        if arrival.as_owner(nic, nic.wiring) == nic.wiring:
+            return nic.wiring
     # Its libraries take several times as long to load as all of the above.
     from os_vif_xenbridge.hotplug import plug
 

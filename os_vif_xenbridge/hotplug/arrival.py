@@ -6,9 +6,10 @@ from __future__ import annotations
 import dataclasses
 
 from os_vif_xenbridge import differences, exceptions, xenstore
+from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.guest_config import BridgeKey
 from os_vif_xenbridge.snapshot import Nic
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.wiring import Wiring
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,59 +21,62 @@ class Arrival:
     guest: xenstore.Guest
 
     @classmethod
-    def read(cls, backend: str) -> Arrival:
-        key = BridgeKey.parse(xenstore.require(f"{backend}/bridge"))
-        if key.mtu is None and (xls := xenstore.read(f"{backend}/mtu")):
+    def read(cls, path: str, deadline: Deadline) -> Arrival:
+        backend = xenstore.backend_at(path, deadline)
+        key = BridgeKey.parse(backend.bridge)
+        if key.mtu is None and (xls := xenstore.read(f"{path}/mtu", deadline)):
             key = dataclasses.replace(key, mtu=int(xls))
-        mac = xenstore.require(f"{backend}/mac").lower()
-        return cls(key, mac, xenstore.guest_of(backend))
+        return cls(key, backend.mac, backend.guest)
 
-    def wiring_on(self, plugged: Nic) -> Wiring:
-        """Return the port's wiring, changed as the configuration asks."""
-        wiring, key = plugged.wiring, self.key
-        self._require_same_port(wiring)
-        self._require_free(plugged)
-        wiring = dataclasses.replace(
-            wiring,
-            mtu=wiring.mtu if key.mtu is None else key.mtu,
-            integration_bridge=key.bridge or wiring.integration_bridge,
-            linux_bridge=key.linux_bridge or wiring.linux_bridge,
+    def fits(self, wiring: Wiring) -> bool:
+        """Say whether the guest's configuration asks for just this wiring."""
+        key = self.key
+        return (
+            self.mac == wiring.mac
+            and key.mtu in (None, wiring.mtu)
+            and key.bridge in (None, wiring.integration_bridge)
+            and key.linux_bridge in (None, wiring.linux_bridge)
         )
+
+    def as_owner(self, plugged: Nic, wiring: Wiring) -> Wiring:
+        """Return the wiring, with this guest in its mark."""
+        uuid, name = self.guest.uuid, self.guest.name
         # A guest with no uuid= has a new one at each start. The mark keeps
         # the first, so that the next start has nothing to write.
-        uuid, name = self.guest.uuid, self.guest.name
-        is_known = uuid == wiring.instance_id or name == wiring.instance_name
-        if is_known or plugged.devices:
+        if name == wiring.instance_name or plugged.devices:
             return wiring
         return dataclasses.replace(
             wiring, instance_id=uuid, instance_name=name
         )
 
-    def _require_same_port(self, wiring: Wiring) -> None:
-        # Xen makes an address up if it is given none, and neutron's port
-        # security would drop every frame from that.
-        if self.mac != wiring.mac:
-            raise exceptions.ConflictError(
-                f"port {wiring.port_id} has MAC address {wiring.mac}, but the "
-                f"guest's NIC has {self.mac}: correct the guest, or if the "
-                "port has changed, run 'xenbridge plug' for it"
+    def require_mac(self, mac: str, is_neutrons: bool) -> None:
+        """Neutron's port security would drop every frame from another one."""
+        if self.mac == mac:
+            return
+        port_id = self.key.port_id
+        remedy = f"give the guest mac={mac}"
+        if not is_neutrons:
+            remedy += (
+                ", or if neutron has the guest's address, run 'xenbridge plug "
+                f"--port {port_id} --mac {self.mac}'"
             )
-        if (self.key.bridge and not wiring.needs_ovs) or (
-            self.key.linux_bridge and wiring.kind is Kind.OVS
-        ):
-            raise exceptions.ConflictError(
-                f"port {wiring.port_id} is plugged as {wiring.kind.value}, "
-                f"which bridge {self.key} does not fit: correct the guest, or "
-                "unplug the port"
-            )
+        raise exceptions.ConflictError(
+            f"port {port_id} has MAC address {mac}, but the guest's NIC has "
+            f"{self.mac}: {remedy}"
+        )
 
-    def _require_free(self, plugged: Nic) -> None:
+    def require_free(self, plugged: Nic, deadline: Deadline) -> None:
+        """Refuse a port that another guest uses, on whichever bridge."""
         wanted = dataclasses.replace(
             plugged.wiring, instance_id=self.guest.uuid
         )
-        for device in plugged.device_names:
-            holder = xenstore.guest_using(device)
-            if holder and holder.uuid != self.guest.uuid:
+        for device in (*plugged.all_devices, *plugged.elsewhere):
+            # A device can outlive its domain's keys for a moment.
+            path = device.backend or xenstore.backend_path(device.name)
+            backend = xenstore.find_backend(path, deadline) if path else None
+            if backend is None or backend.is_preserved:
+                continue
+            if (holder := backend.guest).uuid != self.guest.uuid:
                 raise differences.of_another_instance(
-                    wanted, f"{holder.uuid} ({holder.name})", [device]
+                    wanted, f"{holder.uuid} ({holder.name})", [device.name]
                 ).as_error()

@@ -18,6 +18,7 @@ from os_vif_xenbridge.ops import batch
 
 SIGNATURE = "# Written by 'xenbridge install', which overwrites it."
 SCRIPT = f"etc/xen/scripts/{guest_config.SCRIPT}"
+HOOK = "etc/xen/scripts/vif-post.d/xenbridge.hook"
 
 UNITS = "etc/systemd/system"
 _STARTERS = ("xendomains", "libvirtd", "virtxend", "libvirt-guests")
@@ -51,9 +52,15 @@ def script() -> File:
     return File(SCRIPT, text, 0o755)
 
 
+def hook() -> File:
+    template = resources.files(__package__) / os.path.basename(HOOK)
+    return File(HOOK, template.read_text(), 0o755)
+
+
 def files() -> list[File]:
     return [
         script(),
+        hook(),
         *(
             File(f"{UNITS}/{unit}.service.d/xenbridge.conf", _AFTER_OVS)
             for unit in _STARTERS

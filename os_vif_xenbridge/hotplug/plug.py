@@ -3,15 +3,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 import contextlib
 import dataclasses
+import functools
 import logging
 import time
 
 from os_vif_xenbridge import config, configuration, exceptions, stock_ovs
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.differences import Code
+from os_vif_xenbridge.guest_config import BridgeKey
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.hotplug import ask_neutron
 from os_vif_xenbridge.hotplug.arrival import Arrival
 from os_vif_xenbridge.ops import plug
 from os_vif_xenbridge.snapshot import Nic
@@ -20,15 +24,20 @@ from os_vif_xenbridge.wiring import Wiring
 _PAUSE_SECONDS = 0.5
 _LEAST_SECONDS_FOR_A_TRY = 2
 
+_Ask = Callable[[], ask_neutron.Answer]
+
 
 def plug_by(arrival: Arrival, deadline: Deadline) -> Wiring:
     # Xen's scripts send standard error to xen-hotplug.log.
     logging.basicConfig(format="%(asctime)s vif-xenbridge: %(message)s")
     logging.getLogger("os_vif_xenbridge").setLevel(logging.INFO)
     settings = configuration.load([])
+    ask = functools.cache(
+        lambda: ask_neutron.about(arrival.key.port_id, settings, deadline)
+    )
     while True:
         try:
-            return _try(arrival, settings, deadline)
+            return _try(arrival, settings, ask, deadline)
         except exceptions.XenbridgeError as error:
             is_last = deadline.remaining() < _LEAST_SECONDS_FOR_A_TRY
             if is_last or not _may_pass(error):
@@ -37,20 +46,38 @@ def plug_by(arrival: Arrival, deadline: Deadline) -> Wiring:
 
 
 def _try(
-    arrival: Arrival, settings: config.Settings, deadline: Deadline
+    arrival: Arrival, settings: config.Settings, ask: _Ask, deadline: Deadline
 ) -> Wiring:
-    request = plug.Request(
-        **dataclasses.asdict(arrival.key),
-        instance_id=arrival.guest.uuid,
-        name=arrival.guest.name,
-        mac=arrival.mac,
-    )
-    wiring = plug.from_scratch(request, settings)
+    request = plug.Request(**dataclasses.asdict(arrival.key), mac=arrival.mac)
     with contextlib.closing(Host(_local(settings), deadline)) as host:
-        if recorded := plug.recorded(host, request):
-            wiring = arrival.wiring_on(host.look_at(Nic(recorded)))
-        host.plug(wiring)
+        decision = _decide(host, arrival, request, ask)
+        nic = host.look_at(Nic(decision.found or decision.wiring))
+        arrival.require_free(nic, deadline)
+        wiring = arrival.as_owner(nic, decision.wiring)
+        dataclasses.replace(decision, wiring=wiring).apply(host)
     return wiring
+
+
+def _decide(
+    host: Host, arrival: Arrival, request: plug.Request, ask: _Ask
+) -> plug.Decision:
+    """Ask neutron what the host has no record of, or a different one."""
+    seen = host.recorded(request.port_id, ask_ovs=False)
+    is_known = seen is not None and seen.mac == arrival.mac
+    answer = ask_neutron.Answer() if is_known else ask()
+    if answer.mac:
+        arrival.require_mac(answer.mac, is_neutrons=True)
+    decision = plug.decide(host, request, answer.bound)
+    if decision.found and not answer.mac:
+        arrival.require_mac(decision.found.mac, is_neutrons=False)
+    found = None if decision.replaces else decision.found
+    if found and found.kind is not decision.wiring.kind:
+        raise exceptions.ConflictError(
+            f"port {request.port_id} is plugged as {found.kind.value}, "
+            f"which bridge {arrival.key} does not fit: give the guest "
+            f"bridge={BridgeKey.of(found)}, or unplug the port"
+        )
+    return decision
 
 
 def _local(settings: config.Settings) -> config.Settings:

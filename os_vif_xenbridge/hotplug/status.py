@@ -30,11 +30,12 @@ def status(root: pathlib.Path = pathlib.Path("/")) -> tuple[str, str]:
             return "warning", f"{path.parent} lacks Xen's vif-common.sh"
         if obstacle := _of_script(path) or _of_apparmor(root):
             return batch.FAILED, obstacle
-        if not install.is_current(path, install.script()):
-            return "warning", (
-                f"{path} is of another release or Python: run 'xenbridge "
-                "install'"
-            )
+        for file in (install.script(), install.hook()):
+            if not install.is_current(root / file.path, file):
+                return "warning", (
+                    f"{root / file.path} is of another release or Python: run "
+                    "'xenbridge install'"
+                )
     except OSError as error:
         return "unknown", str(error)
     return "ok", str(path)

@@ -23,6 +23,12 @@ It cannot have a derived MAC: neutron may move the host's address to it, and
 each host's bridge would then answer with the same MAC address.
 """
 
+INTERIM_GROUP = 0x78627201
+HYBRID_GROUP = 0x78627202
+SHARED_GROUP = 0x78627203
+"""The device groups by which our iptables rules know an interim bridge, a
+``qbr…`` with its ``qvo…``, and a shared bridge that we made."""
+
 LINK_LOCAL_GROUPS = 0xFFF8
 """All of 01:80:c2:00:00:0x that a Linux bridge can be told to forward."""
 
@@ -31,11 +37,15 @@ _TAPS = {
     Create.MULTIQUEUE_TAP: Type.MULTIQUEUE_TAP,
 }
 _CODES = {"up": Code.DOWN, "mtu": Code.MTU}
+# `security_groups` reports what follows from the last two.
+_HARMLESS = ("alias", "address", "group_fwd_mask", "group", "calls_iptables")
 _LABELS = {
     "address": "MAC address",
     "ageing_time": "ageing time",
     "alias": "mark",
     "arp": "ARP",
+    "calls_iptables": "nf_call_iptables",
+    "group": "device group",
     "ipv4_address": "IPv4 address",
     "ipv6": "IPv6",
     "mtu": "MTU",
@@ -242,7 +252,13 @@ def _settings(wiring: Wiring, device: Device) -> dict[str, Any]:
         # migration (Launchpad bug 1715317), so these only flood.
         settings.update(ageing_time=0, stp=False, multicast_snooping=False)
     if device.name == wiring.interim_bridge:
-        settings["group_fwd_mask"] = LINK_LOCAL_GROUPS
+        settings.update(group_fwd_mask=LINK_LOCAL_GROUPS, group=INTERIM_GROUP)
+    elif device.kind is Type.BRIDGE:
+        # Security groups then hold even if bridge-nf-call-iptables is 0.
+        settings.update(calls_iptables=True, group=HYBRID_GROUP)
+    elif device.name == wiring.uplink and wiring.kind is Kind.HYBRID:
+        # On the userspace datapath, the host's stack hears this device too.
+        settings.update(group=HYBRID_GROUP)
     return settings
 
 
@@ -256,7 +272,7 @@ def _setting_changes(
                 f"device {link.name}",
                 _in_words(field, value),
                 _in_words(field, found),
-                harmless=field in ("alias", "address", "group_fwd_mask"),
+                harmless=field in _HARMLESS,
                 is_minor=field in ("ageing_time", "stp", "multicast_snooping")
                 or (field == "mtu" and found > value),
             )

@@ -5,10 +5,10 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Collection
-import dataclasses
 
 from os_vif_xenbridge import marks, naming, xenstore
-from os_vif_xenbridge.linux import plan
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.linux import guests, plan
 from os_vif_xenbridge.linux.privsep import netlink, sysfs
 from os_vif_xenbridge.snapshot import (
     GuestDevice,
@@ -94,21 +94,36 @@ class Snapshot:
             names.append(shared)
         return _read(names + self._candidates(wiring.port_id, known=names))
 
-    def describe(self, host: HostSnapshot) -> None:
-        for nic in host.nics.values():
-            describe(nic)
-        if host.integration_bridge is None:
-            return
+    def describe(self, host: HostSnapshot, deadline: Deadline) -> None:
+        """Add the guests' devices, and whose xenstore says that they are."""
+        nics = host.nics.values()
+        for nic in nics:
+            _describe(nic)
+        loose = guests.without_master(
+            name for name in self.names if name not in host.ovs_ports
+        )
+        if host.integration_bridge is not None:
+            host.strays += self._on_neutrons_bridges()
+        seen = [d for nic in nics for d in (*nic.devices, *nic.elsewhere)]
+        seen += (d for stray in host.strays for d in stray.guest_devices)
+        backends = xenstore.backends(
+            [*loose, *(device.name for device in seen)], deadline
+        )
+        for nic in nics:
+            guests.identify(nic, loose, backends)
+        for stray in host.strays:
+            _name_guest(stray, backends)
+        placed = {device.name for nic in nics for device in nic.unbridged}
+        placed.update(d for d, b in backends.items() if b.is_preserved)
+        host.unbridged = [name for name in loose if name not in placed]
+
+    def _on_neutrons_bridges(self) -> list[Stray]:
         by_nic = collections.defaultdict(list)
         for name in filter(naming.xen_nic_id, self.names):
             bridge = sysfs.bridge_of(name)
             if bridge.startswith(_NEUTRONS_BRIDGES):
                 by_nic[bridge, naming.xen_nic_id(name)].append(name)
-            elif not (bridge or name in host.ovs_ports):
-                link = sysfs.link(name)
-                if link and link.up and not link.ipv4_address:
-                    host.unbridged.append(name)
-        host.strays += (
+        return [
             Stray(
                 layout=Layout.LINUX_BRIDGE,
                 devices=names,
@@ -116,8 +131,7 @@ class Snapshot:
                 guest_devices=[GuestDevice(name, None) for name in names],
             )
             for (bridge, _), names in by_nic.items()
-        )
-        _name_guests(host)
+        ]
 
     def _candidates(
         self, port_id: str, known: Collection[str] = ()
@@ -153,51 +167,29 @@ class Snapshot:
         return self._identities[name]
 
 
-def describe(nic: Nic) -> None:
+def _describe(nic: Nic) -> None:
     wiring = nic.wiring
     if wiring.kind is Kind.OVS:
-        nic.devices = [d for d in nic.devices if has_guest(wiring, d.name)]
-    else:
-        members = _read(sysfs.members(wiring.interim_bridge))
-        nic.devices = [
-            GuestDevice(name, link.mtu)
-            for name, link in members.items()
-            if name != wiring.inner_end
+        nic.absent = [
+            n for n in nic.device_names if not guests.exists(wiring, n)
         ]
+        nic.devices = [d for d in nic.devices if d.name not in nic.absent]
+    else:
+        nic.devices = guests.on_linux_bridge(wiring)
+    nic.elsewhere = [d for d in nic.elsewhere if sysfs.ifindex(d.name)]
     if not nic.plugged_at:
         names = (wiring.interim_bridge, wiring.inner_end)
         nic.plugged_at = max(map(sysfs.first_seen, names))
 
 
-def _name_guests(host: HostSnapshot) -> None:
-    """A Linux bridge has no rows to say whose a device is. Xenstore can."""
-    nics = [n for n in host.nics.values() if n.wiring.kind is not Kind.OVS]
-    strays = [s for s in host.strays if s.layout is Layout.LINUX_BRIDGE]
-    lists = [*(n.devices for n in nics), *(s.guest_devices for s in strays)]
-    known = xenstore.nics(device.name for each in lists for device in each)
-    for devices in lists:
-        for index, device in enumerate(devices):
-            if device.name in known:
-                mac, guest = known[device.name]
-                devices[index] = dataclasses.replace(
-                    device,
-                    mac=mac,
-                    instance_id=guest.uuid,
-                    instance_name=guest.name,
-                )
-    for stray in strays:
-        first = stray.guest_devices[0]
-        stray.mac, stray.instance_id = first.mac, first.instance_id
-        stray.instance_name = first.instance_name
-
-
-def has_guest(wiring: Wiring, device: str) -> bool:
-    if wiring.makes_tap and device == wiring.vif_name:
-        # The tap that we made is there whether or not its guest is.
-        tap = sysfs.link(device)
-        return tap is not None and tap.in_use
-    # On the userspace datapath, an ofport outlives its device.
-    return sysfs.ifindex(device) is not None
+def _name_guest(stray: Stray, backends: guests.Backends) -> None:
+    stray.guest_devices = [
+        guests.named(device, backends) for device in stray.guest_devices
+    ]
+    for device in stray.guest_devices[:1]:
+        stray.mac = stray.mac or device.mac
+        stray.instance_id = stray.instance_id or device.instance_id
+        stray.instance_name = device.instance_name or stray.instance_name
 
 
 def _may_have_derived_mac(name: str, address: str) -> bool:

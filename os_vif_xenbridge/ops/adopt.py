@@ -121,6 +121,12 @@ def _of_layout(
             "bridge, and a move would lose them: stop the guest, remove the "
             "old wiring, and plug the port"
         )
+    if stray.needs_hybrid:
+        return (
+            "its security groups need a hybrid port, since "
+            f"{stray.needs_hybrid}: stop the guest, and boot it with the line "
+            "that 'xenbridge plug --hotplug --print xl' prints"
+        )
     if stray.is_xapis and not snapshot.has_xapi:
         return "XAPI would put it back at the next boot: set xenapi_url"
     if stray.layout is Layout.PER_PORT_BRIDGE and per_port_bridge:

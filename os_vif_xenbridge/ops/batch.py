@@ -39,6 +39,10 @@ def each(
             return step(port_id)
         except exceptions.XenbridgeError as error:
             return Outcome(port_id, FAILED, str(error))
+        except Exception as error:
+            # The other ports' results must still be reported.
+            LOG.debug("port %s failed", port_id, exc_info=True)
+            return Outcome(port_id, FAILED, repr(error))
 
     pool = futures.ThreadPoolExecutor(_PORTS_AT_ONCE)
     try:

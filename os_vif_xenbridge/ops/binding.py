@@ -20,28 +20,31 @@ from os_vif_xenbridge.wiring import DEAD_VLAN, Wiring
 LOG = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
+_DEVICE_OWNER = "compute:xen"
+"""The agent's extensions and DVR ignore a port with no compute: owner."""
 
 
 @contextlib.contextmanager
 def completed(
     neutron: Neutron, request: Request, dry_run: bool
-) -> Iterator[Request]:
-    """Bind the port, and fill in what the request leaves out.
+) -> Iterator[tuple[Request, Port | None]]:
+    """Bind the port, and yield the filled-in request and the bound port.
 
-    If the block fails, a port that was unbound is so again.
+    If the block fails, the port is as it was.
     """
-    port = _existing(neutron, request.port_id)
+    before = port = _existing(neutron, request.port_id)
     _require_usable(port, request, neutron.host)
-    if port.host or dry_run:
-        if not port.host:
-            LOG.info("would bind port %s to %s", port.id, neutron.host)
-        yield _filled_in(request, port, neutron.mtu(port))
-        return
-    port = neutron.bind(port, neutron.host)
+    owner = port.device_owner or _DEVICE_OWNER
+    if not dry_run:
+        port = neutron.update(port, host=neutron.host, device_owner=owner)
+    elif not port.host:
+        LOG.info("would bind port %s to %s", port.id, neutron.host)
     try:
-        yield _filled_in(request, port, neutron.mtu(port))
+        filled_in = _filled_in(request, port, neutron.mtu(port))
+        yield filled_in, port if port.host else None
     except BaseException:
-        _unbind(neutron, port.id)
+        if port is not before:
+            _restore(neutron, before)
         raise
 
 
@@ -103,8 +106,6 @@ def _require_usable(port: Port, request: Request, host: str) -> None:
 
 
 def _filled_in(request: Request, port: Port, mtu: int | None) -> Request:
-    # Only a bound port has a kind of wiring.
-    bridge, linux_bridge = port.bridges if port.host else (None, None)
     instance_id = port.device_id.lower()
     return dataclasses.replace(
         request,
@@ -113,15 +114,15 @@ def _filled_in(request: Request, port: Port, mtu: int | None) -> Request:
         instance_id=request.instance_id
         or (instance_id if naming.UUID.fullmatch(instance_id) else None),
         mtu=mtu if request.mtu is None else request.mtu,
-        bridge=request.bridge or bridge,
-        linux_bridge=request.linux_bridge or linux_bridge,
     )
 
 
-def _unbind(neutron: Neutron, port_id: str) -> None:
+def _restore(neutron: Neutron, before: Port) -> None:
     try:
-        port = neutron.port(port_id)
+        port = neutron.port(before.id)
         if port and port.host == neutron.host:
-            neutron.bind(port, "")
+            neutron.update(
+                port, host=before.host, device_owner=before.device_owner
+            )
     except exceptions.XenbridgeError as error:
-        LOG.warning("port %s stays bound to this host: %s", port_id, error)
+        LOG.warning("port %s stays bound to this host: %s", before.id, error)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from os_vif_xenbridge import differences
 from os_vif_xenbridge.differences import Code, Difference
 from os_vif_xenbridge.ops import adopt, devices
 from os_vif_xenbridge.snapshot import HostSnapshot, Layout, Nic
@@ -27,6 +28,10 @@ _WARNINGS = {
     Code.LOCAL_PORT_UP,
     Code.MIRROR_ON_PATCH,
 }
+
+FIREWALL_CODES = (Code.WRONG_KIND, Code.FIREWALL_OFF, Code.NO_HOST_RULES)
+# The port needs no guest for these to do harm, or gives no later warning.
+_ERRORS_WHEN_IDLE = (Code.STALE_ROW, Code.WRONG_KIND, Code.FIREWALL_OFF)
 
 
 class Finding(NamedTuple):
@@ -60,16 +65,15 @@ def of_host(
     found += ((None, difference) for difference in of_switch(snapshot))
     found += ((None, unbridged(device)) for device in snapshot.unbridged)
     idle = {
-        port_id
-        for port_id, nic in snapshot.nics.items()
-        if not (nic.devices or nic.is_running)
+        port_id for port_id, nic in snapshot.nics.items() if not nic.is_in_use
     } - {stray.port_id for stray in snapshot.strays if stray.devices}
-    return [
-        Finding(
-            p, each, ERROR if is_error(each) and p not in idle else WARNING
-        )
-        for p, each in found
-    ]
+    return [Finding(p, each, _severity(each, p in idle)) for p, each in found]
+
+
+def _severity(difference: Difference, is_idle: bool) -> str:
+    if is_idle and difference.code not in _ERRORS_WHEN_IDLE:
+        return WARNING
+    return ERROR if is_error(difference) else WARNING
 
 
 def of_switch(snapshot: HostSnapshot) -> list[Difference]:
@@ -176,14 +180,12 @@ def _of_local_port(nic: Nic, is_remote: bool) -> Iterator[Difference]:
 
 
 def of_devices(nic: Nic) -> Iterator[Difference]:
-    if nic.is_running and not nic.devices:
+    if nic.is_running and not nic.all_devices:
         yield Difference(
             Code.NO_DEVICES,
             f"bridge {nic.wiring.interim_bridge}",
             "the running guest's devices",
             "none",
-            "once all else is repaired, unplug and plug the VIF with xe, or "
-            "reboot the guest",
         )
     wiring = nic.wiring
     yield from devices.of_identity(
@@ -217,18 +219,17 @@ def _of_stray(
             f"directly on {stray.bridge}",
             verdict.obstacle or "run 'xenbridge adopt'",
             is_minor=stray.layout is Layout.DIRECT
+            and not stray.needs_hybrid
             and all(each.is_wired for each in stray.uplinks),
         )
     yield from devices.of_state(stray.guest_devices)
 
 
 def unbridged(device: str) -> Difference:
-    """Its bridge was deleted, and with it all record of whose it is."""
-    return Difference(
-        Code.UNBRIDGED,
-        f"device {device}",
-        "on an interim bridge",
-        "on no bridge",
-        "repair the host, then add the device to its port's bridge, or "
-        "reboot the guest",
+    """Xenstore does not show it to belong to any port that is plugged."""
+    return differences.unbridged(
+        device,
+        "an interim bridge",
+        "run 'xenbridge plug' for its port, or add the device to its bridge, "
+        "or reboot the guest",
     )

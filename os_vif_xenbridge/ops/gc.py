@@ -24,12 +24,16 @@ class PortList:
 
     ids: frozenset[str]
     saved_at: float
+    is_confirmed: bool = False
+    """Neutron has said of each missing port of this host that it is gone."""
 
     @classmethod
-    def of(cls, neutron: Neutron) -> PortList:
-        # A port that is made while the pages are read may be on none.
-        started = time.time()
-        return cls(neutron.all_port_ids(), started)
+    def of(cls, neutron: Neutron, snapshot: HostSnapshot) -> PortList:
+        here, started = (
+            {*snapshot.nics, *snapshot.unused_networks},
+            time.time(),
+        )
+        return cls(frozenset(here - neutron.deleted(here)), started, True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,12 +46,16 @@ class Policy:
 
     @property
     def reason(self) -> str:
-        return "not in the list" if self.valid else "no VM in XAPI"
+        if self.valid is None:
+            return "no VM in XAPI"
+        return (
+            "not in neutron" if self.valid.is_confirmed else "not in the list"
+        )
 
     def is_unused(self, nic: Nic) -> bool:
         # A VM may be about to get its VIF, unless neutron dropped the port.
         is_awaited = nic.has_vm and not self.valid
-        return not (nic.devices or nic.has_vif or is_awaited)
+        return not (nic.is_in_use or nic.has_vif or is_awaited)
 
     def is_listed(self, port_id: str) -> bool:
         return self.valid is not None and port_id in self.valid.ids
@@ -58,7 +66,7 @@ class Policy:
 
 
 def orphans(snapshot: HostSnapshot, policy: Policy) -> list[str]:
-    if policy.valid:
+    if policy.valid and not policy.valid.is_confirmed:
         _require_complete(policy.valid, snapshot)
     # A reboot takes a host's bridges, and leaves their networks in XAPI.
     ages = {
@@ -81,23 +89,21 @@ def remove(
 ) -> list[Outcome]:
     """Judge each orphan again when its turn comes, and then remove it."""
 
-    def is_still_orphan(port_id: str) -> bool:
-        wiring = host.recorded(port_id, snapshot.has_ovs)
-        if wiring is None:
-            return True
-        before, now = snapshot.nics.get(port_id), host.look_at(Nic(wiring))
+    def is_still_orphan(now: Nic) -> bool:
+        before = snapshot.nics.get(now.wiring.port_id)
         return (
             before is not None
-            and before.wiring == wiring
+            and before.wiring == now.wiring
             and policy.is_unused(now)
             and policy.is_old(now.plugged_at)
         )
 
     def step(port_id: str) -> Outcome:
+        target = unplug.target(snapshot, port_id)
         with contextlib.suppress(backend.InUseError):
-            if is_still_orphan(port_id):
-                unplug.remove(host, snapshot, port_id, is_orphan=True)
-                return Outcome(port_id, "removed", policy.reason)
+            orphan = dataclasses.replace(target, is_orphan=True)
+            host.unplug_unused(orphan, only_if=is_still_orphan)
+            return Outcome(port_id, "removed", policy.reason)
         return Outcome(port_id, batch.SKIPPED, "it has come into use")
 
     return batch.each(orphans(snapshot, policy), step)
@@ -108,7 +114,7 @@ def _require_complete(valid: PortList, snapshot: HostSnapshot) -> None:
     running = {
         port_id
         for port_id, nic in snapshot.nics.items()
-        if (nic.devices or nic.is_running)
+        if nic.is_in_use
         # One that was surely plugged later says nothing of the list.
         and nic.plugged_at - 1 <= valid.saved_at
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from os_vif_xenbridge.backend import Target
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.ops import batch
 from os_vif_xenbridge.ops.batch import Outcome
@@ -28,7 +29,9 @@ def hand_back(
         place = f"{', '.join(nic.device_names)} on {wiring.integration_bridge}"
         if dry_run:
             return Outcome(port_id, "would-undo", place)
-        host.unplug(port_id, wiring.kind, wiring.instance_id, hands_back=True)
+        host.unplug(
+            Target(port_id, wiring.kind, wiring.instance_id, hands_back=True)
+        )
         return Outcome(port_id, "undone", place)
 
     port_ids = [each for each in chosen if isinstance(each, str)]

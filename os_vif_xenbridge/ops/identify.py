@@ -1,36 +1,69 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find the neutron ports of devices that carry no id, by MAC address."""
+"""Find the neutron ports of devices that carry no id.
+
+A MAC address is unique only within one network. So it settles the question
+only if no other port has it, and nothing shows the port to be another guest's.
+"""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.neutron import Neutron, Port
+from os_vif_xenbridge.ops import kinds
 from os_vif_xenbridge.snapshot import HostSnapshot, Stray
+from os_vif_xenbridge.wiring import Kind
 
 
 def identify(snapshot: HostSnapshot, neutron: Neutron) -> None:
     """Give each stray its port and its network's MTU, or else a doubt."""
-    ports = {port.id: port for port in neutron.ports_here()}
+    unnamed = [s for s in snapshot.strays if s.mac and not s.port_ids]
+    named = {stray.port_id for stray in snapshot.strays if stray.port_id}
     by_mac = collections.defaultdict(list)
-    for port in ports.values():
-        by_mac[port.mac].append(port)
+    ports = {port.id: port for port in neutron.ports_having("id", named)}
+    for port in neutron.ports_having("mac_address", {s.mac for s in unnamed}):
+        if port.is_for_a_guest:
+            by_mac[port.mac].append(ports.setdefault(port.id, port))
+    for stray in unnamed:
+        fitting = by_mac[stray.mac]
+        fitting = [
+            p for p in fitting if _is_guests(p.device_id, stray)
+        ] or fitting
+        stray.doubt = _doubt(stray, fitting, snapshot, neutron.host)
+        if not stray.doubt:
+            stray.port_ids, stray.is_known_by_mac = {fitting[0].id}, True
     for stray in snapshot.strays:
-        if stray.mac and not stray.port_ids:
-            fitting = by_mac[stray.mac]
-            stray.doubt = _doubt(stray, fitting, snapshot, neutron.host)
-            if not stray.doubt:
-                stray.port_ids, stray.is_known_by_mac = {fitting[0].id}, True
-        # Xen's script leaves the devices at 1500, whatever the network has.
-        if stray.port_id in ports:
-            stray.mtu = neutron.mtu(ports[stray.port_id]) or stray.mtu
+        if (
+            found := ports.get(stray.port_id or "")
+        ) and found.host == neutron.host:
+            _describe(stray, found, neutron)
+
+
+def _describe(stray: Stray, port: Port, neutron: Neutron) -> None:
+    # Xen's script leaves the devices at 1500, whatever the network has.
+    stray.mtu = neutron.mtu(port) or stray.mtu
+    with contextlib.suppress(exceptions.ConflictError):
+        if (evidence := kinds.of_binding(port)).kind is Kind.HYBRID:
+            stray.needs_hybrid = evidence.source
+
+
+def _is_guests(name_or_id: str, stray: Stray) -> bool:
+    return bool(name_or_id) and (
+        name_or_id.lower() == stray.instance_id
+        or name_or_id == stray.instance_name
+    )
 
 
 def _doubt(
     stray: Stray, fitting: list[Port], snapshot: HostSnapshot, host: str
 ) -> str:
-    if not fitting:
+    settle = (
+        "run 'xenbridge plug --from-neutron --port ID --instance "
+        f"{stray.instance_id or 'ID'}' for the right one"
+    )
+    if not any(port.host == host for port in fitting):
         return (
             f"no port that is bound to {host} has MAC address {stray.mac}: "
             f"run 'openstack port set --host {host} PORT' for its port"
@@ -38,16 +71,9 @@ def _doubt(
     port, *others = fitting
     if others:
         ids = " and ".join(sorted(each.id for each in fitting))
-        return (
-            f"ports {ids} have its MAC address: run 'xenbridge plug "
-            f"--from-neutron --port ID --instance {stray.instance_id or 'ID'}'"
-            " for the right one"
-        )
-    if (plugged := snapshot.nics.get(port.id)) and plugged.devices:
-        return (
-            f"port {port.id} has its MAC address, but is in use by "
-            + ", ".join(plugged.device_names)
-        )
+        return f"ports {ids} have its MAC address: {settle}"
+    if holder := _other_holder(port, stray, snapshot):
+        return f"port {port.id} has its MAC address, but {holder}: {settle}"
     try:
         bridges = port.bridges
     except exceptions.ConflictError as error:
@@ -59,3 +85,21 @@ def _doubt(
             "and boot the guest with that"
         )
     return ""
+
+
+def _other_holder(port: Port, stray: Stray, snapshot: HostSnapshot) -> str:
+    plugged = snapshot.nics.get(port.id)
+    if plugged and plugged.is_in_use:
+        return f"is in use by {plugged.user}"
+    if _is_guests(port.device_id, stray):
+        return ""
+    if port.device_id:
+        return f"belongs to instance {port.device_id}"
+    if plugged is None:
+        return ""
+    owner, name = plugged.wiring.instance_id, plugged.wiring.instance_name
+    # Until a guest starts on it, a port's mark has its own id for the guest's.
+    is_free = owner == port.id and not name
+    if is_free or _is_guests(owner, stray) or _is_guests(name, stray):
+        return ""
+    return f"is plugged for instance {name or owner}"

@@ -62,26 +62,6 @@ def path(wiring: Wiring) -> list[str]:
     return names
 
 
-def find(snapshot: HostSnapshot, text: str) -> str:
-    """Return the port with this id, start of an id, or device."""
-    matches = [
-        port_id
-        for port_id in snapshot.port_ids
-        if port_id.startswith(text.lower())
-        or text in own_devices(snapshot.nics.get(port_id))
-    ]
-    if not (matches and text):
-        raise exceptions.UsageError(
-            f"no port plugged on this host has the id or device {text!r}"
-        )
-    if len(matches) > 1:
-        raise exceptions.UsageError(
-            f"{text!r} fits {len(matches)} ports, such as {matches[0]} "
-            f"and {matches[1]}: give more of the id"
-        )
-    return matches[0]
-
-
 def snapshot_on(host: Host, bridge: str | None) -> HostSnapshot:
     """Refuse a mistyped bridge, on which there would be nothing to find."""
     snapshot = host.snapshot(USUAL_BRIDGE if bridge is None else bridge)
@@ -90,7 +70,6 @@ def snapshot_on(host: Host, bridge: str | None) -> HostSnapshot:
     return snapshot
 
 
-def own_devices(nic: Nic | None) -> list[str]:
-    if nic is None:
-        return []
-    return [*nic.device_names, *path(nic.wiring)[:-1], nic.wiring.vif_name]
+def own_devices(nic: Nic) -> list[str]:
+    guests = [device.name for device in nic.all_devices]
+    return [*guests, *path(nic.wiring)[:-1], nic.wiring.vif_name]

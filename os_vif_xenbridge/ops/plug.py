@@ -1,12 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The wiring that an operator's ``plug`` asks for."""
+"""The wiring that an operator's ``plug``, or a guest's line, asks for."""
 
 from __future__ import annotations
 
 import dataclasses
 
-from os_vif_xenbridge import config, naming
+from os_vif_xenbridge import config, exceptions, naming
+from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.guest_config import BridgeKey
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.neutron import Port
+from os_vif_xenbridge.ops import convert, kinds
+from os_vif_xenbridge.snapshot import Nic
 from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, Wiring
 
 
@@ -24,15 +29,131 @@ class Request:
 
     @property
     def kind(self) -> Kind:
-        if self.linux_bridge is None:
-            return Kind.OVS
-        return Kind.HYBRID if self.bridge else Kind.LINUX_BRIDGE
+        return Kind.with_bridges(self.bridge, self.linux_bridge)
 
 
-def wiring_for(host: Host, request: Request) -> Wiring:
-    """What the request leaves out keeps the value that the port has."""
-    asked = from_scratch(request, host.settings)
-    found = recorded(host, request)
+@dataclasses.dataclass(frozen=True)
+class Decision:
+    wiring: Wiring
+    found: Wiring | None = None
+    """What the port is marked with."""
+    reason: str = ""
+    """Why the kind is not the one that the request or the mark suggests."""
+
+    @property
+    def replaces(self) -> Wiring | None:
+        """Return the wiring of the wrong kind that must go first."""
+        is_wrong = self.found and self.found.kind is not self.wiring.kind
+        return self.found if is_wrong and self.reason else None
+
+    def apply(self, host: Host) -> None:
+        if self.replaces:
+            convert.convert(host, self.replaces, self.wiring)
+        else:
+            host.plug(self.wiring)
+
+    def rehearse(self, host: Host) -> list[Difference]:
+        if self.replaces is None:
+            return host.rehearse(self.wiring)
+        convert.require_convertible(
+            host.look_at(Nic(self.replaces)), self.wiring
+        )
+        return [
+            Difference(
+                Code.WRONG_KIND,
+                f"port {self.wiring.port_id}",
+                f"plugged as {self.wiring.kind.value}, since {self.reason}",
+                f"plugged as {self.replaces.kind.value}",
+            )
+        ]
+
+
+def decide(
+    host: Host, request: Request, bound: Port | None = None
+) -> Decision:
+    """What the request leaves out comes from evidence, or from the mark.
+
+    :param bound: the port, if neutron has it bound to this host.
+    """
+    evidence = kinds.evidence(host, request.port_id, bound)
+    is_linux = evidence and evidence.kind is Kind.LINUX_BRIDGE
+    found = (
+        host.recorded(request.port_id.lower(), False)
+        if is_linux
+        else recorded(host, request)
+    )
+    if evidence is None or not _applies(evidence, request, found):
+        return Decision(_merged(request, found, host.settings), found)
+    right = _as_evidence_says(request, evidence, found)
+    wiring = _merged(
+        right, _as_kind(found, right, host.settings), host.settings
+    )
+    if _contradicts(request, right):
+        raise exceptions.ConflictError(
+            f"port {wiring.port_id} must be plugged as {wiring.kind.value}, "
+            f"since {evidence.source}: give the guest "
+            f"bridge={BridgeKey.of(wiring)}, or 'xenbridge plug' no --bridge "
+            "and no --linux-bridge"
+        )
+    before = found.kind if found else request.kind
+    return Decision(
+        wiring, found, "" if before is wiring.kind else evidence.source
+    )
+
+
+def _applies(
+    evidence: kinds.Evidence, request: Request, found: Wiring | None
+) -> bool:
+    seen = {request.kind, found.kind if found else None}
+    # A host can run both agents.
+    if Kind.LINUX_BRIDGE in seen and not evidence.is_neutrons:
+        return False
+    # Every firewall works on a hybrid port that an earlier driver has left.
+    return not (
+        found and found.kind is Kind.HYBRID and evidence.kind is Kind.OVS
+    )
+
+
+def _as_evidence_says(
+    request: Request, evidence: kinds.Evidence, found: Wiring | None
+) -> Request:
+    bridge = request.bridge or evidence.bridge
+    if evidence.kind is Kind.LINUX_BRIDGE:
+        bridge = None
+    elif evidence.kind is Kind.HYBRID and not bridge:
+        bridge = (found and found.integration_bridge) or USUAL_BRIDGE
+    linux_bridge = evidence.linux_bridge
+    if request.kind is evidence.kind:
+        linux_bridge = request.linux_bridge
+    elif found and found.kind is evidence.kind is Kind.HYBRID:
+        linux_bridge = found.linux_bridge
+    return dataclasses.replace(
+        request, bridge=bridge, linux_bridge=linux_bridge
+    )
+
+
+def _contradicts(request: Request, right: Request) -> bool:
+    """A request that names no bridge says nothing of the kind."""
+    names_one = request.bridge is not None or request.linux_bridge is not None
+    return names_one and request.kind is not right.kind
+
+
+def _as_kind(
+    found: Wiring | None, request: Request, settings: config.Settings
+) -> Wiring | None:
+    """Return the port's wiring, as it would be with the request's kind."""
+    if found is None or found.kind is request.kind:
+        return found
+    kept = ("instance_id", "instance_name", "iface_id", "mtu")
+    return dataclasses.replace(
+        from_scratch(request, settings), **{f: getattr(found, f) for f in kept}
+    )
+
+
+def _merged(
+    request: Request, found: Wiring | None, settings: config.Settings
+) -> Wiring:
+    asked = from_scratch(request, settings)
     if found is None or not _is_of_its_kind(request, found):
         return asked
     has_instance = request.instance_id is not None

@@ -5,12 +5,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from os_vif_xenbridge.differences import Difference
+from os_vif_xenbridge.differences import Code, Difference
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.ops import batch, check, inventory
+from os_vif_xenbridge.ops import batch, check, lookup, plug
 from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic
+from os_vif_xenbridge.snapshot import HostSnapshot
 from os_vif_xenbridge.wiring import Wiring
+
+_REPAIRED = "repaired"
 
 
 def repair(
@@ -22,20 +24,23 @@ def repair(
     def step(port_id: str) -> Outcome:
         if dry_run or port_id in snapshot.unreadable:
             found = findings[port_id]
-            return _outcome(port_id, "would-repair", found, left=found)
+            left = [each for each in found if not each.is_mendable]
+            return _outcome(port_id, "would-repair", found, left)
         if snapshot.vswitchd_fault and _needs_ovs(snapshot, port_id):
             return Outcome(
                 port_id, batch.FAILED, "ovs-vswitchd is not running"
             )
         return _repair(host, snapshot.nics[port_id].wiring, findings[port_id])
 
-    named = [inventory.find(snapshot, name) for name in names]
+    named = [p for name in names for p in lookup.ports(snapshot, name)]
     outcomes = batch.each(named or filter(findings.get, findings), step)
-    if named and not any(_needs_ovs(snapshot, port_id) for port_id in named):
-        return outcomes
+    now = snapshot
+    if any(outcome.result == _REPAIRED for outcome in outcomes):
+        now = host.inspect(host.snapshot())
+        outcomes = [_verified(each, findings, now) for each in outcomes]
     return outcomes + [
         Outcome(None, batch.FAILED, str(difference))
-        for difference in check.of_switch(snapshot)
+        for difference in _of_host(now, named)
     ]
 
 
@@ -47,21 +52,54 @@ def _repair(host: Host, before: Wiring, found: list[Difference]) -> Outcome:
     wiring = host.recorded(before.port_id, before.needs_ovs)
     if wiring is None:
         return Outcome(before.port_id, "absent", "unplugged meanwhile")
-    host.plug(wiring, is_repair=True)
-    left = []
-    if not all(difference.is_mendable for difference in found):
-        # Some of these follow from the others, and may have gone too.
-        now = host.inspect(
-            HostSnapshot(nics={wiring.port_id: host.look_at(Nic(wiring))})
-        )
-        left = check.of_nic(now.nics[wiring.port_id], host.settings.is_remote)
-    return _outcome(wiring.port_id, "repaired", found, left)
+    if any(d.code is Code.WRONG_KIND and d.is_mendable for d in found):
+        request = plug.Request(port_id=wiring.port_id, mac=wiring.mac)
+        plug.decide(host, request).apply(host)
+    else:
+        host.plug(wiring, is_repair=True)
+    return _outcome(wiring.port_id, _REPAIRED, found, left=[])
+
+
+def _verified(
+    outcome: Outcome, before: dict[str, list[Difference]], now: HostSnapshot
+) -> Outcome:
+    """A port is repaired only if its findings are seen to be gone."""
+    port_id = outcome.port
+    if (
+        outcome.result != _REPAIRED
+        or port_id is None
+        or port_id not in now.nics
+    ):
+        return outcome
+    codes = {difference.code for difference in before[port_id]}
+    left = [d for d in check.of_port(now, port_id) if d.code in codes]
+    nic = now.nics[port_id]
+    had_no_bridge = any(
+        d.code is Code.MISSING
+        and d.subject.endswith(nic.wiring.interim_bridge)
+        for d in before[port_id]
+    )
+    if had_no_bridge and not nic.devices:
+        # Any of these may be its guest's.
+        left += map(check.unbridged, now.unbridged)
+    return _outcome(port_id, _REPAIRED, before[port_id], left)
+
+
+def _of_host(snapshot: HostSnapshot, named: Sequence[str]) -> list[Difference]:
+    """Return what no port's repair mends, if it may concern these ports."""
+    found = []
+    if not named or any(_needs_ovs(snapshot, port_id) for port_id in named):
+        found += check.of_switch(snapshot)
+    nics = [snapshot.nics[p] for p in named if p in snapshot.nics]
+    if not (nics and all(nic.devices for nic in nics)):
+        found += map(check.unbridged, snapshot.unbridged)
+    return found
 
 
 def _outcome(
     port_id: str, result: str, found: list[Difference], left: list[Difference]
 ) -> Outcome:
-    if beyond_us := [each for each in left if not each.is_mendable]:
-        result, found = batch.FAILED, beyond_us
+    if left:
+        result, found = batch.FAILED, left
     detail = ". ".join(map(str, found))
     return Outcome(port_id, result if found else "healthy", detail)

@@ -41,6 +41,8 @@ def status(host: Host, bridge: str, nova: Nova) -> list[PartStatus]:
     snapshot, of_ovs = _look(host, bridge)
     verdicts = dict(zip(_OVS_PARTS, of_ovs, strict=True))
     verdicts["privsep"] = _of_privsep(host, snapshot)
+    if firewall := _of_firewall(host, snapshot):
+        verdicts["firewall"] = firewall
     verdicts["xapi"] = "unused", "xenapi_url is not set"
     if host.settings.xenapi_url:
         verdicts["xapi"] = _probe(host, Part.XAPI)
@@ -102,6 +104,26 @@ def _of_privsep(host: Host, snapshot: HostSnapshot) -> _Verdict:
     if state == batch.FAILED and not is_needed:
         return "warning", f"only patch links will work: {detail}"
     return state, detail
+
+
+def _of_firewall(host: Host, snapshot: HostSnapshot) -> _Verdict | None:
+    """Return None if the host shows nothing of neutron's firewall."""
+    try:
+        host.inspect(snapshot, without=[Part.OVS])
+        on_host = host.agent_firewall()
+    except exceptions.XenbridgeError as error:
+        return "unknown", str(error)
+    for nic in snapshot.nics.values():
+        for fault in nic.faults:
+            if fault.code in check.FIREWALL_CODES:
+                repair = (
+                    "; run 'xenbridge repair'" if fault.is_mendable else ""
+                )
+                return batch.FAILED, f"{fault}{repair}"
+    if on_host:
+        kind = "hybrid" if on_host.needs_hybrid else "plain"
+        return "ok", f"OVS ports are {kind}, since {on_host.evidence}"
+    return None
 
 
 def _of_nova(host: Host, nova: Nova, snapshot: HostSnapshot) -> _Verdict:

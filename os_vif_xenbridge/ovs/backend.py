@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 import contextlib
 import dataclasses
 import functools
@@ -20,21 +20,26 @@ from os_vif_xenbridge.ovs.plan import (
     adopt,
     agent,
     facts,
+    guest_ports,
     ownership,
     plug,
+    stale_rows,
     unplug,
 )
 from os_vif_xenbridge.ovs.plan.changes import Plan
+from os_vif_xenbridge.ovs.plan.plug import Context
 from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot, Snapshot
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic
+from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic
 from os_vif_xenbridge.wiring import Kind, Wiring
 
 T = TypeVar("T")
 
 _Planner = Callable[[Snapshot], Plan]
+_Preparer = Callable[[Snapshot], _Planner]
 
 _LONGEST_SILENCE = 5
 """Seconds after which ovs-vswitchd is taken for stuck."""
+_LONGEST_SWEEP = 2
 
 
 class Kernel(Protocol):
@@ -45,6 +50,22 @@ class Kernel(Protocol):
     def ifindex_of(self, device: str) -> int | None: ...
 
     def has_guest(self, wiring: Wiring, device: str) -> bool: ...
+
+    def has_ovs_interim_bridge(self) -> bool: ...
+
+    def stale_devices(
+        self, wiring: Wiring, rows: Sequence[GuestDevice], deadline: Deadline
+    ) -> list[str]: ...
+
+    def devices_without_master(self) -> list[str]: ...
+
+    def unbridged_devices(
+        self,
+        wiring: Wiring,
+        present: Sequence[GuestDevice],
+        loose: Sequence[str],
+        deadline: Deadline,
+    ) -> list[GuestDevice]: ...
 
     def has_local_port(self, port_id: str) -> bool: ...
 
@@ -88,9 +109,13 @@ class OvsBackend:
         if isinstance(nic.stray, adopt.Candidate):
             release = adopt.release(nic.stray, nic.wiring, snapshot)
             snapshot = snapshot.after(release.changes)
-        return self._planner(nic.wiring, snapshot)(snapshot).differences
+        context = self._context(nic.wiring, nic.stale, snapshot)
+        return plug.plan(nic.wiring, context, snapshot).differences
 
-    def describe(self, snapshot: FrozenSnapshot, host: HostSnapshot) -> None:
+    def describe(
+        self, snapshot: FrozenSnapshot, host: HostSnapshot, deadline: Deadline
+    ) -> None:
+        host.ovs_ports = {port.name for port in snapshot.ports()}
         for nic in host.nics.values():
             if nic.wiring.needs_ovs:
                 facts.describe(nic, snapshot)
@@ -103,7 +128,6 @@ class OvsBackend:
         host.datapaths = {b.name: b.datapath for b in snapshot.bridges()}
         shared = snapshot.bridge(host.integration_bridge)
         host.fails_open = bool(shared and shared.fail_mode != "secure")
-        host.ovs_ports = {port.name for port in snapshot.ports()}
 
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
         if not host.has_ovs:
@@ -129,24 +153,49 @@ class OvsBackend:
         if isinstance(call.stray, adopt.Candidate):
             self._take_over(call.stray, wiring, call)
             call.stray = None
+        prepare = self._preparer(wiring, call.deadline)
+        started: list[jobs.Job] = []
+        call.undo.append(
+            functools.partial(self._undo, wiring, prepare, started)
+        )
+
+        def converge(prepare: _Preparer) -> jobs.Job:
+            started.append(job := jobs.Converge(prepare))
+            self._run(f"port {wiring.port_id}", job, call)
+            return job
+
         if call.is_repair and self._has_lost_flows(wiring, call.deadline):
-            reset = functools.partial(plug.reset_flows, wiring)
-            self._apply(f"bridge {wiring.interim_bridge}", reset, call)
-        job = jobs.Converge(functools.partial(self._planner, wiring))
-        call.undo.append(functools.partial(self._undo, wiring, job))
-        self._run(f"port {wiring.port_id}", job, call)
-        if agent.lost_a_device(wiring, job.written):
-            self._outlast_agent(wiring, call)
+            converge(lambda rows: functools.partial(plug.reset_flows, wiring))
+        if agent.lost_a_device(wiring, converge(prepare).written):
+            self._outlast_agent(wiring, call.deadline)
+            converge(prepare)
+        if wiring.kind is Kind.OVS:
+            call.finish.append(functools.partial(self._put_back, wiring, call))
         if call.is_repair and self._kernel and wiring.kind is Kind.OVS:
             self._kernel.lower_local_port(wiring.port_id, call)
+
+    def sweep(self, call: Call) -> None:
+        """Remove the rows that would take the device of a Linux port's guest.
+
+        The port does not depend on Open vSwitch for this, so a failure is
+        left to the hotplug script, which looks again.
+        """
+        if self._kernel and self._kernel.has_ovs_interim_bridge():
+            seconds = min(_LONGEST_SWEEP, call.deadline.remaining() / 2)
+            brief = Call(Deadline.after(seconds), changes=call.changes)
+            with contextlib.suppress(exceptions.XenbridgeError):
+                self._apply("dead rows", stale_rows.sweep, brief)
 
     def unplug(self, target: Target, call: Call) -> None:
         port_id, kernel = target.port_id, self._kernel
         if target.hands_back:
             moves = functools.partial(unplug.hand_back, port_id)
             self._apply(f"port {port_id}", moves, call)
+        if target.is_replaced and self._may_hold(target):
+            hide = functools.partial(unplug.hide_uplink, port_id)
+            self._apply(f"port {port_id}", hide, call)
         if self._may_hold(target):
-            planner = functools.partial(unplug.plan, port_id, target.recorded)
+            planner = functools.partial(self._removal, target)
             self._apply(f"port {port_id}", planner, call)
         # A bridge that goes while ovs-vswitchd is dead leaves its device.
         name = naming.interim_bridge_name(port_id)
@@ -164,12 +213,77 @@ class OvsBackend:
     def close(self) -> None:
         self._database.close()
 
-    def _planner(self, wiring: Wiring, snapshot: Snapshot) -> _Planner:
-        """Read what the planner needs of the kernel, so that it need not."""
-        context = plug.Context({}, False, self._under_xapi, int(time.time()))
+    def _preparer(self, wiring: Wiring, deadline: Deadline) -> _Preparer:
+        """Read what the planner needs of the host, so that it need not."""
+
+        @functools.cache
+        def stale(devices: tuple[GuestDevice, ...]) -> list[str]:
+            if not (self._kernel and devices):
+                return []
+            return self._kernel.stale_devices(wiring, devices, deadline)
+
+        def prepare(snapshot: Snapshot) -> _Planner:
+            names = stale(facts.live_devices(wiring, snapshot))
+            context = self._context(wiring, names, snapshot)
+            return functools.partial(plug.plan, wiring, context)
+
+        return prepare
+
+    def _context(
+        self, wiring: Wiring, stale: Collection[str], snapshot: Snapshot
+    ) -> Context:
+        context = Context(
+            {}, False, self._under_xapi, int(time.time()), stale=stale
+        )
         if self._kernel:
-            context = _with_kernel(context, self._kernel, wiring, snapshot)
-        return functools.partial(plug.plan, wiring, context)
+            return _with_kernel(context, self._kernel, wiring, snapshot)
+        return context
+
+    def _put_back(
+        self, wiring: Wiring, call: Call, deadline: Deadline
+    ) -> None:
+        """Return the guest's devices that have fallen off the bridge."""
+        devices = [*call.devices, *self._unbridged(wiring, deadline)]
+        if self._kernel:
+            devices = [d for d in devices if self._kernel.ifindex_of(d.name)]
+        if not devices:
+            return
+        subject, now = (
+            f"port {wiring.port_id}",
+            Call(deadline, changes=call.changes),
+        )
+        by_name = {device.name: device for device in devices}
+        rows = functools.partial(
+            guest_ports.put_back, wiring, by_name.values()
+        )
+        self._apply(subject, rows, now)
+        # One may have just gone, and of a remote host nothing was known.
+        self._apply(subject, functools.partial(stale_rows.among, by_name), now)
+        # This sets their MTU.
+        self._run(
+            subject, jobs.Converge(self._preparer(wiring, deadline)), now
+        )
+
+    def _unbridged(
+        self, wiring: Wiring, deadline: Deadline
+    ) -> list[GuestDevice]:
+        if not (
+            self._kernel and (names := self._kernel.devices_without_master())
+        ):
+            return []
+        present, loose = self._read(
+            lambda rows: (
+                facts.live_devices(wiring, rows),
+                [name for name in names if not rows.port(name)],
+            ),
+            deadline,
+        )
+        return self._kernel.unbridged_devices(wiring, present, loose, deadline)
+
+    def _removal(self, target: Target, snapshot: Snapshot) -> Plan:
+        if target.spares_guest:
+            unplug.require_unused(target.port_id, target.unused, snapshot)
+        return unplug.plan(target.port_id, target.recorded, snapshot)
 
     def _inspect_flows(self, host: HostSnapshot, deadline: Deadline) -> None:
         nics = [nic for nic in host.nics.values() if nic.wiring.needs_ovs]
@@ -198,14 +312,12 @@ class OvsBackend:
             return bool(self.datapath.without_flows(bridges, (), deadline))
         return False
 
-    def _outlast_agent(self, wiring: Wiring, call: Call) -> None:
-        """Take back a tag that neutron's agent gives a device as it moves."""
-        seconds = min(agent.LONGEST_ROUND, call.deadline.remaining() / 2)
+    def _outlast_agent(self, wiring: Wiring, deadline: Deadline) -> None:
+        """Wait until neutron's agent can no longer tag a moved device."""
+        seconds = min(agent.LONGEST_ROUND, deadline.remaining() / 2)
         is_done = functools.partial(agent.is_done_with_devices, wiring)
         with contextlib.suppress(exceptions.TimedOutError):
             self._database.run(jobs.Await(is_done), Deadline.after(seconds))
-        job = jobs.Converge(functools.partial(self._planner, wiring))
-        self._run(f"port {wiring.port_id}", job, call)
 
     def _take_over(
         self, old: adopt.Candidate, wiring: Wiring, call: Call
@@ -252,31 +364,43 @@ class OvsBackend:
             raise exceptions.TimedOutError(f"{subject} {error}") from None
         call.changes += map(str, job.written)
 
-    def _undo(self, wiring: Wiring, job: jobs.Job, deadline: Deadline) -> None:
-        def prepare(snapshot: Snapshot) -> _Planner:
-            planner = self._planner(wiring, snapshot)
-            return functools.partial(revert, planner)
+    def _undo(
+        self,
+        wiring: Wiring,
+        prepare: _Preparer,
+        started: Sequence[jobs.Job],
+        deadline: Deadline,
+    ) -> None:
+        written = [
+            change
+            for job in started
+            for change in job.written
+            if not stale_rows.is_removal_of_taken(change)
+        ]
 
         def revert(planner: _Planner, snapshot: Snapshot) -> Plan:
             caught_up = snapshot.cur_cfg >= snapshot.next_cfg
             if (
-                not job.finished
+                not started[-1].finished
                 and caught_up
                 and not planner(snapshot).differences
             ):
                 # It came right at the last moment, and another process may
                 # already have reported it plugged.
                 return Plan()
-            changes = unplug.reversal(wiring.port_id, job.written, snapshot)
+            changes = unplug.reversal(wiring.port_id, written, snapshot)
             return Plan(changes=changes)
 
-        if job.written:
-            self._database.run(jobs.Revert(prepare), deadline)
+        if written:
+            job = jobs.Revert(
+                lambda rows: functools.partial(revert, prepare(rows))
+            )
+            self._database.run(job, deadline)
 
 
 def _with_kernel(
-    context: plug.Context, kernel: Kernel, wiring: Wiring, snapshot: Snapshot
-) -> plug.Context:
+    context: Context, kernel: Kernel, wiring: Wiring, snapshot: Snapshot
+) -> Context:
     bridge, unused = snapshot.bridge(wiring.interim_bridge), []
     if bridge and marks.former_instance(bridge.mark, wiring):
         former = marks.decode_if_whole(bridge.mark) or wiring

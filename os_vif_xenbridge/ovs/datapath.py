@@ -37,9 +37,8 @@ class Datapath:
         self, bridge: str, port: str, sender: Sender, by: Deadline
     ) -> Trace:
         frame = flows.frame(port, sender)
-        return flows.verdict(
-            bridge, self._ask(by, "ofproto/trace", bridge, frame)
-        )
+        trace = self._ask(by, "ofproto/trace", bridge, frame)
+        return flows.verdict(bridge, trace, is_dhcp=not sender.address)
 
     def senders(
         self, bridge: str, ports: Collection[str], by: Deadline

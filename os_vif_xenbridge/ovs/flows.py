@@ -16,6 +16,12 @@ _TABLE = re.compile(r"^\s*(\d+)\. ", re.MULTILINE)
 _FORWARDED = re.compile(
     r"^\s*(NORMAL|output:|FLOOD)|->(reg15|NXM_NX_REG15)", re.MULTILINE
 )
+# OVN and the agent's dhcp extension answer a DHCP request themselves.
+_TO_CONTROLLER = re.compile(r"^\s*(CONTROLLER:|controller\().*", re.MULTILINE)
+# They also send a dropped frame there: OVN to log it (action 0x07) or reject
+# it (0x16), and the agent to log it, from table 93.
+_OVN_DROP = re.compile(r"userdata=00\.00\.00\.(07|16)")
+_AGENT_DROP_TABLE = "93"
 _REFUSED_BY_NORMAL = re.compile(r"(disallowed VLAN|>> dropping).*")
 _ADDRESS = re.compile(r"(?:arp\(sip|ipv4\(src)=([\d.]+)")
 
@@ -49,7 +55,7 @@ def frame(port: str, sender: Sender) -> str:
     )
 
 
-def verdict(bridge: str, trace: str) -> Trace:
+def verdict(bridge: str, trace: str, is_dhcp: bool) -> Trace:
     """Say what a bridge does with a frame, going by ``ofproto/trace``.
 
     The datapath's actions cannot: they are "drop" too for a broadcast that is
@@ -66,8 +72,15 @@ def verdict(bridge: str, trace: str) -> Trace:
         return Trace(judge, False, refusal[0].removeprefix(">> "))
     if _FORWARDED.search(text):
         return Trace(judge, True)
-    tables = _TABLE.findall(text)
-    return Trace(judge, False, f"in table {tables[-1] if tables else 0}")
+    table = ["0", *_TABLE.findall(text)][-1]
+    if is_dhcp and table != _AGENT_DROP_TABLE and _is_answered(text):
+        return Trace(judge, True)
+    return Trace(judge, False, f"in table {table}")
+
+
+def _is_answered(actions: str) -> bool:
+    sent = _TO_CONTROLLER.finditer(actions)
+    return any(not _OVN_DROP.search(action[0]) for action in sent)
 
 
 def senders(dump: str, ports: Collection[str]) -> list[Sender]:

@@ -18,6 +18,13 @@ ON_DEAD_VLAN: dict[str, Any] = {
 }
 ON_EVERY_VLAN: dict[str, Any] = {"tag": None, "vlan_mode": None, "trunks": ()}
 
+UNTAGGED = (0,)
+ALL_VLANS = tuple(range(4096))
+"""The two values that we give ``flood_vlans``."""
+
+BACKEND_KEY = "xenbridge-backend"
+"""Where our hotplug script puts the xenstore path of a device's NIC."""
+
 INSTANCE_KEYS = ("vm-uuid", "vm-id", "xen-vm-uuid", "xs-vm-uuid")
 """Where nova, libvirt, Xen's script and XAPI put a device's VM."""
 
@@ -98,6 +105,7 @@ class Port(Record):
     mtu: int | None = None
     admin_state: str | None = None
     is_mirrored: bool = False
+    is_mirror_output: bool = False
 
     @property
     def is_live(self) -> bool:
@@ -134,7 +142,7 @@ COLUMNS = {
         *("ingress_policing_rate", "ofport", "error", "mtu", "admin_state"),
     ),
     "QoS": Qos.SETTINGS,
-    "Mirror": ("name", "select_src_port", "select_dst_port"),
+    "Mirror": ("name", "select_src_port", "select_dst_port", "output_port"),
 }
 """Where in OVSDB the records' fields are."""
 
@@ -185,6 +193,9 @@ class Snapshot(Protocol):
     def cur_cfg(self) -> int:
         """The latest request that ovs-vswitchd has carried out."""
 
+    @property
+    def bridge_count(self) -> int: ...
+
     def bridge(self, name: str) -> Bridge | None: ...
 
     def port(self, name: str) -> Port | None: ...
@@ -205,11 +216,16 @@ class Snapshot(Protocol):
 
 
 class FrozenSnapshot:
-    """A `Snapshot` that is a copy, and so may be kept."""
+    """A `Snapshot` that is a copy, and so may be kept.
+
+    :param bridge_count: the host's, if the records are only a part of it.
+    """
 
     next_cfg = cur_cfg = 0
 
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(
+        self, records: Iterable[Record], bridge_count: int = 0
+    ) -> None:
         self._by_label = {record.label: record for record in records}
         self._index: dict[tuple[str, str | None], list[Any]] = {}
         for record in sorted(self.records(), key=lambda each: each.name):
@@ -222,6 +238,7 @@ class FrozenSnapshot:
                 ]
             for key in keys:
                 self._index.setdefault(key, []).append(record)
+        self.bridge_count = max(bridge_count, len(self.bridges()))
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> FrozenSnapshot:
@@ -236,11 +253,12 @@ class FrozenSnapshot:
                 rows[change.record.label] = change.after
         # It drops the ports of a bridge that has gone.
         gone = {b.name for b in self.bridges() if b.label not in rows}
-        return FrozenSnapshot(
+        kept = (
             row
             for row in rows.values()
             if not (isinstance(row, Port) and row.bridge in gone)
         )
+        return FrozenSnapshot(kept, self.bridge_count - len(gone))
 
     def bridge(self, name: str) -> Bridge | None:
         return cast("Bridge | None", self._by_label.get(f"bridge {name}"))

@@ -10,7 +10,13 @@ from os_vif_xenbridge import backend, config, differences, exceptions, naming
 from os_vif_xenbridge.backend import Call, StaleSnapshotError, Target
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.differences import Difference
-from os_vif_xenbridge.snapshot import HostSnapshot, Layout, Nic, Stray
+from os_vif_xenbridge.snapshot import (
+    GuestDevice,
+    HostSnapshot,
+    Layout,
+    Nic,
+    Stray,
+)
 from os_vif_xenbridge.wiring import Wiring
 from os_vif_xenbridge.xapi.client import (
     hotplug,
@@ -21,10 +27,15 @@ from os_vif_xenbridge.xapi.client import (
 from os_vif_xenbridge.xapi.client.reader import Reader, Request
 from os_vif_xenbridge.xapi.client.writer import Writer
 from os_vif_xenbridge.xapi.plan import instances, plug, unplug
+from os_vif_xenbridge.xapi.records import VIF, VM, Network
 from os_vif_xenbridge.xapi.snapshot import Snapshot
 
 # Each of a VM's other 15 NICs may take the device number that a plug chose.
 _MOST_SNAPSHOTS = 20
+
+
+class _StartingError(Exception):
+    """The unplug must wait, and take a new snapshot."""
 
 
 class XapiBackend:
@@ -55,7 +66,9 @@ class XapiBackend:
     def compare(self, snapshot: Snapshot, nic: Nic) -> list[Difference]:
         return [each.difference for each in plug.plan(snapshot, nic.wiring)]
 
-    def describe(self, snapshot: Snapshot, host: HostSnapshot) -> None:
+    def describe(
+        self, snapshot: Snapshot, host: HostSnapshot, deadline: Deadline
+    ) -> None:
         for nic in host.nics.values():
             _describe(nic, snapshot)
         host.unused_networks = {
@@ -80,7 +93,10 @@ class XapiBackend:
                 session.tolerating("HANDLE_INVALID"),
             ):
                 snapshot = _once_started(reader, wiring, call.deadline)
-                return _mend(snapshot, wiring, edit, call)
+                _mend(snapshot, wiring, edit, call)
+                if call.is_repair:
+                    call.devices += _devices(snapshot, wiring)
+                return
         raise exceptions.ConflictError(
             f"something else keeps changing XAPI's records for port "
             f"{wiring.port_id}; plug again"
@@ -88,28 +104,49 @@ class XapiBackend:
 
     def unplug(self, target: Target, call: Call) -> None:
         """Remove the VIFs now, and the network once its bridge has gone."""
+        if target.is_replaced:
+            return  # The network serves either kind of interim bridge.
         reader, port_id = self._reader(call.deadline), target.port_id
-        snapshot = reader.port(port_id)
-        network = snapshot.network_of(port_id)
-        if target.is_orphan and snapshot.vifs_of(network):
-            raise backend.InUseError(f"a VM has a VIF for port {port_id}")
-        for vm, vif in unplug.vifs_to_remove(
-            snapshot, port_id, target.instance_id
-        ):
-            if vif.is_attached and vm.host:
-                hotplug.detach(self._api, vm, vif.ref, call.deadline)
-            # The VM may have been destroyed meanwhile, and its VIFs with it.
-            with session.tolerating("HANDLE_INVALID"):
-                mark = vif.mark or (network.mark if network else "")
-                writer.remember_device(reader.call, vm, vif, mark)
-                reader.call("VIF.destroy", vif.ref)
-                call.changes.append(f"removed VIF {vif.uuid}")
+        for _ in session.polling(call.deadline):
+            try:
+                network = self._remove_vifs(reader, target, call)
+                break
+            except _StartingError as error:
+                obstacle = error
+        else:
+            raise exceptions.TimedOutError(
+                f"port {port_id} timed out: {obstacle}"
+            )
 
         def drop_network(deadline: Deadline) -> None:
             if network and writer.drop_network_if_empty(reader, port_id):
                 call.changes.append(f"removed XAPI network {network.bridge}")
 
         call.finish.append(drop_network)
+
+    def _remove_vifs(
+        self, reader: Reader, target: Target, call: Call
+    ) -> Network | None:
+        """Return the port's network. Raise if one of the VMs is starting."""
+        port_id, snapshot = target.port_id, reader.port(target.port_id)
+        network = snapshot.network_of(port_id)
+        if target.is_orphan and snapshot.vifs_of(network):
+            raise backend.InUseError(f"a VM has a VIF for port {port_id}")
+        held = unplug.vifs_to_remove(snapshot, port_id, target.instance_id)
+        for vm, vif in held:
+            _require_settled(vm, vif)
+            if target.spares_guest and vif.is_attached and vm.host:
+                raise backend.InUseError(f"in use by {vm}")
+        for vm, vif in held:
+            if vif.is_attached and vm.host:
+                hotplug.detach(self._api, vm, vif.ref, call.deadline)
+            # The VM may have been destroyed meanwhile, and its VIFs with it.
+            with session.tolerating("HANDLE_INVALID"):
+                mark = vif.mark or (network.mark if network else "")
+                writer.remember_device(reader.call, vm, vif, mark)
+                _destroy(reader, vm, vif)
+                call.changes.append(f"removed VIF {vif.uuid}")
+        return network
 
     def probe(self, deadline: Deadline) -> str:
         reader = self._reader(deadline)
@@ -148,6 +185,21 @@ class XapiBackend:
                 call("session.get_this_host", self._api.handle(deadline))
             )
         return str(call("session.get_this_host", self._api.handle(deadline)))
+
+
+def _require_settled(vm: VM, vif: VIF) -> None:
+    """XAPI would destroy the VIF, and leave its NIC in the new domain."""
+    if vm.is_starting or vif.is_attaching:
+        raise _StartingError(f"{vm} is still starting")
+
+
+def _destroy(reader: Reader, vm: VM, vif: VIF) -> None:
+    """Look once more, since a start may have begun after the snapshot."""
+    if vm.host is None:
+        now = VM.read(vm.ref, reader.call("VM.get_record", vm.ref))
+        if now.is_starting or now.host:
+            raise _StartingError(f"{vm} is still starting")
+    reader.call("VIF.destroy", vif.ref)
 
 
 def _host_called(call: Request, name: str) -> str:
@@ -190,6 +242,17 @@ def _mend(
         if change.apply:
             call.changes.append(change.summary)
             change.apply(edit)
+
+
+def _devices(snapshot: Snapshot, wiring: Wiring) -> list[GuestDevice]:
+    """Return the devices that the port's VIFs may have on this host."""
+    return [
+        GuestDevice(f"{prefix}{vm.domid}.{vif.device}", None, mac=vif.mac)
+        for vif in snapshot.vifs_of(snapshot.network_of(wiring.port_id))
+        if vif.is_attached and not (vif.is_copy or vif.is_disabled)
+        if (vm := snapshot.vms.get(vif.vm)) and vm.host == snapshot.host
+        for prefix in ("vif", "tap")
+    ]
 
 
 def _describe(nic: Nic, snapshot: Snapshot) -> None:

@@ -76,6 +76,8 @@ class VIF:
     device: int
     mac: str
     is_attached: bool
+    is_attaching: bool
+    """Its VM is starting. It counts as attached, though the VM is Halted."""
     mark: str
     iface_id: str
     own_mtu: str
@@ -100,6 +102,7 @@ class VIF:
             device=int(record["device"]),
             mac=mac,
             is_attached=record["currently_attached"],
+            is_attaching="attach" in record["current_operations"].values(),
             mark=mark,
             iface_id=other.get(IFACE_ID_KEY, ""),
             own_mtu=other.get(MTU_KEY, ""),

@@ -65,8 +65,9 @@ def state(ovs):
     links = json.loads(commands.run("ip", "-json", "link"))
     rows = ovs.configuration()
     for row in rows.values():
-        # The one setting that a re-plug adds.
+        # The settings that a re-plug adds.
         row["other_config"].pop("forward-bpdu", None)
+        row.pop("flood_vlans", None)
     return rows, [
         [link.get(field) for field in ("ifname", "ifindex", "mtu", "ifalias")]
         for link in links
@@ -75,12 +76,10 @@ def state(ovs):
 
 def assert_understood(ovs, port, xenbridge, device, peer):
     (row,) = xenbridge.json("list")
-    assert (row["port"], row["instance"], row["state"]) == (
-        port.id,
-        port.instance.uuid,
-        "active",
-    )
-    assert xenbridge.json("check") == []
+    assert (row["port"], row["instance"]) == (port.id, port.instance.uuid)
+    # The release left it to the operator to close the host with iptables.
+    is_linux = port.vif.obj_name() == "VIFBridge"
+    assert list(xenbridge.codes()) == ["no-host-rules"] * is_linux
 
     traffic.await_ping(device, peer)
     before = state(ovs)
@@ -91,7 +90,8 @@ def assert_understood(ovs, port, xenbridge, device, peer):
     # The release kept no name for a VIFBridge, so a re-plug adds that word.
     name = f" name={port.instance.name}"
     assert repr(state(ovs)).replace(name, "") == repr(before).replace(name, "")
-    assert xenbridge.json("list")[0]["name"] == port.instance.name
+    (row,) = xenbridge.json("list")
+    assert (row["name"], row["state"]) == (port.instance.name, "active")
 
 
 @pytest.mark.parametrize("name", WIRINGS)

@@ -9,7 +9,7 @@ import json
 import os
 import time
 
-from os_vif_xenbridge import host, vifs
+from os_vif_xenbridge import backend, host, vifs
 from os_vif_xenbridge.testing import (
     certificates,
     commands,
@@ -117,7 +117,9 @@ class Stage:
         if verb == "plug":
             self.host.plug(nic)
         else:
-            self.host.unplug(nic.port_id, nic.kind, nic.instance_id)
+            self.host.unplug(
+                backend.Target(nic.port_id, nic.kind, nic.instance_id)
+            )
         self.seconds_for[verb] = time.monotonic() - started
 
     def start_guest(self, seat):

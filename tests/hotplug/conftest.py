@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 import os
+import pathlib
 
 import pytest
 
 from os_vif_xenbridge.testing import guests
-from tests.hotplug import toolstack
+from tests.hotplug import networks, toolstack
 from tests.support import command
 
 
@@ -17,9 +18,12 @@ def xl(network):
 
 
 @pytest.fixture
-def ovs(ovs):
-    """At its stock socket."""
+def ovs(ovs, xl):
+    """With its socket and its database in their stock places."""
     os.symlink(ovs.directory, "/run/openvswitch")
+    database = pathlib.Path("/etc/openvswitch/conf.db")
+    database.unlink(missing_ok=True)
+    database.symlink_to(ovs.directory / "conf.db")
     return ovs
 
 
@@ -32,3 +36,13 @@ def router(ovs):
 def xenbridge(xl):
     """The command with no configuration at all."""
     return command.Command(None)
+
+
+@pytest.fixture(params=networks.TO_BRIDGES)
+def net(request, xl):
+    return networks.Network(request.param, request)
+
+
+@pytest.fixture
+def ovs_net(request, xl):
+    return networks.Network("patch", request)

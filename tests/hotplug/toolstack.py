@@ -35,9 +35,9 @@ def dom0():
         LOG.parent.mkdir()
         shutil.copytree(tools / "etc/xen", "/etc/xen", dirs_exist_ok=True)
         commands.run(sys.executable, "-m", "os_vif_xenbridge.cli", "install")
-        keys = stack.enter_context(xenstore.serving())
+        server = stack.enter_context(xenstore.serving())
         write("/local/domain/0", domid=0)
-        yield Toolstack(keys)
+        yield Toolstack(server)
 
 
 def _cover(stack, path, *source):
@@ -71,29 +71,43 @@ class Domain:
     def backend(self):
         return f"backend/vif/{self.domid}/0"
 
-    def call(self, command, timeout=XENS_LIMIT):
+    def run_script(self, command):
         is_vif = command in ("online", "offline")
         pv = f"vif{self.domid}.0"
         names = {"vif": pv, "INTERFACE": f"{pv}-emu"}
-        done = subprocess.run(
+        return subprocess.run(
             [
                 f"/etc/xen/scripts/{self.script}",
                 *(command, "type_if=vif" if is_vif else "type_if=tap"),
             ],
             env={"XENBUS_PATH": self.backend, **names},
-            timeout=timeout,
+            timeout=XENS_LIMIT,
         )
-        if done.returncode:
+
+    def call(self, command):
+        if self.run_script(command).returncode:
             raise StartError(read(f"{self.backend}/hotplug-error"))
 
     def start(self):
         self.call("online")
         assert read(f"{self.backend}/hotplug-status") == "connected"
         self.call("add")
+        # Netback removes it when the NIC connects.
+        del self.keys[xenstore.absolute(f"{self.backend}/hotplug-status")]
         with contextlib.suppress(commands.RigError):
             vifname = read(f"{self.backend}/vifname")
             self.nic.vif.name, self.nic.tap.name = vifname, f"{vifname}-emu"
         return self
+
+    def rename(self, name):
+        write(f"/local/domain/{self.domid}", name=name)
+
+    def preserve(self):
+        """Keep the crashed domain, as on_crash = "rename-restart" does."""
+        home, new_id = f"/local/domain/{self.domid}", uuid.uuid4()
+        name = read(f"{home}/name") + "-20260101T1200Z"
+        write(f"/vm/{new_id}", uuid=new_id, name=name)
+        write(home, vm=f"/vm/{new_id}", name=name)
 
     def destroy(self):
         self.call("offline")
@@ -109,9 +123,13 @@ class Domain:
 
 
 class Toolstack:
-    def __init__(self, keys):
-        self._keys = keys
+    def __init__(self, server):
+        self._server = server
+        self._keys = server.keys
         self._domids = itertools.count(1)
+
+    def xenstore_stuck(self):
+        return self._server.turn
 
     def create(
         self,
@@ -132,7 +150,7 @@ class Toolstack:
             commands.run("ip", "link", "set", device.name, "down")
             device.guest.run("ip", "link", "set", "eth0", "mtu", 9000)
         domain = Domain(domid, nic, script, self._keys)
-        write(f"/vm/{guest_id}", uuid=guest_id, name=name)
+        write(f"/vm/{guest_id}", uuid=guest_id, name=name, start_time=1)
         write(f"/local/domain/{domid}", vm=f"/vm/{guest_id}", name=name)
         frontend = f"/local/domain/{domid}/device/vif/0"
         write(

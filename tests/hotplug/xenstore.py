@@ -23,9 +23,11 @@ class _Client(socketserver.StreamRequestHandler):
     def handle(self):
         while header := self.rfile.read(_HEADER.size):
             verb, request, transaction, size = _HEADER.unpack(header)
-            verb, reply = self._answer(verb, self.rfile.read(size))
+            with self.server.turn:
+                verb, reply = self._answer(verb, self.rfile.read(size))
             header = _HEADER.pack(verb, request, transaction, len(reply))
-            self.wfile.write(header + reply)
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(header + reply)
 
     def _answer(self, verb, body):
         path, _, value = body.decode().partition("\0")
@@ -42,13 +44,13 @@ class _Client(socketserver.StreamRequestHandler):
 
 @contextlib.contextmanager
 def serving():
-    """Yield the keys, by their absolute paths."""
+    """Yield the server. Its `keys` are by their absolute paths."""
     os.mkdir("/run/xenstored")
     socket = "/run/xenstored/socket"
     with socketserver.ThreadingUnixStreamServer(socket, _Client) as server:
-        server.keys = {}
+        server.keys, server.turn = {}, threading.Lock()
         threading.Thread(target=server.serve_forever).start()
         try:
-            yield server.keys
+            yield server
         finally:
             server.shutdown()

@@ -10,7 +10,11 @@ from tests.neutron import deployment, tenants
 from tests.support import command, services
 
 # These restart the agent with other options. Going last saves changing back.
-_RECONFIGURING = ("test_neutron_bandwidth", "test_neutron_hybrid")
+_RECONFIGURING = (
+    "test_neutron_bandwidth",
+    "test_neutron_dhcp",
+    "test_neutron_hybrid",
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -66,7 +70,7 @@ def xenbridge(ovs, tmp_path, monkeypatch):
     made = command.Command(tmp_path / "xenbridge.conf")
     made.configure("[DEFAULT]\nhost = dom0\n", ovsdb_connection=ovs.connection)
     yield made
-    made("unplug", "--all")
+    made("unplug", "--all", "--force")
 
 
 @pytest.fixture

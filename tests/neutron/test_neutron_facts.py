@@ -4,6 +4,8 @@
 import time
 import uuid
 
+import pytest
+
 from tests.neutron import tenants
 from tests.support import traffic
 
@@ -12,6 +14,10 @@ PLUG = ("plug", "--from-neutron", "--port")
 
 def host_of(port):
     return tenants.call("GET", f"ports/{port.id}")["binding:host_id"]
+
+
+def owner_of(port):
+    return tenants.call("GET", f"ports/{port.id}")["device_owner"]
 
 
 def start_under_xl(net, ovs, port, name):
@@ -34,6 +40,7 @@ def test_a_ports_name_is_all_that_a_plug_needs(net, ovs, xenbridge):
     )
 
     assert (host_of(port), port.status) == ("dom0", "ACTIVE")
+    assert owner_of(port) == "compute:xen"
     nic = net.start_guest(port)
     traffic.await_ping(nic, net.peer)
     xenbridge(*PLUG, port.id.upper(), "--wait", 0)
@@ -53,6 +60,7 @@ def test_ports_that_cannot_be_ours_are_refused(net, ovs, xenbridge):
     ):
         assert cause in xenbridge.error(*PLUG, *arguments, status=status)
     assert [host_of(p) for p in (elsewhere, dhcp, free)] == ["other", "", ""]
+    assert owner_of(free) == ""
     assert xenbridge.json("list") == []
 
 
@@ -109,6 +117,51 @@ def test_adopt_by_mac_and_undo(net, make_network, ovs, xenbridge):
     assert ovs.carriers(port.id) == [web.vif.name]
     traffic.await_ping(web, net.peer)
     assert traffic.breaches(web.vif, port, net.peer) == {}
+
+
+@pytest.mark.parametrize("known_by", ["its twin", "device_id", "mark"])
+def test_adopt_leaves_a_stopped_instance_its_port(
+    net, make_network, ovs, xenbridge, known_by
+):
+    stopped, instance = make_network().port(), str(uuid.uuid4())
+    if known_by == "its twin":
+        net.unbound_port(mac_address=stopped.mac)
+    elif known_by == "device_id":
+        stopped.update(device_id=instance)
+    else:
+        xenbridge(*PLUG, stopped.id, "--instance", instance)
+    nic = start_under_xl(net, ovs, stopped, "web")
+
+    (row,) = xenbridge.json("adopt", "--from-neutron", "web", status=1)
+
+    assert row["result"] == "skipped"
+    assert stopped.id in row["detail"] and "xenbridge plug" in row["detail"]
+    assert nic.vif.name in ovs.ports("br-int")
+
+
+def test_a_bound_port_with_no_owner_is_reported_and_given_one(net, xenbridge):
+    port = net.port()
+    net.boot(port)
+    port.update(device_owner="")
+    steps = xenbridge.why(port.id, "--from-neutron", status=0)
+    assert "no device_owner" in steps["neutron"][1]
+    xenbridge(*PLUG, port.id)
+    assert owner_of(port) == "compute:xen"
+
+
+def test_a_corrected_mac_address_reaches_the_firewall(net, xenbridge):
+    port = net.port()
+    plug = "plug", "--port", port.id, "--mac"
+    xenbridge(*plug, "00:16:3e:00:00:09", "--hotplug")
+    net.await_active(port)
+
+    xenbridge(*plug, port.mac)
+
+    nic = net.start_guest(port)
+    traffic.await_ping(nic, net.peer)
+    net.await_agent()
+    assert port.status == "ACTIVE"
+    assert traffic.breaches(nic.tap, port, net.peer) == {}
 
 
 def test_gc_reads_every_page_and_only_as_an_admin(

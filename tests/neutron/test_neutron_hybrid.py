@@ -3,6 +3,7 @@
 
 import pytest
 
+from os_vif_xenbridge.testing import ports
 from tests.neutron import tenants
 from tests.support import traffic
 
@@ -44,5 +45,42 @@ def test_a_plug_from_neutron_is_hybrid_and_why_follows_it(net, xenbridge):
     traffic.await_ping(nic, net.peer)
 
     steps = xenbridge.why(port.id, "--from-neutron", status=0)
-    assert steps["firewall"][0] == "unknown"
+    assert steps["firewall"][0] == "ok"
     assert steps["integration-bridge"][0] == "ok"
+
+
+def test_a_plug_without_credentials_is_hybrid_too(net, xenbridge):
+    port = net.port()
+    plug = "plug", "--port", port.id, "--mac", port.mac, "--hotplug"
+    refusal = xenbridge.error(*plug, "--bridge", "br-int", status=1)
+    assert "firewall_driver = iptables_hybrid" in refusal
+
+    assert ":linux/qbr" in xenbridge(*plug, "--print", "xl").stdout
+
+    nic = net.start_guest(port)
+    traffic.await_ping(nic, net.peer)
+    assert traffic.breaches(nic.tap, port, net.peer) == {}
+
+
+@pytest.mark.parametrize("cure", ["repair", "plug --from-neutron --port"])
+def test_a_plain_port_is_an_error_that_one_command_converts(
+    net, ovs, xenbridge, cure
+):
+    port = net.port()
+    plain = ports.port(port_id=port.id)
+    plain.vif.address = port.mac
+    plain.plug()
+    nic = net.nic(port)
+    nic.attach(ovs, port.bridge)
+    net.await_active(port)
+    assert traffic.breaches(nic.tap, port, net.peer) != {}
+    assert xenbridge.codes() == {"wrong-kind": "error"}
+    assert "as hybrid" in xenbridge.cause(port.id, "--from-neutron")
+
+    xenbridge(*cure.split(), port.id)
+
+    net.await_agent()
+    traffic.await_ping_on_each_device(nic, net.peer)
+    for device in nic.devices:
+        assert traffic.breaches(device, port, net.peer) == {}
+    assert (port.status, xenbridge.codes()) == ("ACTIVE", {})

@@ -53,3 +53,17 @@ def test_br_int_has_lost_its_flows(ovn, ovs, xenbridge):
     ovs.ofctl("del-flows", "br-int")
     assert "br-int should have flows" in xenbridge.cause(port.id)
     assert xenbridge.codes() == {"no-flows": "error"}
+
+
+def test_a_port_whose_dhcp_ovn_answers_is_healthy(ovn, ovs, xenbridge):
+    port = ovn.add_port("net", 1)
+    options = (
+        'options={server_id="192.0.2.254",server_mac="02:00:00:00:00:fe",'
+        'lease_time="60"}'
+    )
+    dhcp = ovn.nbctl("create", "DHCP_Options", "cidr=192.0.2.0/24", options)
+    ovn.nbctl("lsp-set-dhcpv4-options", port.id, dhcp)
+    ovn.boot(port)
+    assert "tp_dst=67 actions=controller(" in ovs.ofctl("dump-flows", "br-int")
+
+    assert xenbridge.why(port.id, status=0)["integration-bridge"][0] == "ok"

@@ -130,7 +130,7 @@ class Dom0(machine.Machine):
         try:
             yield
         finally:
-            self.xenbridge("unplug", *(nic.id for nic in nics))
+            self.xenbridge("unplug", "--force", *(nic.id for nic in nics))
         assert self.inventory() == before
 
     def bind(self, nic):

@@ -5,6 +5,6 @@
 source tools/lib.sh
 
 need_rig
-need_packages iptables sudo
+need_packages sudo
 need_dev_venv
 pytest_in_sandbox -q --numprocesses 4 tests/functional "$@"

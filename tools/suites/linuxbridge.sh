@@ -5,6 +5,5 @@
 source tools/lib.sh
 
 need_rig
-need_packages iptables
 need_venv linuxbridge --editable '.[test]' 'neutron==25.2.3' 'pyroute2<0.8'
 pytest_in_sandbox -q tests/linuxbridge "$@"

@@ -5,7 +5,7 @@
 source tools/lib.sh
 
 need_rig
-need_packages iptables sudo
+need_packages sudo
 mapfile -t oldest < <(
     sed -n '/^install_requires/,/^$/s/^ *\(.*\)>=\([0-9.]*\).*/\1~=\2.0/p' setup.cfg
 )

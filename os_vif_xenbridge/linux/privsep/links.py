@@ -27,6 +27,7 @@ _TUNSETPERSIST = 0x400454CB
 _IFF_TAP_NO_PI_EXCLUSIVE = 0x0002 | 0x1000 | 0x8000
 
 _FLOODING = {"br_ageing_time": 0, "br_stp_state": 0, "br_mcast_snooping": 0}
+_CALLS_IPTABLES = {"br_nf_call_iptables": 1, "br_nf_call_ip6tables": 1}
 _SPARE_GROUPS = range(0x40000000, plan.UNFINISHED)
 _ALL_RP_FILTER = sysfs.RP_FILTER.format("all")
 _RACES = (errno.EEXIST, errno.ENODEV, errno.ENOENT)
@@ -70,6 +71,7 @@ class Writer:
                 ifname=name,
                 group=plan.UNFINISHED,
                 br_forward_delay=0,
+                **_CALLS_IPTABLES,
             )
 
     def finish_shared_bridge(self, link: sysfs.Link) -> None:
@@ -83,7 +85,7 @@ class Writer:
                 _write(sysfs.RP_FILTER.format(link.name), 2)
             # In this order, it is never both down and out of the group.
             self._set(link, state="up")
-            self._set(link, group=0)
+            self._set(link, group=plan.SHARED_GROUP)
 
     def configure(self, link: sysfs.Link, wanted: Mapping[str, Any]) -> None:
         """Give a device the wanted settings, and raise it last."""
@@ -101,6 +103,10 @@ class Writer:
                     "set", index=link.ifindex, kind="bridge", **_FLOODING
                 )
             self._set(link, **_last_request(wanted))
+
+    def enslave(self, link: sysfs.Link, bridge: sysfs.Link) -> None:
+        with self._step("put back", link.name):
+            self._set(link, master=bridge.ifindex)
 
     def lower(self, link: sysfs.Link) -> None:
         with self._step("set down", link.name):
@@ -185,6 +191,10 @@ def _last_request(wanted: Mapping[str, Any]) -> dict[str, Any]:
         request["ifalias"] = wanted["alias"]
     if "address" in wanted:
         request["address"] = wanted["address"]
+    if "group" in wanted:
+        request["group"] = wanted["group"]
+    if "calls_iptables" in wanted:
+        request.update(kind="bridge", **_CALLS_IPTABLES)
     if mask := wanted.get("group_fwd_mask"):
         request.update(kind="bridge", br_group_fwd_mask=mask)
     if "bridge" in wanted:

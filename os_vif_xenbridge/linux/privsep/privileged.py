@@ -2,8 +2,8 @@
 """All that the privsep helper can be asked to do.
 
 It is told a port, never a change. It reads the devices for itself, and so
-touches none but that port's own, whatever the caller believes. Each request
-may be repeated, and its last argument is the moment to give up.
+touches only that port's own, and guests' devices that are on no bridge. Each
+request may be repeated, and its last argument is the moment to give up.
 """
 
 from __future__ import annotations
@@ -11,36 +11,33 @@ from __future__ import annotations
 from collections.abc import Sequence
 import functools
 import os
+import pathlib
 import sys
+import threading
 
 from oslo_config import cfg
 from oslo_privsep import capabilities, priv_context
 
 from os_vif_xenbridge import config, differences, exceptions, marks, naming
-from os_vif_xenbridge.backend import StaleSnapshotError
+from os_vif_xenbridge.backend import InUseError, StaleSnapshotError
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import plan, snapshot
+from os_vif_xenbridge.linux import firewall, plan, snapshot
 from os_vif_xenbridge.linux.privsep import links, sysfs, worker
 from os_vif_xenbridge.linux.snapshot import Links, Snapshot
 from os_vif_xenbridge.wiring import Wiring
 
 # These only wait for the worker, and so many removals can share a deletion.
 _THREADS = 32
+_LOGGING_CONFIG = pathlib.Path(__file__).with_name("logging.conf")
+_RULES_LOCK = threading.Lock()
 
 
 class _Context(priv_context.PrivContext):
     def helper_command(self, sockpath: str) -> list[str]:
         """Spare root the need for sudo, and for a helper on sudo's path."""
         command = super().helper_command(sockpath)
-        if "log_dir" not in cfg.CONF:
-            # The helper reads our configuration files. If we do not log
-            # where they say, they are nova's, and root must leave no log.
-            # With no file at all it would write into our standard output.
-            command += [
-                "--log-dir=",
-                "--log-file=/dev/stderr",
-                "--log-config-append=",
-            ]
+        # Of several files, the last one wins.
+        command += ["--config-file", str(_LOGGING_CONFIG)]
         if os.geteuid() != 0 or self.conf.helper_command:
             return command
         program = (
@@ -79,10 +76,55 @@ def mend(mark: str, give_up_at: float) -> None:
 
 
 @CONTEXT.entrypoint
-def remove(port_id: str, ifindexes: Sequence[int], give_up_at: float) -> None:
-    owned = Snapshot.take().owned(port_id).values()
-    if unwanted := [link for link in owned if link.ifindex in ifindexes]:
+def remove(
+    port_id: str,
+    ifindexes: Sequence[int],
+    allowed_members: Sequence[str] | None,
+    give_up_at: float,
+) -> None:
+    """:param allowed_members: refuse if the interim bridge has any other."""
+    owned = Snapshot.take().owned(port_id)
+    if allowed_members is not None:
+        members = sysfs.members(naming.interim_bridge_name(port_id))
+        if guests := {*members} - {*owned, *allowed_members}:
+            raise InUseError(f"in use by {', '.join(sorted(guests))}")
+    if unwanted := [d for d in owned.values() if d.ifindex in ifindexes]:
         worker.remove(Deadline(give_up_at), unwanted)
+
+
+@CONTEXT.entrypoint
+def put_back(port_id: str, devices: Sequence[str], give_up_at: float) -> None:
+    """Put guests' devices that are on no bridge on the interim bridge."""
+    bridge = sysfs.link(naming.interim_bridge_name(port_id))
+    if bridge is None or not plan.owns(port_id, bridge):
+        return
+
+    def enslave(writer: links.Writer) -> None:
+        for link in filter(None, map(sysfs.link, devices)):
+            # Xen and libvirt give a guest's device such an address.
+            is_guests = link.address.startswith("fe:") and not link.alias
+            if is_guests and not sysfs.has_master(link.name):
+                writer.enslave(link, bridge)
+
+    worker.change(Deadline(give_up_at), enslave)
+
+
+@CONTEXT.entrypoint
+def add_rules(give_up_at: float) -> None:
+    with _RULES_LOCK:
+        firewall.install(Deadline(give_up_at))
+
+
+@CONTEXT.entrypoint
+def remove_unneeded_rules(give_up_at: float) -> None:
+    deadline = Deadline(give_up_at)
+    with _RULES_LOCK:
+        if firewall.is_needed():
+            return
+        firewall.remove(deadline)
+        # A plug in another process may have seen the rules just before.
+        if firewall.is_needed():
+            firewall.install(deadline)
 
 
 @CONTEXT.entrypoint

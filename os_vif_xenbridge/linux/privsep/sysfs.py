@@ -25,6 +25,8 @@ IFF_MULTI_QUEUE = 0x100
 IPV6_OFF = "/proc/sys/net/ipv6/conf/{}/disable_ipv6"
 RP_FILTER = "/proc/sys/net/ipv4/conf/{}/rp_filter"
 
+IPTABLES = ("iptables", "ip6tables")
+
 _NET = "/sys/class/net"
 _SIOCGIFADDR = 0x8915
 _BR_STATE_DISABLED = "0"
@@ -69,6 +71,8 @@ class Link:
     ageing_time: int = 0
     stp: bool = False
     multicast_snooping: bool = False
+    calls_iptables: bool = False
+    """Whether the bridge does so whatever the host's sysctls say."""
 
 
 def names() -> list[str]:
@@ -107,6 +111,11 @@ def bridge_of(device: str) -> str:
     return os.path.basename(target or "")
 
 
+def has_master(device: str) -> bool:
+    """Say whether a Linux bridge or the kernel's OVS datapath holds it."""
+    return os.path.islink(f"{_NET}/{device}/master")
+
+
 def is_disabled_port(device: str) -> bool:
     """Say whether its bridge has yet to notice the device's carrier."""
     return attribute(device, "brport/state") == _BR_STATE_DISABLED
@@ -132,7 +141,7 @@ def _link(device: str, index: int) -> Link:
     is_tap = kind in (Type.TAP, Type.MULTIQUEUE_TAP)
     # These two tell how far a device's setting up has come, so they are
     # read before the flags, which can then only be more recent.
-    group = number("netdev_group") if is_bridge else 0
+    group = number("netdev_group")
     alias = attribute(device, "ifalias") or ""
     flags = number("flags")
     return Link(
@@ -159,6 +168,8 @@ def _link(device: str, index: int) -> Link:
         multicast_snooping=(
             is_bridge and bool(number("bridge/multicast_snooping"))
         ),
+        calls_iptables=is_bridge
+        and all(number(f"bridge/nf_call_{each}") for each in IPTABLES),
     )
 
 

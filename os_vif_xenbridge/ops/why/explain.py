@@ -8,7 +8,7 @@ import dataclasses
 
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.neutron import Neutron
-from os_vif_xenbridge.ops import check, guests
+from os_vif_xenbridge.ops import check, lookup
 from os_vif_xenbridge.ops.why import paths, steps
 from os_vif_xenbridge.ops.why.neutron import Comparison
 from os_vif_xenbridge.ops.why.steps import BROKEN, UNKNOWN, Path, Step
@@ -22,7 +22,7 @@ def explain(
 ) -> list[Step]:
     if guest in snapshot.unbridged:
         return [Step(None, "device", BROKEN, str(check.unbridged(guest)))]
-    chosen = guests.select(snapshot, guest)
+    chosen = lookup.nics(snapshot, guest)
     strays = [each for each in chosen if isinstance(each, Stray)]
     # Only the chosen NICs are worth ovs-vswitchd's time.
     part = dataclasses.replace(
@@ -50,6 +50,7 @@ def _steps(
     neutron: Neutron | None,
 ) -> Iterator[Step]:
     path: Path
+    kind = None
     if isinstance(chosen, Stray):
         port_id, mac = chosen.port_id, chosen.mac
         path = paths.of_stray(host, snapshot, chosen)
@@ -58,9 +59,10 @@ def _steps(
         path = {"wiring": lambda: (UNKNOWN, str(unreadable))}
     else:
         port_id, mac = chosen, snapshot.nics[chosen].wiring.mac
+        kind = snapshot.nics[chosen].wiring.kind
         path = paths.of_nic(host, snapshot, snapshot.nics[chosen])
     if neutron:
         # What neutron has is a cause of much else, and its status an effect.
-        theirs = Comparison(neutron, port_id, mac)
+        theirs = Comparison(neutron, port_id, mac, kind)
         path = {"neutron": theirs.binding, **path, "status": theirs.status}
     return steps.follow(port_id, {"guest": lambda: _INSIDE, **path})

@@ -7,7 +7,9 @@ import dataclasses
 import functools
 
 from os_vif_xenbridge.neutron import Neutron, Port
+from os_vif_xenbridge.ops import kinds
 from os_vif_xenbridge.ops.why.steps import BROKEN, OK, UNKNOWN, Verdict
+from os_vif_xenbridge.wiring import Kind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +17,8 @@ class Comparison:
     neutron: Neutron
     port_id: str | None
     mac: str
+    kind: Kind | None
+    """None if the NIC is not behind an interim bridge."""
 
     @functools.cached_property
     def _port(self) -> Port | None:
@@ -30,7 +34,13 @@ class Comparison:
             )
         if fault := self._fault(self._port, self.neutron.host):
             return BROKEN, fault
-        return OK, f"the port is enabled, and bound to {self._port.host}"
+        detail = f"the port is enabled, and bound to {self._port.host}"
+        if not self._port.device_owner:
+            detail += (
+                "; with no device_owner, DHCP or routing may fail: "
+                + self._plug_again(self._port)
+            )
+        return OK, detail
 
     def status(self) -> Verdict:
         if self._port is None:
@@ -61,7 +71,26 @@ class Comparison:
         if self.mac and port.mac != self.mac:
             return (
                 f"the port has MAC address {port.mac}, but is wired here with "
-                f"{self.mac}; give the guest the port's, and run 'xenbridge "
-                f"plug --from-neutron --port {port.id}'"
+                f"{self.mac}; give the guest the port's, and "
+                + self._plug_again(port)
             )
-        return ""
+        return self._wrong_kind(port)
+
+    def _wrong_kind(self, port: Port) -> str:
+        if self.kind is None or port.vif_type not in ("ovs", "bridge"):
+            return ""
+        wanted = kinds.of_binding(port).kind
+        if wanted is self.kind or (wanted, self.kind) == (
+            Kind.OVS,
+            Kind.HYBRID,
+        ):
+            return ""
+        return (
+            f"neutron has bound the port as {wanted.value}, but it is plugged "
+            f"as {self.kind.value}, where its security groups do nothing; "
+            + self._plug_again(port)
+        )
+
+    @staticmethod
+    def _plug_again(port: Port) -> str:
+        return f"run 'xenbridge plug --from-neutron --port {port.id}'"

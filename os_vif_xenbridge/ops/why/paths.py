@@ -28,11 +28,6 @@ from os_vif_xenbridge.snapshot import (
 )
 from os_vif_xenbridge.wiring import Kind
 
-_UNSEEN_FIREWALL = (
-    UNKNOWN,
-    "neutron's iptables and ebtables rules are not read",
-)
-
 
 def of_nic(host: Host, snapshot: HostSnapshot, nic: Nic) -> Path:
     wiring = nic.wiring
@@ -53,8 +48,9 @@ def of_nic(host: Host, snapshot: HostSnapshot, nic: Nic) -> Path:
         seen_on = wiring.interim_bridge, nic.device_names
     else:
         path["interim-bridge"] = functools.partial(_linux_bridges, nic)
-        path["firewall"] = lambda: _UNSEEN_FIREWALL
         seen_on = wiring.integration_bridge, [wiring.uplink]
+    if wiring.kind is not Kind.OVS or _firewall_faults(nic):
+        path["firewall"] = functools.partial(_firewall, nic)
     if wiring.needs_ovs:
         path |= _through(switch, *seen_on)
     return path
@@ -95,12 +91,16 @@ def _through(switch: Switch, seen_on: str, seen_from: list[str]) -> Path:
 
 
 def _device_of(nic: Nic, snapshot: HostSnapshot) -> Verdict:
+    if broken := first_broken(
+        each for each in nic.differences if each.code is Code.UNBRIDGED
+    ):
+        return broken
     if not nic.devices:
         lost = ", ".join(snapshot.unbridged)
         hint = f" (on no bridge: {lost})" if lost else ""
         return BROKEN, (
             f"no device is on {nic.wiring.interim_bridge}{hint}; start the "
-            "guest, or if it runs, run 'xenbridge repair' and restart it"
+            "guest, or if it runs, run 'xenbridge repair'"
         )
     return _device(nic.devices, check.of_devices(nic), snapshot)
 
@@ -150,6 +150,12 @@ def _wiring_of_stray(stray: Stray, snapshot: HostSnapshot) -> Verdict:
             f"{stray}: neutron does not take that for the port; run "
             f"'xenbridge {cure}'"
         )
+    if stray.is_exposed and stray.needs_hybrid:
+        return BROKEN, (
+            f"{stray} has no security groups, since {stray.needs_hybrid}; run "
+            "'xenbridge plug --hotplug --print' for the port, and boot the "
+            "guest with that"
+        )
     if stray.is_exposed:
         return OK, f"{stray}, with no interim bridge"
     return UNKNOWN, f"{stray}, which is another driver's"
@@ -173,4 +179,17 @@ def _ovs_interim(host: Host, nic: Nic) -> Verdict:
 
 def _linux_bridges(nic: Nic) -> Verdict:
     bridges = f"{nic.wiring.interim_bridge} and {nic.wiring.linux_bridge}"
-    return first_broken(nic.faults) or (OK, f"the ports of {bridges} forward")
+    faults = (f for f in nic.faults if f.code not in check.FIREWALL_CODES)
+    return first_broken(faults) or (OK, f"the ports of {bridges} forward")
+
+
+def _firewall(nic: Nic) -> Verdict:
+    if broken := first_broken(_firewall_faults(nic)):
+        return broken
+    if nic.is_filtered:
+        return OK, f"neutron's iptables rules apply to {nic.wiring.vif_name}"
+    return UNKNOWN, f"no iptables rules were seen for {nic.wiring.vif_name}"
+
+
+def _firewall_faults(nic: Nic) -> list[Difference]:
+    return [each for each in nic.faults if each.code in check.FIREWALL_CODES]

@@ -56,7 +56,7 @@ class Switch:
         if trace.is_forwarded:
             return (
                 OK,
-                f"{trace.bridge} forwards a DHCP request from {self.mac}",
+                f"{trace.bridge} accepts a DHCP request from {self.mac}",
             )
         return BROKEN, (
             f"{trace.bridge} drops even a DHCP request from {self.mac} "

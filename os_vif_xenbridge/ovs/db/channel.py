@@ -10,7 +10,7 @@ after an outage, and parses JSON in Python, a character at a time.
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 import contextlib
 import json
 import ssl
@@ -42,6 +42,7 @@ class Channel:
         self._server = f"ovsdb-server at {settings.ovsdb_connection}"
         self._unparsed = bytearray()
         self._inbox: collections.deque[Any] = collections.deque()
+        self._monitors: dict[str, Callable[[Any], None]] = {}
         with self._explained():
             self._socket = sockets.connect(settings, self._time_left())
 
@@ -58,6 +59,17 @@ class Channel:
                 f"{self._server} refused {method}: {reply.error}"
             )
         return reply.result
+
+    def monitor(
+        self, name: str, tables: object, on_update: Callable[[Any], None]
+    ) -> None:
+        """Start a conditional monitor, whose updates the IDL will not see."""
+        early: list[Any] = []
+        self._monitors[name] = early.append
+        initial = self.call("monitor_cond", "Open_vSwitch", name, tables)
+        for update in (initial, *early):
+            on_update(update)
+        self._monitors[name] = on_update
 
     def listen(self, seconds: float) -> None:
         """Take in what the server sends first, if it does so in time."""
@@ -92,6 +104,10 @@ class Channel:
                     message.params, message.id
                 )
                 self._write(reply)
+            elif message.method == "update2" and (
+                on_update := self._monitors.get(str(message.params[0]))
+            ):
+                on_update(message.params[1])
             else:
                 messages.append(message)
         self._inbox.extend(messages)

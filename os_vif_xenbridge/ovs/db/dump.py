@@ -11,6 +11,7 @@ import subprocess
 from typing import Any
 
 from os_vif_xenbridge import marks
+from os_vif_xenbridge.ovs.db import flood_vlans
 from os_vif_xenbridge.ovs.snapshot import (
     COLUMNS,
     Bridge,
@@ -21,7 +22,7 @@ from os_vif_xenbridge.ovs.snapshot import (
 )
 
 _SECONDS = 3
-_SETS = ("controller", "flood_vlans", "trunks", "ports")
+_SETS = ("controller", "trunks", "ports")
 
 _Rows = dict[str, dict[str, Any]]
 """A table's rows, by their UUIDs."""
@@ -29,12 +30,17 @@ _Rows = dict[str, dict[str, Any]]
 
 def read(connection: str) -> FrozenSnapshot:
     """Raise `OSError` or `subprocess.SubprocessError` if that fails."""
-    wanted = {**COLUMNS, "Bridge": (*COLUMNS["Bridge"], "ports")}
-    del wanted["Mirror"]  # No plan depends on one.
+    bridges = [c for c in COLUMNS["Bridge"] if c != flood_vlans.COLUMN]
+    wanted = {**COLUMNS, "Bridge": (*bridges, "ports")}
+    del wanted["Mirror"]  # A guest's start need not wait for a mirror.
     selects = [
         {"op": "select", "table": t, "where": [], "columns": ["_uuid", *c]}
         for t, c in wanted.items()
     ]
+    selects += (
+        {"op": "select", "table": "Bridge", **flood_vlans.query(vlan)}
+        for vlan in flood_vlans.SAMPLES
+    )
     request = json.dumps(["Open_vSwitch", *selects])
     printed = subprocess.run(
         ["ovsdb-client", "query", connection, request],
@@ -42,8 +48,17 @@ def read(connection: str) -> FrozenSnapshot:
         check=True,
         timeout=_SECONDS,
     ).stdout
-    tables = (_decoded(reply["rows"]) for reply in json.loads(printed))
-    return FrozenSnapshot(_records(dict(zip(wanted, tables, strict=True))))
+    replies = (reply["rows"] for reply in json.loads(printed))
+    tables = {table: _decoded(next(replies)) for table in wanted}
+    flooding = {
+        vlan: {row["name"] for row in next(replies)}
+        for vlan in flood_vlans.SAMPLES
+    }
+    for bridge in tables["Bridge"].values():
+        bridge[flood_vlans.COLUMN] = flood_vlans.value(
+            bridge["name"], flooding
+        )
+    return FrozenSnapshot(_records(tables))
 
 
 def _records(tables: dict[str, _Rows]) -> list[Record]:

@@ -12,7 +12,7 @@ from ovs.db import data, idl
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 
 from os_vif_xenbridge import marks
-from os_vif_xenbridge.ovs.db import channel
+from os_vif_xenbridge.ovs.db import channel, flood_vlans
 from os_vif_xenbridge.ovs.snapshot import COLUMNS, Bridge, Port, Qos, Record
 
 _YIELD_EVERY_SECONDS = 0.01
@@ -31,8 +31,8 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         helper = idlutils.create_schema_helper(schema)
         helper.register_columns("Open_vSwitch", ["cur_cfg", "next_cfg"])
         helper.register_columns("Bridge", ["ports"])
-        for table, columns in COLUMNS.items():
-            helper.register_columns(table, list(columns))
+        for table in COLUMNS:
+            helper.register_columns(table, _monitored(table))
         super().__init__("unix:unused", helper, leader_only=False)
         self.channel = self._session = link
 
@@ -47,9 +47,27 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         self._next_yield = 0.0
         self.next_cfg = self.cur_cfg = 0
 
+        self._flooding = {
+            vlan: self._monitor(vlan) for vlan in flood_vlans.SAMPLES
+        }
         self.run()
         self._apply_updates()
         self._require_root()
+
+    def _monitor(self, vlan: int) -> set[str]:
+        """Return the UUIDs of the bridges that flood a VLAN, kept current."""
+        bridges: set[str] = set()
+
+        def update(tables: Any) -> None:
+            for row_id, change in tables.get("Bridge", {}).items():
+                if "delete" in change:
+                    bridges.discard(row_id)
+                else:
+                    bridges.add(row_id)
+
+        query = {"Bridge": [flood_vlans.query(vlan)]}
+        self.channel.monitor(f"vlan{vlan}", query, update)
+        return bridges
 
     def catch_up(self) -> None:
         """Take in everything that was committed before this call."""
@@ -155,9 +173,15 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
 
     # The snapshot.
 
+    @property
+    def bridge_count(self) -> int:
+        return len(self.tables["Bridge"].rows)
+
     def bridge(self, name: str) -> Bridge | None:
-        row_id = self._id_of("Bridge", name)
-        return Bridge(**self._values[row_id]) if row_id else None
+        if (row_id := self._id_of("Bridge", name)) is None:
+            return None
+        vlans = flood_vlans.value(str(row_id), self._flooding)
+        return Bridge(**self._values[row_id], flood_vlans=vlans)
 
     def qos(self, name: str) -> Qos | None:
         row_id = self._id_of("QoS", name)
@@ -176,6 +200,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         if fields["qos"]:
             fields["qos"] = self._values[fields["qos"]]["name"]
         fields["is_mirrored"] = ("mirrored", str(row_id)) in self._index
+        fields["is_mirror_output"] = ("output", str(row_id)) in self._index
         bridge = self._values[self._bridge_of[row_id]]["name"]
         self._ports_by_name[name] = Port(bridge=bridge, **fields)
         return self._ports_by_name[name]
@@ -211,8 +236,12 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
 def _defaults(table: Any) -> dict[str, Any]:
     return {
         name: _plain(data.Datum.default(table.columns[name].type))
-        for name in COLUMNS[table.name]
+        for name in _monitored(table.name)
     }
+
+
+def _monitored(table: str) -> list[str]:
+    return [name for name in COLUMNS[table] if name != flood_vlans.COLUMN]
 
 
 def _plain(datum: Any) -> Any:
@@ -235,6 +264,7 @@ def _keys(table: str, values: dict[str, Any]) -> Iterator[_Key]:
     if table == "Mirror":
         for port in {*values["select_src_port"], *values["select_dst_port"]}:
             yield "mirrored", str(port)
+        yield "output", str(values["output_port"])
     if table == "Interface":
         if iface_id := values["external_ids"].get("iface-id"):
             yield "iface-id", iface_id

@@ -8,7 +8,7 @@ import dataclasses
 from typing import Any
 
 from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.ovs.snapshot import Change, Port, Record
+from os_vif_xenbridge.ovs.snapshot import ALL_VLANS, Change, Port, Record
 
 
 @dataclasses.dataclass
@@ -43,10 +43,11 @@ class Plan:
         found: str = "present",
         harmless: bool = False,
         is_minor: bool = False,
+        code: Code = Code.LEFTOVER,
     ) -> None:
         self.differences.append(
             Difference(
-                Code.LEFTOVER,
+                code,
                 record.label,
                 "gone",
                 found,
@@ -130,6 +131,8 @@ def _setting(name: str, new: object, old: object) -> tuple[Code, str, str]:
 
 
 def _shown(name: str, value: object) -> str:
-    if isinstance(value, tuple):
+    if value == ALL_VLANS:
+        value = "0-4095"
+    elif isinstance(value, tuple):
         value = ",".join(map(str, value))
     return f"no {name}" if value in (None, "") else f"{name} {value}"

@@ -4,10 +4,10 @@
 from __future__ import annotations
 
 from os_vif_xenbridge import marks, naming
-from os_vif_xenbridge.ovs.plan import ownership
-from os_vif_xenbridge.ovs.snapshot import Port, Snapshot
+from os_vif_xenbridge.ovs.plan import claims, ownership
+from os_vif_xenbridge.ovs.snapshot import BACKEND_KEY, Port, Snapshot
 from os_vif_xenbridge.snapshot import GuestDevice, Nic, Uplink
-from os_vif_xenbridge.wiring import Kind
+from os_vif_xenbridge.wiring import Kind, Wiring
 
 
 def describe(nic: Nic, snapshot: Snapshot) -> None:
@@ -28,6 +28,26 @@ def describe(nic: Nic, snapshot: Snapshot) -> None:
         nic.local_port_is_up = bool(local and local.admin_state == "up")
         rows = ownership.guest_devices(wiring.port_id, snapshot)
         nic.devices = [device(row) for row in rows if row.is_live]
+    nic.elsewhere = [device(row) for row in _elsewhere(wiring, snapshot)]
+
+
+def live_devices(
+    wiring: Wiring, snapshot: Snapshot
+) -> tuple[GuestDevice, ...]:
+    """Return every device that OVSDB's rows credit to the port's guest."""
+    rows = ownership.guest_devices(wiring.port_id, snapshot)
+    rows += _elsewhere(wiring, snapshot)
+    return tuple(device(row) for row in rows if row.is_live)
+
+
+def _elsewhere(wiring: Wiring, snapshot: Snapshot) -> list[Port]:
+    return [
+        row
+        for row in snapshot.carriers(wiring.iface_id)
+        if row.is_live
+        and row.bridge != wiring.interim_bridge
+        and claims.is_xens(row)
+    ]
 
 
 def uplink(row: Port) -> Uplink:
@@ -44,4 +64,6 @@ def device(row: Port) -> GuestDevice:
         instance_name=row.external_ids.get("xen-vm-name", ""),
         mac=row.attached_mac,
         is_up=row.admin_state == "up" if row.admin_state else None,
+        domain_uuid=row.external_ids.get("xen-vm-uuid", "").lower(),
+        backend=row.external_ids.get(BACKEND_KEY, ""),
     )

@@ -3,17 +3,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 import dataclasses
-import re
 
-from os_vif_xenbridge import marks, naming
-from os_vif_xenbridge.ovs.plan import claims, conflicts, ownership, trunks
+from os_vif_xenbridge import marks
+from os_vif_xenbridge.ovs.plan import (
+    claims,
+    conflicts,
+    ownership,
+    stale_rows,
+    trunks,
+)
 from os_vif_xenbridge.ovs.plan.changes import Plan
-from os_vif_xenbridge.ovs.snapshot import ON_EVERY_VLAN, Port, Qos, Snapshot
+from os_vif_xenbridge.ovs.snapshot import (
+    BACKEND_KEY,
+    ON_EVERY_VLAN,
+    Port,
+    Qos,
+    Snapshot,
+)
+from os_vif_xenbridge.snapshot import GuestDevice
 from os_vif_xenbridge.wiring import Create, Wiring
-
-_LIBVIRTS_NAME = re.compile(r"vnet\d+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,19 +33,25 @@ class GuestPorts:
     plan: Plan
     ifindexes: Mapping[str, dict[str, str]]
     """For a device that we made, the ``external_ids`` with its ifindex."""
+    stale: Collection[str]
+    """The rows whose names have passed to another guest's devices."""
 
     def settle_all(self) -> list[Port]:
         """Plan the changes, and return the devices as they were found."""
         settled = ownership.guest_devices(self.wiring.port_id, self.snapshot)
-        strays = claims.on_strays(self.wiring, settled, self.snapshot)
+        trusted = [row for row in settled if row.name not in self.stale]
+        strays = claims.on_strays(self.wiring, trusted, self.snapshot)
         conflicts.Conflicts(self.wiring, self.snapshot, self.plan).strays(
             strays
         )
         guests = settled + strays.sure
         for guest in guests:
             # One with neutron's note loses that first, and goes next round.
-            if self._is_stale(guest, guests) and not trunks.has_note(guest):
-                self.plan.remove(guest, "a row with no device", harmless=True)
+            may_go = not trunks.has_note(guest)
+            if may_go and guest.name in self.stale:
+                stale_rows.remove_taken(guest, self.plan)
+            elif may_go and stale_rows.is_dead(guest, guests, self.wiring):
+                stale_rows.remove_dead(guest, self.plan)
             else:
                 self._settle(guest)
         if self.wiring.create is not Create.NOTHING and not any(
@@ -43,23 +59,6 @@ class GuestPorts:
         ):
             self._create_port()
         return guests
-
-    def _is_stale(self, row: Port, rows: list[Port]) -> bool:
-        """Say whether the row has outlived its domain, as after a power cut.
-
-        The next guest to be given that name would come up on this network,
-        or under libvirt fail to start.
-        """
-        is_standing = self.wiring.create is not Create.NOTHING
-        if is_standing and row.name == self.wiring.vif_name:
-            return False
-        if _LIBVIRTS_NAME.fullmatch(row.name):
-            return _has_no_device(row)
-        ours = naming.guest_device_name(self.wiring.port_id)
-        # A dead tap beside a live vif is normal, and Xen removes it when the
-        # domain ends.
-        is_reused = claims.is_xens(row) or row.name == ours
-        return is_reused and all(map(_has_no_device, rows))
 
     def _settle(self, guest: Port) -> None:
         wiring = self.wiring
@@ -112,5 +111,26 @@ class GuestPorts:
         )
 
 
-def _has_no_device(port: Port) -> bool:
-    return port.ofport == -1 and "No such device" in (port.error or "")
+def put_back(
+    wiring: Wiring, devices: Iterable[GuestDevice], snapshot: Snapshot
+) -> Plan:
+    """Give each device a row on the interim bridge, as its toolstack did."""
+    plan = Plan()
+    if snapshot.bridge(wiring.interim_bridge) is None:
+        return plan
+    for device in devices:
+        ids = {
+            "attached-mac": device.mac or wiring.mac,
+            "xen-vm-uuid": device.domain_uuid,
+            "xen-vm-name": device.instance_name,
+            BACKEND_KEY: device.backend,
+        }
+        if snapshot.port(device.name) is None:
+            plan.add(
+                Port(
+                    name=device.name,
+                    bridge=wiring.interim_bridge,
+                    external_ids={k: v for k, v in ids.items() if v},
+                )
+            )
+    return plan

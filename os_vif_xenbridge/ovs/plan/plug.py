@@ -15,8 +15,10 @@ from os_vif_xenbridge.differences import Code
 from os_vif_xenbridge.ovs.plan import conflicts, guest_ports, ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
+    ALL_VLANS,
     ON_DEAD_VLAN,
     ON_EVERY_VLAN,
+    UNTAGGED,
     Bridge,
     FrozenSnapshot,
     Port,
@@ -28,6 +30,9 @@ from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, LinkType, Wiring
 _IFINDEX = "xenbridge-ifindex"
 # Or the bridge drops STP, LACP, 802.1X, LLDP and CDP, which a wire carries.
 _FORWARD_BPDU = {"forward-bpdu": "true"}
+# OVSDB has no ranges, and neutron's agent needs 30 ms and 300 kB to load a
+# bridge that lists every VLAN.
+_MOST_BRIDGES_FOR_ALL_VLANS = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Context:
     unused: Collection[str] = ()
     """The ports of the interim bridge that have an ofport but no guest.
     Needed only while the bridge is marked as another instance's."""
+    stale: Collection[str] = ()
+    """The rows whose names have passed to another guest's devices."""
 
 
 def plan(wiring: Wiring, context: Context, snapshot: Snapshot) -> Plan:
@@ -77,7 +84,7 @@ def bearing_on(wiring: Wiring, snapshot: Snapshot) -> FrozenSnapshot:
         rows += filter(None, [snapshot.bridge(name)])
         if name == wiring.interim_bridge or naming.is_trunk_bridge(name):
             rows += *snapshot.ports_on(name), *trunks.far_ends(name, snapshot)
-    return FrozenSnapshot(rows)
+    return FrozenSnapshot(rows, snapshot.bridge_count)
 
 
 class _Planner:
@@ -125,7 +132,11 @@ class _Planner:
             self._local_port()
             self._inner_end()
             guests = guest_ports.GuestPorts(
-                self.wiring, self.snapshot, self.plan, self.ifindexes
+                self.wiring,
+                self.snapshot,
+                self.plan,
+                self.ifindexes,
+                self.context.stale,
             ).settle_all()
         self._uplink()
         self._leftovers({guest.name for guest in guests})
@@ -142,7 +153,7 @@ class _Planner:
                 row.name
                 for row in rows
                 if row.is_live
-                and row.name not in self.context.unused
+                and row.name not in (*self.context.unused, *self.context.stale)
                 # The earlier plug may simply have named the wrong instance.
                 and wiring.instance_id not in row.external_ids.values()
             ]
@@ -162,6 +173,24 @@ class _Planner:
             plan.remove(uplink, f"a {kind} port on {uplink.bridge}")
         elif inner and inner.bridge != self.wiring.interim_bridge:
             plan.remove(inner, f"on {inner.bridge}")
+        elif uplink and (old := self._outdated_mac(uplink)):
+            # Neutron's agent reads attached-mac only from a new port.
+            plan.remove(uplink, f"wired for MAC address {old}")
+
+    def _outdated_mac(self, uplink: Port) -> str:
+        """Return the port's old address, unless a guest has the new one."""
+        wiring = self.wiring
+        before = marks.decode_if_whole(uplink.mark) if uplink.owner else None
+        if (
+            wiring.kind is not Kind.OVS
+            or not before
+            or before.mac == wiring.mac
+        ):
+            return ""
+        rows = ownership.guest_devices(wiring.port_id, self.snapshot)
+        if any(r.is_live and r.attached_mac in ("", wiring.mac) for r in rows):
+            return ""
+        return before.mac
 
     def _drop_rows_of_replaced_devices(self, plan: Plan) -> None:
         """Have ovs-vswitchd let go of a device that has been made anew.
@@ -187,9 +216,7 @@ class _Planner:
             self.plan.add(Port(name=name, bridge=name, type="internal"))
 
     def _interim_bridge(self, datapath: str) -> None:
-        # Learn no addresses. A bridge that had heard the guest's from the
-        # network, as in a migration, would stop delivering to the guest.
-        flood_vlans = (0,)
+        flood_vlans = self._flood_vlans()
         found = self.interim
         if found is None:
             address = naming.local_port_mac(self.wiring.port_id)
@@ -211,7 +238,26 @@ class _Planner:
             wanted["fail_mode"] = "standalone"
         wanted["other_config"] = {**found.other_config, **_FORWARD_BPDU}
         ids = self.mark | self._since(found)
-        self.plan.adjust(found, ids, harmless=["other_config"], **wanted)
+        harmless = ["other_config"]
+        if found.flood_vlans and not self._receives_mirror():
+            harmless.append("flood_vlans")
+        self.plan.adjust(found, ids, harmless, **wanted)
+
+    def _flood_vlans(self) -> tuple[int, ...]:
+        """Return the VLANs on which the interim bridge learns no address.
+
+        It would not deliver a frame for an address that it had learned from
+        the network: the guest's own after a migration, or any in a mirror.
+        """
+        is_all = (
+            self.snapshot.bridge_count < _MOST_BRIDGES_FOR_ALL_VLANS
+            or self._receives_mirror()
+            or (self.interim and self.interim.flood_vlans == ALL_VLANS)
+        )
+        return ALL_VLANS if is_all else UNTAGGED
+
+    def _receives_mirror(self) -> bool:
+        return bool(self.uplink and self.uplink.is_mirror_output)
 
     def _local_port(self) -> None:
         # On the dead VLAN alone it hears nothing that the kernel would

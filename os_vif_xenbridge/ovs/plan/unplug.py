@@ -3,10 +3,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 import dataclasses
 
 from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.backend import InUseError
 from os_vif_xenbridge.ovs.plan import ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
@@ -50,13 +51,31 @@ def plan(port_id: str, in_kernel: Wiring | None, snapshot: Snapshot) -> Plan:
     return removal
 
 
-def hand_back(port_id: str, snapshot: Snapshot) -> Plan:
-    """Show neutron the guest's devices in the uplink's place.
+def require_unused(
+    port_id: str, unused: Collection[str], snapshot: Snapshot
+) -> None:
+    """Raise if the interim bridge has any other live device than these."""
+    rows = ownership.guest_devices(port_id, snapshot)
+    if names := [r.name for r in rows if r.is_live and r.name not in unused]:
+        raise InUseError(f"in use by {', '.join(names)}")
 
-    The uplink loses its id before it goes. Neutron's agent would otherwise
-    take its going for the port's, whatever else carries the id by then.
+
+def hide_uplink(port_id: str, snapshot: Snapshot) -> Plan:
+    """Take the id off an uplink that another device is going to replace.
+
+    Neutron's agent would otherwise take its removal for the port's, whatever
+    else carries the id by then.
     """
-    moves = Plan()
+    plan = Plan()
+    for row in snapshot.owned_by(port_id):
+        if isinstance(row, Port):
+            plan.adjust(row, {"iface-id": None})
+    return plan
+
+
+def hand_back(port_id: str, snapshot: Snapshot) -> Plan:
+    """Show neutron the guest's devices in the uplink's place."""
+    moves = hide_uplink(port_id, snapshot)
     mark = ownership.recorded(port_id, snapshot)
     if mark is None:
         return moves
@@ -66,8 +85,6 @@ def hand_back(port_id: str, snapshot: Snapshot) -> Plan:
     for row in ownership.guest_devices(port_id, snapshot):
         if row.is_live:
             moves.adjust(row, ids, bridge=wiring.integration_bridge, **vlan)
-    if uplink := snapshot.port(wiring.uplink):
-        moves.adjust(uplink, {"iface-id": None})
     return moves
 
 

@@ -111,10 +111,15 @@ class Lifecycle(networking.Networking):
         self._attach_networks(vm, host)
         vifs = list(self.vms[vm]["VIFs"])
         self.vms[vm]["current_operations"] = {"OpaqueRef:start": "start"}
-        yield
         for vif in vifs:
-            self.vifs[vif]["currently_attached"] = True
+            self.vifs[vif].update(
+                currently_attached=True,
+                current_operations={"OpaqueRef:start": "attach"},
+            )
+        yield
         self._build_domain(vm, host)
+        for vif in filter(self.vifs.__contains__, vifs):
+            self.vifs[vif]["current_operations"] = {}
         self.vms[vm]["current_operations"] = {}
 
     def shut_down(self, vm: str) -> None:

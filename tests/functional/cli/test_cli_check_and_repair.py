@@ -137,5 +137,6 @@ def test_devices_that_lost_their_bridge_are_not_forgotten(
 ):
     port, _ = boot(1)
     ovs.vsctl("del-br", port.bridge)
-    assert xenbridge.results("repair") == {port.id: "repaired"}
+    # With no xenstore, nothing says whose they are.
+    assert xenbridge.results("repair", status=1)[port.id] == "failed"
     assert "vif1.0: on an interim bridge" in reported(xenbridge)[None]

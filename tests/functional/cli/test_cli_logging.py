@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """One line for each change, and none in nova's own logs."""
 
+import os
 import re
 
 import pytest
@@ -18,8 +19,10 @@ def test_each_change_is_one_line_of_the_log_file(xenbridge, ovs, tmp_path):
 
     assert xenbridge("--log-file", log, "adopt").stderr == ""
     ovs.bind(port.id, 3)
-    for verb in ("repair", "unplug", "unplug"):
-        assert xenbridge("--log-file", log, verb, port.id).stderr == ""
+    for verb in ("repair", "unplug --force", "unplug"):
+        assert (
+            xenbridge("--log-file", log, *verb.split(), port.id).stderr == ""
+        )
 
     moved, unplugged = re.findall(LINE, log.read_text())
     assert moved[:3] == ("Plugged", port.id, port.instance.uuid)
@@ -47,3 +50,24 @@ def test_nothing_is_written_where_nova_logs(bare_xenbridge, tmp_path, option):
     parts = {row["part"]: row for row in bare_xenbridge.json("status")}
     assert parts["privsep"]["state"] == "ok"
     assert list(novas.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "use_journal = true",
+        "use_syslog = true\nsyslog_log_facility = nonsense",
+        "log_config_append = /absent/logging.conf",
+        "log_dir = /absent",
+        "watch_log_file = true\nlog_file = /absent/nova.log",
+        "default_log_levels = oslo=nonsense",
+        "rate_limit_interval = 1\nrate_limit_burst = 1\n"
+        "rate_limit_except_level = INFO",
+    ],
+)
+def test_no_logging_option_of_novas_breaks_the_helper(bare_xenbridge, option):
+    port = ports.port()
+    bare_xenbridge.configure(f"[DEFAULT]\n{option}\n")
+    plug = "plug", "--port", port.id, "--instance", port.instance.uuid
+    bare_xenbridge(*plug, "--mac", port.mac, "--linux-bridge", "brq1")
+    assert os.path.isdir(f"/sys/class/net/brq1/brif/{port.vif.vif_name}")

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """The command does what was meant, or says why not."""
 
-import pty
 import subprocess
 import sys
 
@@ -18,19 +17,27 @@ def plug_arguments(port):
 def test_an_instance_is_unplugged_only_as_one(xenbridge, boot, router):
     (first, nic), (second, _) = boot(1), boot(2, vm=1)
     other, others_nic = boot(3)
-    instance = first.instance.uuid
-    refusal = xenbridge.error("unplug", instance, status=2)
-    assert first.id in refusal and second.id in refusal
-    xenbridge.error("unplug", "--instance", other.id, status=2)
-    assert nic.ping(router.address) == 3
+    unplug = "unplug", "--force", "--instance"
+    xenbridge.error(*unplug, other.id, status=2)
 
-    done = xenbridge.results("unplug", "--instance", instance.upper())
+    done = xenbridge.results(*unplug, first.instance.uuid.upper())
     assert done == dict.fromkeys((first.id, second.id), "unplugged")
-    assert xenbridge.results("unplug", "--instance", instance) == {}
-    assert (nic.ping(router.address), others_nic.ping(router.address)) == (
-        0,
-        3,
-    )
+    assert xenbridge.results(*unplug, first.instance.uuid) == {}
+    assert nic.ping(router.address) == 0
+    assert others_nic.ping(router.address) == 3
+
+
+def test_a_name_that_is_also_the_start_of_a_port_id(xenbridge, boot, router):
+    other, others_nic = boot(1, port_id="db000000-0000-4000-8000-" + "0" * 12)
+    named = ports.port(2)
+    xenbridge(*plug_arguments(named), "--name", "db")
+
+    for verb in ("unplug --force", "repair", "show", "why", "adopt --undo"):
+        refusal = xenbridge.error(*verb.split(), "db", status=2)
+        assert named.id in refusal and other.id in refusal
+
+    assert xenbridge.results("unplug", named.bridge) == {named.id: "unplugged"}
+    assert others_nic.ping(router.address) == 3
 
 
 @pytest.mark.parametrize(
@@ -65,24 +72,29 @@ def test_jumbo_frames_pass_after_a_second_plug(xenbridge, ovs):
     assert nic.ping(peer.address, size=8972) == 3
 
 
-@pytest.mark.parametrize(
-    ("answer", "status", "echoes"), [("\n", 1, 3), ("y\n", 0, 0)]
-)
-def test_a_person_is_asked_before_a_prefix_cuts_a_guest_off(
-    xenbridge, boot, router, answer, status, echoes
-):
+@pytest.mark.parametrize("kind", ["ovs", "hybrid", "linuxbridge"])
+def test_only_force_unplugs_a_running_guest(xenbridge, boot, unchanged, kind):
+    port, _ = boot(1, kind)
+    instance = port.instance.uuid
+    with unchanged():
+        for words in (
+            [port.id],
+            [instance],
+            ["--instance", instance],
+            ["--all"],
+        ):
+            (row,) = xenbridge.json("unplug", *words, status=1)
+            assert row["result"] == "skipped"
+            assert "vif1.0" in row["detail"] and "--force" in row["detail"]
+    done = xenbridge.results("unplug", "--force", "1")
+    assert (done, xenbridge.json("list")) == ({port.id: "unplugged"}, [])
+
+
+def test_a_crashed_guests_rows_need_no_force(xenbridge, ovs, boot):
     port, nic = boot(1)
-    keyboard, terminal = pty.openpty()
-    with open(keyboard, "wb", buffering=0) as keys, open(terminal) as stdin:
-        keys.write(answer.encode())
-        done = subprocess.run(
-            [*xenbridge.argv, "unplug", port.id[0]],
-            stdin=stdin,
-            capture_output=True,
-            text=True,
-        )
-    assert f"is port {port.id}, in use by" in done.stderr
-    assert (done.returncode, nic.ping(router.address)) == (status, echoes)
+    nic.destroy()
+    assert xenbridge.results("unplug", "--all") == {port.id: "unplugged"}
+    assert ovs.bridges() == ["br-int"]
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_a_guest_booted_from_the_xl_line_has_a_network(
     assert (shown["port"], shown["kind"]) == (port.id, kind)
     assert (shown["state"], shown["findings"]) == ("active", [])
 
-    assert xenbridge.results("unplug", port.id[:4].upper()) == {
+    assert xenbridge.results("unplug", "--force", port.id[:4].upper()) == {
         port.id: "unplugged"
     }
     assert nic.ping(router.address, count=1) == 0
@@ -68,7 +68,7 @@ def test_dry_runs_change_nothing(xenbridge, boot, unchanged):
     new = ports.port(2)
     with unchanged():
         said = xenbridge(*plug(new), *WIRINGS["hybrid"], "--dry-run").stderr
-        rows = xenbridge.by_port("unplug", "--all", "--dry-run")
+        rows = xenbridge.by_port("unplug", "--all", "--force", "--dry-run")
     assert f"would mend: device {new.bridge}" in said
     assert rows[running.id]["result"] == "would-unplug"
     assert "vif1.0" in rows[running.id]["detail"]
@@ -113,7 +113,7 @@ def test_an_error_is_one_line(xenbridge, unchanged):
             ([*plug(port), "--mac", "01:00:5e:00:00:01"], 2, "unicast MAC"),
             ([*plug(port), "--bridge", "br-none"], 1, "br-none"),
             (["unplug"], 2, "--all"),
-            (["unplug", ""], 2, "no port"),
+            (["unplug", ""], 2, "no guest or port"),
             (["unplug", "--all", "-c", "colour"], 2, "'colour'"),
             (["check", "--bridge", "br-itn"], 2, "'br-itn'"),
         ]:

@@ -78,13 +78,19 @@ def test_a_nic_from_plug_to_unplug(xenbridge, pool, ovs, router):
     ovs.vsctl("del-br", port.bridge)
     found = [row["wanted"] for row in xenbridge.json("check", status=1)]
     assert "the running guest's devices" in found
+    assert xenbridge.results("repair") == {port.id: "repaired"}
+    assert pool.reaches(port, router) == [True, True]
     pool.xapi.shut_down(vm)
     pool.xapi.destroy_vif(*pool.xapi.vms[vm]["VIFs"])
     assert xenbridge.results("repair") == {port.id: "repaired"}
     pool.xapi.start(vm, pool.here)
     assert pool.reaches(port, router) == [True, True]
 
-    assert xenbridge.results("unplug", "--all") == {port.id: "unplugged"}
+    assert xenbridge.results("unplug", "--all", status=1) == {
+        port.id: "skipped"
+    }
+    assert pool.reaches(port, router) == [True, True]
+    xenbridge("unplug", "--all", "--force")
     assert not (pool.xapi.networks or pool.xapi.vifs)
     assert ovs.bridges() == ["br-int"]
 

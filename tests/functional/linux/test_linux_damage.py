@@ -260,7 +260,9 @@ def test_the_helper_removes_only_the_ports_own_devices(tenant, back_end):
     other.plug()
     before = state(other)
     indexes = [link["ifindex"] for link in rig.own_links(other).values()]
-    back_end._helper.call("", Deadline.after(30), "remove", mine.id, indexes)
+    back_end._helper.call(
+        "", Deadline.after(30), "remove", mine.id, indexes, None
+    )
     assert state(other) == before
 
 
@@ -327,7 +329,7 @@ def test_what_a_death_at_any_request_leaves_is_finished(
         assert rig.compare(nic) == []
         back_end.unplug(rig.target(port.id), rig.call())
         if shared:
-            assert rig.links()[shared]["group"] == "default"
+            assert rig.links()[shared]["group"] == str(plan.SHARED_GROUP)
             rig.ip(f"link del {shared}")
     assert requests > 5
 

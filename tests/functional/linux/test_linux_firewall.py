@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Neutron's iptables firewall, which knows a port only as tap<id>."""
+"""Security groups hold and the host is closed, with no rule typed by hand."""
 
+import pathlib
 import select
 import socket
 
@@ -8,17 +9,38 @@ import pytest
 
 from os_vif_xenbridge.testing import commands
 from tests.functional.linux import rig
+from tests.support import command
 
-# As docs/linux-bridge.md gives them.
+# Hosts that followed an earlier manual have these.
 OPERATORS_RULES = [
     "-A FORWARD -i xbr+ -m physdev --physdev-is-bridged -j ACCEPT",
     "-t raw -A PREROUTING -i xbr+ -j CT --notrack",
     "-I INPUT -i xbr+ -j DROP",
 ]
+TABLES = ("raw", "mangle", "filter")
 
 
 def iptables(words):
     commands.run("iptables", *words.split())
+
+
+def our_rules():
+    saved = commands.run("iptables-save") + commands.run("ip6tables-save")
+    return sorted(
+        line.partition(" [")[0]
+        for line in saved.splitlines()
+        if "xenbridge" in line
+    )
+
+
+def flush():
+    for table in TABLES:
+        iptables(f"-t {table} -F")
+        iptables(f"-t {table} -X")
+
+
+def call_iptables(value):
+    rig.sysctl("bridge/bridge-nf-call-iptables").write_text(str(value))
 
 
 def bridged(side, device):
@@ -36,33 +58,35 @@ def add_agents_rules(tap):
     iptables("-A group -m conntrack --ctstate INVALID,UNTRACKED -j DROP")
 
 
-def add_operators_rules(nic):
-    for words in OPERATORS_RULES:
-        iptables(words)
-
-
-def add_hotplug_scripts_rules(nic):
-    """Accept each device's frames, as Xen's vif-bridge does."""
-    for device in nic.devices:
-        for side in ("in", "out"):
-            iptables(f"-I FORWARD {bridged(side, device.name)} -j ACCEPT")
-
-
 @pytest.fixture(autouse=True)
 def netfilter(shared_ovs):
-    rig.sysctl("bridge/bridge-nf-call-iptables").write_text("1")
+    call_iptables(1)
     yield
-    for words in ("-P FORWARD ACCEPT", "-F", "-X", "-t raw -F"):
-        iptables(words)
+    iptables("-P FORWARD ACCEPT")
+    flush()
 
 
 @pytest.fixture(params=["hybrid", "linuxbridge"])
-def nic(request, tenant):
-    it = tenant(request.param)
-    it.port.plug()
+def it(request, tenant):
+    made = tenant(request.param)
+    made.port.plug()
+    return made
+
+
+@pytest.fixture
+def nic(it):
     it.wire_up()
     add_agents_rules(it.port.vif.vif_name)
-    return it.boot()
+    booted = it.boot()
+    yield booted
+    booted.destroy()
+
+
+@pytest.fixture
+def xenbridge(shared_ovs, tmp_path):
+    made = command.Command(tmp_path / "nova.conf")
+    made.configure(ovsdb_connection=shared_ovs.connection)
+    return made
 
 
 def echoes_on_each_device(nic):
@@ -73,46 +97,99 @@ def echoes_on_each_device(nic):
     return counts
 
 
-@pytest.mark.parametrize(
-    "open_interim_bridge", [add_hotplug_scripts_rules, add_operators_rules]
-)
-def test_security_group_holds_for_both_devices_under_a_drop_policy(
-    nic, open_interim_bridge
-):
-    assert echoes_on_each_device(nic) == [3, 3]
-
-    # The agent's rules say nothing of the interim bridge.
-    iptables("-P FORWARD DROP")
-    assert nic.ping(rig.PEER) == 0
-    open_interim_bridge(nic)
+@pytest.mark.parametrize("typed_rules", [[], OPERATORS_RULES])
+def test_a_group_holds_for_both_devices_under_a_drop_policy(nic, typed_rules):
+    for words in (*typed_rules, "-P FORWARD DROP"):
+        iptables(words)
     assert echoes_on_each_device(nic) == [3, 3]
 
     iptables("-A group -p icmp -j DROP")
     assert echoes_on_each_device(nic) == [0, 0]
 
 
-def udp_socket(device):
+def udp_socket(device=None):
     opened = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     opened.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-    opened.setsockopt(
-        socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode()
-    )
+    if device:
+        opened.setsockopt(
+            socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode()
+        )
     return opened
 
 
-def test_operators_rules_stop_a_broadcast_that_rp_filter_lets_in(tenant):
-    it = tenant("linuxbridge")
-    it.port.plug()
+def test_a_group_with_no_egress_leaves_conntrack_empty(nic):
+    def added_by_500_flows():
+        count = pathlib.Path("/proc/sys/net/netfilter/nf_conntrack_count")
+        before = int(count.read_text())
+        with nic.tap.guest.entered(), udp_socket("eth0") as guest:
+            for port in range(2000, 2500):
+                guest.sendto(b"", (rig.PEER, port))
+        return int(count.read_text()) - before
+
+    assert nic.ping(rig.PEER) == 3
+    iptables("-I group -j DROP")
+    assert added_by_500_flows() <= 0
+    iptables("-t raw -F xenbridge")
+    assert added_by_500_flows() > 400
+
+
+@pytest.mark.parametrize("destination", ["255.255.255.255", "224.0.0.1"])
+def test_no_frame_from_the_unspecified_address_reaches_the_host(
+    it, destination
+):
     nic = it.boot()
     # This device has no address yet, so it sends from 0.0.0.0.
     with nic.vif.guest.entered():
         guest = udp_socket("eth0")
-    with guest, udp_socket(it.port.bridge) as service:
+    with guest, udp_socket() as service:
         service.bind(("0.0.0.0", 7777))
-        service.settimeout(30)
-        guest.sendto(b"first", ("255.255.255.255", 7777))
-        assert service.recv(9) == b"first"
-
-        add_operators_rules(nic)
-        guest.sendto(b"second", ("255.255.255.255", 7777))
+        guest.sendto(b"first", (destination, 7777))
         assert select.select([service], [], [], 0.3)[0] == []
+
+        iptables("-t mangle -F xenbridge")
+        service.settimeout(30)
+        guest.sendto(b"second", (destination, 7777))
+        assert service.recv(9) == b"second"
+
+
+def test_the_rules_go_with_the_last_port(it, tenant):
+    second = tenant("hybrid").port
+    with_one = our_rules()
+    second.plug()
+    it.port.unplug()
+    assert our_rules() == with_one != []
+    second.unplug()
+    assert our_rules() == []
+
+
+def test_lost_rules_are_an_error_that_repair_mends(it, nic, xenbridge):
+    before = our_rules()
+    flush()
+    iptables("-P FORWARD DROP")
+    add_agents_rules(it.port.vif.vif_name)
+    assert nic.ping(rig.PEER) == 0
+    assert xenbridge.codes() == {"no-host-rules": "error"}
+    assert xenbridge.cause(it.port.id).startswith("firewall: ")
+
+    assert xenbridge.results("repair") == {it.port.id: "repaired"}
+    assert (nic.ping(rig.PEER), our_rules()) == (3, before)
+
+
+def test_with_the_sysctl_off_a_group_holds_or_is_reported(it, nic, xenbridge):
+    iptables("-A group -p icmp -j DROP")
+    call_iptables(0)
+    assert (nic.ping(rig.PEER), xenbridge.codes()) == (0, {})
+
+    # As on a bridge that neutron's agent, or an earlier release, has made.
+    rig.ip(
+        f"link set {it.port.vif.bridge_name} type bridge nf_call_iptables 0"
+    )
+    assert nic.ping(rig.PEER) == 3
+    assert xenbridge.codes() == {"firewall-off": "error"}
+    assert "bridge-nf-call-iptables = 0" in xenbridge.cause(it.port.id)
+    parts = {r["part"]: r["state"] for r in xenbridge.json("status", status=1)}
+    assert parts["firewall"] == "failed"
+
+    is_ours = it.kind == "hybrid"
+    xenbridge("repair", status=0 if is_ours else 1)
+    assert nic.ping(rig.PEER) == (0 if is_ours else 3)

@@ -74,6 +74,36 @@ def test_a_failed_move_to_another_bridge_returns_the_guest_to_its_own(
     assert running.ping(router.address) == 3
 
 
+class Raising(FailingLast):
+    """Raises in its plug, or in a step that runs once all have plugged."""
+
+    def __init__(self, error, is_at_finish):
+        self._error, self._is_at_finish = error, is_at_finish
+
+    def plug(self, wiring, call):
+        def fail(deadline=None):
+            raise self._error
+
+        call.undo.append(fail)
+        if self._is_at_finish:
+            call.finish.append(fail)
+        else:
+            fail()
+
+
+@pytest.mark.parametrize("is_at_finish", [False, True])
+@pytest.mark.parametrize("error", [KeyError, OSError, MemoryError])
+def test_any_error_in_any_step_is_undone(
+    make_host, unchanged, error, is_at_finish
+):
+    here = make_host()
+    plug(here, ports.port(2, "hybrid"))
+    here.backends[Part.XAPI] = Raising(error, is_at_finish)
+    for kind in ("ovs", "hybrid"):
+        with unchanged(), pytest.raises(error):
+            plug(here, ports.port(1, kind))
+
+
 @contextlib.contextmanager
 def interrupted_at(position):
     """Strike where Python acts on a signal: as a call begins or returns."""

@@ -36,6 +36,11 @@ def nic_of(kind, **changes):
 def healthy(nic):
     wanted = plan.devices(nic)
     indexes = {device.name: n for n, device in enumerate(wanted, 1)}
+    groups = {
+        nic.interim_bridge: plan.INTERIM_GROUP,
+        nic.linux_bridge: plan.HYBRID_GROUP,
+        nic.uplink: plan.HYBRID_GROUP,
+    }
     return {
         device.name: Link(
             name=device.name,
@@ -51,6 +56,8 @@ def healthy(nic):
             peer=indexes.get(device.peer, 0),
             bridge=device.bridge,
             group_fwd_mask=plan.LINK_LOCAL_GROUPS,
+            group=groups.get(device.name, 0),
+            calls_iptables=True,
         )
         for device in wanted
     }
@@ -135,6 +142,7 @@ DAMAGE = {
     "stp": (True, Code.SETTING, "have STP off, but"),
     "multicast_snooping": (True, Code.SETTING, "have multicast snooping off"),
     "group_fwd_mask": (0, Code.SETTING, "have group_fwd_mask 65528, but"),
+    "group": (0, Code.SETTING, "have device group 2019717633, but"),
     "address": ("02:00:00:00:00:01", Code.SETTING, "have MAC address fe:"),
 }
 

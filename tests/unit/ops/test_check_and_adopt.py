@@ -39,7 +39,7 @@ def running(mtu=1500):
         ),
         (Kind.OVS, {"has_limit_on_patch": True}, {Code.LIMIT_ON_PATCH: False}),
         (Kind.OVS, {"local_port_is_up": True}, {Code.LOCAL_PORT_UP: True}),
-        (Kind.OVS, {"is_running": True}, {Code.NO_DEVICES: False}),
+        (Kind.OVS, {"is_running": True}, {Code.NO_DEVICES: True}),
         (Kind.OVS, running() | {"is_running": True}, {}),
         (Kind.OVS, running(9000), {}),
         (Kind.HYBRID, running(1400), {Code.MTU: False}),

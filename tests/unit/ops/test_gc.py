@@ -104,17 +104,11 @@ class LaterHost:
     nic: Nic | None
     has_new_vif: bool = False
 
-    def recorded(self, port_id, ask_ovs):
-        is_there = self.nic and self.nic.wiring.port_id == port_id and ask_ovs
-        return self.nic.wiring if is_there else None
-
-    def look_at(self, nic):
-        return dataclasses.replace(self.nic, wiring=nic.wiring)
-
-    def unplug(self, port_id, kind, instance_id, *, is_orphan):
-        if is_orphan and self.has_new_vif:
+    def unplug_unused(self, target, only_if):
+        has_vif = target.is_orphan and self.has_new_vif
+        if has_vif or (self.nic and not only_if(self.nic)):
             raise backend.InUseError
-        if port_id == ONE:
+        if target.port_id == ONE:
             self.nic = None
 
 

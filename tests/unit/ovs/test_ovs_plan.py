@@ -43,7 +43,7 @@ def test_first_plug_writes_what_the_host_format_says():
     assert rows[f"bridge {ONE.interim_bridge}"] == {
         "datapath_type": "system",
         "fail_mode": "standalone",
-        "flood_vlans": (0,),
+        "flood_vlans": tuple(range(4096)),
         "other_config": {
             "hwaddr": naming.local_port_mac(ONE.port_id),
             "forward-bpdu": "true",
@@ -248,6 +248,7 @@ def test_the_other_device_of_a_nic(name, bridge, ids, follows):
         ([], "x0000000100-emu", True),
         ([], "web0", False),
         (["vif1.0"], "tap1.0", False),
+        (["vif2.0"], "vif1.0", True),
         (["x0000000100"], "x0000000100-emu", False),
         (["x0000000100"], "vnet12", True),
     ],

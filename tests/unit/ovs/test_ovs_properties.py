@@ -54,7 +54,7 @@ def test_a_plug_leaves_a_path_from_the_guest_to_one_uplink(case):
     )
     assert (bridge.fail_mode, bridge.flood_vlans, bridge.datapath) == (
         "standalone",
-        (0,),
+        tuple(range(4096)),
         "system",
     )
     assert (

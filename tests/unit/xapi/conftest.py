@@ -6,7 +6,7 @@ import copy
 
 import pytest
 
-from os_vif_xenbridge import host, naming, vifs, wiring
+from os_vif_xenbridge import backend, host, naming, vifs, wiring
 from os_vif_xenbridge.backend import Part
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.snapshot import HostSnapshot, Nic
@@ -69,7 +69,9 @@ class Member:
 
     def unplug(self, *ports):
         for port in ports:
-            self.host.unplug(port.id, wiring.Kind.OVS, port.instance.uuid)
+            self.host.unplug(
+                backend.Target(port.id, wiring.Kind.OVS, port.instance.uuid)
+            )
 
     def boot(self, vm, *ports):
         self.plug(*ports)
@@ -86,7 +88,7 @@ class Member:
             strays=list(strays),
         )
         pool = self.backend.snapshot(Deadline.after(60), None)
-        self.backend.describe(pool, found)
+        self.backend.describe(pool, found, Deadline.after(60))
         for nic in found.nics.values():
             nic.differences = self.backend.compare(pool, nic)
         return found

@@ -107,3 +107,41 @@ def test_a_start_that_outlasts_the_timeout_is_named(xapi, here, vm, port):
         pytest.raises(exceptions.TimedOutError, match="is still starting"),
     ):
         here.plug(port)
+
+
+@pytest.mark.parametrize(
+    "first_call", ["host.get_by_uuid", "VM.add_to_other_config"]
+)
+def test_an_unplug_waits_for_a_start_and_leaves_no_nic(
+    xapi, here, vm, port, first_call
+):
+    here.plug(port)
+    start, reads = contextlib.ExitStack(), []
+
+    def intercept(method, carry_out):
+        if method == first_call and not reads:
+            start.enter_context(xapi.starting(vm, here.ref))
+            reads.append(method)
+        elif reads and method == "VM.get_record":
+            reads.append(method)
+            if len(reads) == 4:
+                start.close()
+        return carry_out()
+
+    xapi.intercept = intercept
+    here.unplug(port)
+    assert xapi.vms[vm]["power_state"] == "Running"
+    assert (xapi.vifs, here.dom0.plugged) == ({}, {})
+
+
+def test_an_unplug_that_cannot_wait_for_a_start_keeps_the_nic(
+    xapi, here, vm, port
+):
+    here.plug(port)
+    here.configure(timeout=0.5)
+    with (
+        xapi.starting(vm, here.ref),
+        pytest.raises(exceptions.TimedOutError, match="is still starting"),
+    ):
+        here.unplug(port)
+    assert xapi.is_connected(vm, port)

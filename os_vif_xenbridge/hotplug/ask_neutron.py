@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Ask neutron about a starting guest's port, where there are credentials.
+
+A guest must start while neutron is down, so every failure means "unknown".
+"""
+
+from __future__ import annotations
+
+from concurrent import futures
+import logging
+import threading
+from typing import NamedTuple
+
+from os_vif_xenbridge import config, configuration, credentials
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.neutron import Neutron, Port
+
+LOG = logging.getLogger(__name__)
+
+_MOST_SECONDS = 8
+
+
+class Answer(NamedTuple):
+    mac: str | None = None
+    bound: Port | None = None
+    """The port, if it is bound to this host."""
+
+
+def about(
+    port_id: str, settings: config.Settings, deadline: Deadline
+) -> Answer:
+    if not (settings.os_cloud or credentials.may_exist()):
+        return Answer()
+    seconds = min(_MOST_SECONDS, deadline.remaining() / 2)
+    answer: futures.Future[Answer] = futures.Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(_ask(port_id, settings, seconds))
+        except Exception as error:
+            answer.set_exception(error)
+
+    # The library limits each request, but not all of them together.
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        return answer.result(seconds)
+    except Exception as error:
+        cause = str(error) or f"no answer in {seconds:.0f} s"
+        LOG.warning("port %s was not checked with neutron: %s", port_id, cause)
+        return Answer()
+
+
+def _ask(port_id: str, settings: config.Settings, seconds: float) -> Answer:
+    cloud = credentials.chosen_cloud(None, settings.os_cloud)
+    neutron = Neutron(
+        cloud, configuration.host_name(), seconds, or_only_cloud=True
+    )
+    if (port := neutron.port(port_id)) is None:
+        LOG.warning("neutron shows no port %s", port_id)
+        return Answer()
+    is_bound_here = (
+        port.vif_type in ("ovs", "bridge") and port.host == neutron.host
+    )
+    return Answer(port.mac, port if is_bound_here else None)

@@ -1,0 +1,214 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The iptables rules that our Linux bridges need.
+
+Security groups need br_netfilter, which sends the frames of every Linux
+bridge through iptables. Neutron's rules cover only ``tap<id>``, so these
+cover the rest. They match bridges by their device group, because an
+operator's own bridge may have a name such as ``xbr0``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+import os
+import shutil
+import subprocess
+from typing import NamedTuple
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.linux import plan
+from os_vif_xenbridge.linux.privsep import sysfs
+
+CHAIN = "xenbridge"
+MISSING = Difference(
+    Code.NO_HOST_RULES,
+    "iptables",
+    f"the chains called {CHAIN}, which keep the guests away from the host",
+    "none that cover this port",
+)
+
+_MARK = "-m comment --comment xenbridge/1"
+_ATTEMPTS = 3
+_LEAST_SECONDS = 0.25
+
+
+class _Chain(NamedTuple):
+    table: str
+    parent: str
+    rules: list[str]
+
+    @property
+    def jump(self) -> str:
+        return f"{self.parent} {_MARK} -j {CHAIN}"
+
+
+def _chains(program: str) -> list[_Chain]:
+    interim, hybrid, shared = (
+        f"-m devgroup --src-group {group:#x}"
+        for group in (plan.INTERIM_GROUP, plan.HYBRID_GROUP, plan.SHARED_GROUP)
+    )
+    to_host = [f"{interim} -j DROP", f"{hybrid} -j DROP"]
+    if program == "iptables":
+        # Neutron may give the host an address on a network's bridge. Until
+        # then, rp_filter drops every source but this one.
+        to_host.append(f"-s 0.0.0.0/32 {shared} -j DROP")
+    # The group is applied on the next bridge. A physdev match would load
+    # br_netfilter, and so change what all of the host's bridges forward.
+    across = f"{interim} --dst-group {plan.INTERIM_GROUP:#x} -j ACCEPT"
+    return [
+        # Or a guest could fill the conntrack table before its group applies.
+        _Chain("raw", "PREROUTING", [f"{interim} -j CT --notrack"]),
+        # Not in filter, where other programs put an ACCEPT first.
+        _Chain("mangle", "INPUT", to_host),
+        _Chain("filter", "FORWARD", [across]),
+    ]
+
+
+def can_look() -> bool:
+    return os.geteuid() == 0
+
+
+def is_complete(deadline: Deadline) -> bool:
+    return all(_has_all(program, deadline) for program in _programs())
+
+
+def is_absent(deadline: Deadline) -> bool:
+    return not any(
+        has_chain(CHAIN, deadline, program, chain.table)
+        for program in _programs()
+        for chain in _chains(program)
+    )
+
+
+def is_needed() -> bool:
+    """Say whether the host has a Linux interim bridge or a qbr of ours."""
+    groups = (str(plan.INTERIM_GROUP), str(plan.HYBRID_GROUP))
+    return any(
+        sysfs.attribute(name, "netdev_group") in groups
+        for name in sysfs.names()
+        if name.startswith(("xbr", "qbr"))
+    )
+
+
+def has_chain(
+    name: str,
+    deadline: Deadline,
+    program: str = "iptables",
+    table: str = "filter",
+) -> bool:
+    listing = _run([program, "-w", "-t", table, "-S", name], deadline)
+    return listing.returncode == 0
+
+
+def filter_rules(deadline: Deadline) -> str | None:
+    """Return the IPv4 filter table, or None if it cannot be read."""
+    listing = _run(["iptables", "-w", "-S"], deadline)
+    return None if listing.returncode else listing.stdout
+
+
+def install(deadline: Deadline) -> None:
+    """Add what is missing. Another process may be changing the rules too."""
+    for program in _programs():
+        cause = ""
+        for _ in range(_ATTEMPTS):
+            if _has_all(program, deadline):
+                break
+            lines = list(_additions(program, deadline))
+            cause = _restore(program, lines, deadline).stderr
+        else:
+            raise _failure("add", program, cause)
+
+
+def remove(deadline: Deadline) -> None:
+    for program in _programs():
+        cause = ""
+        for _ in range(_ATTEMPTS):
+            if not (lines := list(_deletions(program, deadline))):
+                break
+            cause = _restore(program, lines, deadline).stderr
+        else:
+            raise _failure("remove", program, cause)
+
+
+def _has_all(program: str, deadline: Deadline) -> bool:
+    """Check each rule in one call, without listing neutron's thousands."""
+    lines = []
+    for chain in _chains(program):
+        checks = [f"-C {CHAIN} {_MARK} {rule}" for rule in chain.rules]
+        lines += _section(chain, *checks, f"-C {chain.jump}")
+    # Not with --test, under which iptables-nft passes every check.
+    return _restore(program, lines, deadline).returncode == 0
+
+
+def _additions(program: str, deadline: Deadline) -> Iterator[str]:
+    for chain in _chains(program):
+        lines = [f":{CHAIN} - [0:0]"]
+        lines += (f"-A {CHAIN} {_MARK} {rule}" for rule in chain.rules)
+        if not _count_jumps(program, chain, deadline):
+            lines.append(f"-I {chain.jump}")
+        yield from _section(chain, *lines)
+
+
+def _deletions(program: str, deadline: Deadline) -> Iterator[str]:
+    for chain in _chains(program):
+        if has_chain(CHAIN, deadline, program, chain.table):
+            jumps = [f"-D {chain.jump}"] * _count_jumps(
+                program, chain, deadline
+            )
+            yield from _section(chain, *jumps, f"-F {CHAIN}", f"-X {CHAIN}")
+
+
+def _count_jumps(program: str, chain: _Chain, deadline: Deadline) -> int:
+    command = [program, "-w", "-t", chain.table, "-S", chain.parent]
+    rules = _run(command, deadline).stdout.replace('"', "").splitlines()
+    return rules.count(f"-A {chain.jump}")
+
+
+def _section(chain: _Chain, *lines: str) -> list[str]:
+    return [f"*{chain.table}", *lines, "COMMIT"]
+
+
+def _programs() -> tuple[str, ...]:
+    has_ipv6 = os.path.exists("/proc/sys/net/ipv6")
+    return sysfs.IPTABLES if has_ipv6 else sysfs.IPTABLES[:1]
+
+
+def _restore(
+    program: str, lines: list[str], deadline: Deadline
+) -> subprocess.CompletedProcess[str]:
+    command = [f"{program}-restore", "--noflush", "--wait"]
+    return _run(command, deadline, "".join(f"{line}\n" for line in lines))
+
+
+def _run(
+    command: list[str], deadline: Deadline, text: str = ""
+) -> subprocess.CompletedProcess[str]:
+    """A program that is not installed fails as it would in a shell."""
+    path = os.pathsep.join((*os.get_exec_path(), "/usr/sbin", "/sbin"))
+    if not (program := shutil.which(command[0], path=path)):
+        cause = f"{command[0]} is not installed"
+        return subprocess.CompletedProcess(command, 127, "", cause)
+    try:
+        return subprocess.run(
+            [program, *command[1:]],
+            input=text,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=max(deadline.remaining(), _LEAST_SECONDS),
+        )
+    except subprocess.TimeoutExpired:
+        raise exceptions.TimedOutError(
+            f"{command[0]} did not finish in time"
+        ) from None
+
+
+def _failure(
+    verb: str, program: str, cause: str
+) -> exceptions.UnavailableError:
+    return exceptions.UnavailableError(
+        f"cannot {verb} the {program} chains called {CHAIN}: "
+        + (" ".join(cause.split()) or "something keeps changing them")
+    )

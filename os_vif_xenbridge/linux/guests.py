@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Find out whose each guest's device is, from the kernel and xenstore.
+
+A device's name says only which domid it has, and domids are used again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+import dataclasses
+
+from os_vif_xenbridge import guest_config, naming, xenstore
+from os_vif_xenbridge.linux.privsep import sysfs
+from os_vif_xenbridge.snapshot import GuestDevice, Nic
+from os_vif_xenbridge.wiring import Kind, Wiring
+
+Backends = Mapping[str, xenstore.Backend]
+
+# A host has thousands of these, so their names are enough to skip them.
+_NOT_GUESTS = ("xbr", "xbi", "xbu", "qbr", "qvb", "qvo", "brq")
+
+
+def exists(wiring: Wiring, device: str) -> bool:
+    """Say whether an OVS row's device is there, with a guest behind it."""
+    if wiring.makes_tap and device == wiring.vif_name:
+        # The tap that we made is there whether or not its guest is.
+        tap = sysfs.link(device)
+        return tap is not None and tap.in_use
+    # On the userspace datapath, an ofport outlives its device.
+    return sysfs.ifindex(device) is not None
+
+
+def on_linux_bridge(wiring: Wiring) -> list[GuestDevice]:
+    """Return the guests' devices on a Linux interim bridge."""
+    return [
+        GuestDevice(name, link.mtu)
+        for name in sysfs.members(wiring.interim_bridge)
+        if name != wiring.inner_end and (link := sysfs.link(name))
+    ]
+
+
+def without_master(names: Iterable[str]) -> list[str]:
+    """Return the guests' devices that are up, and not bridged or routed.
+
+    The kernel does not know of a port of Open vSwitch's userspace datapath,
+    so those are among them.
+    """
+    return [
+        name
+        for name in names
+        if not name.startswith(_NOT_GUESTS)
+        and not sysfs.has_master(name)
+        and (naming.is_guest_device_name(name) or xenstore.backend_path(name))
+        and (link := sysfs.link(name))
+        and link.up
+        and not link.ipv4_address
+    ]
+
+
+def identify(nic: Nic, loose: Collection[str], backends: Backends) -> None:
+    """Set a NIC's stale devices apart, and name the guest of the others."""
+    wiring = nic.wiring
+    nic.stale = stale(wiring, [*nic.devices, *nic.elsewhere], backends)
+    nic.devices, nic.elsewhere = (
+        [named(d, backends) for d in devices if d.name not in nic.stale]
+        for devices in (nic.devices, nic.elsewhere)
+    )
+    nic.unbridged = unbridged(wiring, nic.devices, loose, backends)
+
+
+def named(device: GuestDevice, backends: Backends) -> GuestDevice:
+    """Xenstore has the guest's name of today, which `xl rename` changes."""
+    if (backend := backends.get(device.name)) is None:
+        return device
+    return dataclasses.replace(
+        device,
+        mac=backend.mac,
+        instance_id=backend.guest.uuid,
+        instance_name=backend.guest.name,
+        domain_uuid=backend.guest.uuid,
+        backend=backend.path,
+    )
+
+
+def stale(
+    wiring: Wiring, devices: Iterable[GuestDevice], backends: Backends
+) -> list[str]:
+    """Return the devices that are not those that their OVS rows describe."""
+    return [
+        device.name
+        for device in devices
+        if (wiring.kind is Kind.OVS and sysfs.bridge_of(device.name))
+        or _is_stale(wiring, device, backends.get(device.name))
+    ]
+
+
+def _is_stale(
+    wiring: Wiring, device: GuestDevice, backend: xenstore.Backend | None
+) -> bool:
+    if backend is None:
+        return False
+    if backend.is_preserved:
+        return True
+    if device.domain_uuid not in ("", backend.domain_uuid, backend.guest.uuid):
+        return True
+    return (
+        wiring.kind is Kind.OVS
+        and backend.mac != (device.mac or wiring.mac)
+        and not guest_config.names_port(backend.bridge, wiring.port_id)
+    )
+
+
+def unbridged(
+    wiring: Wiring,
+    present: Sequence[GuestDevice],
+    loose: Collection[str],
+    backends: Backends,
+) -> list[GuestDevice]:
+    """Return those of the loose devices that surely belong on this port.
+
+    :param present: the devices that are on its interim bridge.
+    """
+    live = {
+        name: backends[name]
+        for name in loose
+        if name in backends and not backends[name].is_preserved
+    }
+    ours = naming.guest_device_name(wiring.port_id)
+    names = [
+        name
+        for name in loose
+        if naming.nic_of(name) == ours
+        or (
+            name in live
+            and guest_config.names_port(live[name].bridge, wiring.port_id)
+        )
+    ] or _adopted(wiring, present, live)
+    found = [named(GuestDevice(name, None), backends) for name in names]
+    guests = {device.domain_uuid for device in (*present, *found)} - {""}
+    return found if len(guests) <= 1 else []
+
+
+def _adopted(
+    wiring: Wiring, present: Sequence[GuestDevice], live: Backends
+) -> list[str]:
+    """An adopted guest's configuration still names its old bridge."""
+    fitting = [
+        name
+        for name, backend in live.items()
+        if backend.mac == wiring.mac
+        and backend.bridge.partition(".")[0] == wiring.integration_bridge
+        and (
+            backend.guest.uuid == wiring.instance_id
+            or backend.guest.name == wiring.instance_name
+        )
+    ]
+    # Two NICs of one guest may have the same address, on two networks.
+    names = [*fitting, *(device.name for device in present)]
+    return fitting if len(set(map(naming.nic_of, names))) == 1 else []

@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Give a plugged port another kind of wiring, with its guest running."""
+
+from __future__ import annotations
+
+import logging
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.backend import Target
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.snapshot import Nic
+from os_vif_xenbridge.wiring import Kind, Wiring
+
+LOG = logging.getLogger(__name__)
+
+
+def convert(host: Host, old: Wiring, new: Wiring) -> None:
+    """The guest has no network until neutron's agent has wired the port.
+
+    If the new wiring fails, the port gets the old one again.
+    """
+    nic = host.look_at(Nic(old))
+    require_convertible(nic, new)
+    devices = nic.all_devices
+    try:
+        host.unplug(Target(old.port_id, old.kind, is_replaced=True))
+        host.plug(new, is_repair=True, devices=devices)
+    except BaseException:
+        try:
+            host.plug(old, is_repair=True, devices=devices)
+        except exceptions.XenbridgeError as error:
+            LOG.warning("port %s is not as it was: %s", old.port_id, error)
+        raise
+    if old.kind is Kind.OVS:
+        LOG.info(
+            "%s is now a Linux bridge: if the guest's configuration names "
+            "the script vif-openvswitch, change that to vif-bridge",
+            new.interim_bridge,
+        )
+
+
+def require_convertible(nic: Nic, new: Wiring) -> None:
+    if nic.is_novas:
+        raise exceptions.ConflictError(
+            f"port {new.port_id} should be plugged as {new.kind.value}, but "
+            "nova has plugged it: detach it from its server and attach it "
+            "again, so that neutron binds it again"
+        )

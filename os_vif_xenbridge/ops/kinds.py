@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Take the kind of a port from evidence.
+
+With neutron's iptables_hybrid firewall, a plain OVS port works, and has no
+security groups. So the kind is never left to a default.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from os_vif_xenbridge import naming
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.neutron import Port
+from os_vif_xenbridge.wiring import Kind
+
+
+class Evidence(NamedTuple):
+    kind: Kind
+    source: str
+    """Completes "since …"."""
+    linux_bridge: str | None
+    bridge: str | None = None
+    """Only neutron names the integration bridge."""
+    is_neutrons: bool = False
+
+
+def evidence(host: Host, port_id: str, bound: Port | None) -> Evidence | None:
+    """:param bound: the port, if neutron has it bound to this host."""
+    neutrons = of_binding(bound) if bound else None
+    if neutrons and neutrons.kind is not Kind.OVS:
+        return neutrons
+    firewall = host.agent_firewall()
+    # A binding can be older than a change of the agent's firewall.
+    if firewall and firewall.needs_hybrid:
+        qbr = naming.device_name("qbr", port_id.lower())
+        bridge = neutrons.bridge if neutrons else None
+        return Evidence(
+            Kind.HYBRID, firewall.evidence, qbr, bridge, bool(bound)
+        )
+    if firewall and not neutrons:
+        return Evidence(Kind.OVS, firewall.evidence, None)
+    return neutrons
+
+
+def of_binding(port: Port) -> Evidence:
+    bridge, linux_bridge = port.bridges
+    kind = Kind.with_bridges(bridge, linux_bridge)
+    return Evidence(
+        kind, "neutron has bound it so", linux_bridge, bridge, True
+    )

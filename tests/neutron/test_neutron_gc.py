@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: Apache-2.0
+"""``gc --from-neutron``, behind a proxy that spoils neutron's replies."""
+
+from http import server
+import json
+import threading
+import time
+from urllib import parse
+
+import pytest
+import requests
+
+from tests.neutron import tenants
+
+GC = ("gc", "--from-neutron", "--min-age", 0, "--remove")
+NEUTRON = "http://127.0.0.1:9696"
+
+
+class Proxy(server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        url = parse.urlsplit(self.path)
+        status, text = self.server.spoil(url) or self._ask(url)
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def _ask(self, url):
+        path = self.path.replace("&again=1", "")
+        reply = requests.get(NEUTRON + path, timeout=90)
+        here = f"127.0.0.1:{self.server.server_port}"
+        return reply.status_code, reply.text.replace("127.0.0.1:9696", here)
+
+
+@pytest.fixture
+def proxy(xenbridge, monkeypatch):
+    with server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as made:
+        threading.Thread(target=made.serve_forever).start()
+        made.spoil = lambda url: None
+        monkeypatch.setenv(
+            "OS_ENDPOINT", f"http://127.0.0.1:{made.server_port}"
+        )
+        yield made
+        made.shutdown()
+
+
+@pytest.fixture
+def deleted(net):
+    """The one orphan, among ports that must stay."""
+    orphan, stopped, unbound, in_use = (net.port() for _ in range(4))
+    for port in (orphan, stopped, unbound, in_use):
+        port.plug()
+    net.start_guest(in_use)
+    unbound.update(**{"binding:host_id": None})
+    for port in (orphan, in_use):
+        tenants.call("DELETE", f"ports/{port.id}")
+    time.sleep(1)  # A port's age is kept in whole seconds.
+    return orphan
+
+
+def empty_list(url):
+    if url.path.endswith("/ports"):
+        return 200, '{"ports": []}'
+    return None
+
+
+def empty_first_page(url):
+    if not url.path.endswith("/ports") or "again" in url.query:
+        return None
+    link = {"rel": "next", "href": f"http://internal/?{url.query}&again=1"}
+    return 200, json.dumps({"ports": [], "ports_links": [link]})
+
+
+def endless_pages(url):
+    link = {"rel": "next", "href": "http://internal/?marker=1"}
+    page = {"ports": [], "ports_links": [link]}
+    return (200, json.dumps(page)) if "/ports" in url.path else None
+
+
+def nothing_found(url):
+    return empty_list(url) or ((404, "") if "/ports" in url.path else None)
+
+
+def nonsense(url):
+    return (200, "{}") if "/ports" in url.path else None
+
+
+def test_only_neutrons_own_word_removes_a_port(proxy, deleted, xenbridge):
+    for proxy.spoil in (endless_pages, nothing_found, nonsense):
+        assert "neutron: cannot" in xenbridge.error(*GC, status=3)
+    assert len(xenbridge.json("list")) == 4
+
+    for proxy.spoil in (empty_first_page, empty_list):
+        assert xenbridge.results(*GC, "--dry-run") == {deleted.id: "orphan"}
+    assert xenbridge.results(*GC) == {deleted.id: "removed"}
+    assert len(xenbridge.json("list")) == 3

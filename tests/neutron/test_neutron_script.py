@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The hotplug script checks a new port with neutron, if it has credentials."""
+
+import os
+import pathlib
+
+import pytest
+
+from tests.hotplug import toolstack
+
+CLOUDS = """
+clouds:
+  here: {{auth_type: admin_token, auth: {{token: admin, endpoint: '{}'}}}}
+"""
+
+
+def write(path, text):
+    pathlib.Path(path).parent.mkdir(exist_ok=True)
+    pathlib.Path(path).write_text(text)
+
+
+def test_a_first_start(net, ovs, xenbridge):
+    port, other = net.port(), net.port()
+    os.symlink(ovs.directory, "/run/openvswitch")
+    with toolstack.dom0() as xl:
+        write("/etc/xenbridge/xenbridge.conf", "[DEFAULT]\nhost = dom0\n")
+        write(
+            "/etc/openstack/clouds.yaml",
+            CLOUDS.format("http://127.0.0.1:9696"),
+        )
+        wrong = xl.create(port.id, other.mac, domid=901)
+        with pytest.raises(toolstack.StartError, match=f"mac={port.mac}"):
+            wrong.start()
+        wrong.destroy()
+        assert xenbridge.json("list") == []
+
+        # Neutron also wins over an address that was stored without it.
+        xenbridge("plug", "--port", port.id, "--mac", other.mac, "--hotplug")
+        xl.start(port.id, port.mac, domid=902).destroy()
+        assert xenbridge.json("show", port.id)["mac"] == port.mac
+
+        write(
+            "/etc/openstack/clouds.yaml", CLOUDS.format("http://127.0.0.1:9")
+        )
+        xl.start(other.id, other.mac, domid=903).destroy()
+        assert "not checked with neutron" in toolstack.LOG.read_text()
+    os.unlink("/run/openvswitch")
