@@ -249,6 +249,7 @@ def _connect(cloud: str | None, timeout: float, or_only_cloud: bool) -> Any:
         except (
             openstack.exceptions.ConfigException,
             keystone.AuthPluginException,
+            TypeError,  # The cloud has a key that its auth_type does not take.
         ) as error:
             raise exceptions.UsageError(
                 f"no credentials for neutron ({error}): give --os-cloud, or "

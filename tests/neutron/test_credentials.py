@@ -65,7 +65,7 @@ def summary(region):
         "OS_TENANT_NAME=old",
         "OS_DEFAULT_DOMAIN=corp",
         "OS_CACERT=/dev/null OS_CERT=/cert OS_KEY=/key",
-        "OS_AUTH_TYPE=v3token OS_TOKEN=abc OS_PROJECT_DOMAIN_ID=1",
+        "OS_AUTH_TYPE=v3password",
     ],
 )
 def test_with_a_named_cloud(variables, tmp_path, monkeypatch):
