@@ -161,7 +161,7 @@ def test_each_wrong_setting_is_told_and_set(field):
     assert change.setting == {field: right}
     assert change.difference.code is code
     assert str(change.difference).startswith(f"device {name} should {words}")
-    is_harmless = field in ("address", "group_fwd_mask")
+    is_harmless = field in ("group", "address", "group_fwd_mask")
     assert change.difference.harmless == is_harmless
 
 
