@@ -7,13 +7,28 @@ see a field that we set, and guests would boot without a network.
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
-from nova import block_device, exception
+from nova import block_device, exception, safe_utils, utils
 from nova.network import model, os_vif_util
-from nova.objects import migrate_data
-from nova.privsep import linux_net
-from nova.virt.libvirt import config, driver, guest, host, vif
+from nova.objects import instance_action, migrate_data
+from nova.privsep import linux_net, path
+from nova.virt import configdrive
+from nova.virt.libvirt import blockinfo, config, driver, guest, host, vif
+
+# The methods that xen/guards.py wraps, and the arguments that it reads.
+_GUARDED_IN_MANAGER = {
+    "_build_and_run_instance": "block_device_mapping",
+    "_do_rebuild_instance_with_claim": "evacuate instance",
+    "_get_rescue_image": "instance",
+    "_query_driver_power_state_and_sync": "db_instance",
+    "_reboot_instance": "context instance reboot_type",
+    "_unshelve_instance": "context image instance",
+    "rebuild_instance": "context instance orig_image_ref orig_sys_metadata "
+    "preserve_ephemeral recreate",
+}
+_GUARDED_IN_TRACKER = {"resize_claim": "instance"}
 
 
 def require(compute_driver: Any) -> None:
@@ -24,14 +39,48 @@ def require_for_xen(compute_driver: Any) -> None:
     _require(_xen_hooks(compute_driver))
 
 
+def require_manager(virtapi: Any) -> None:
+    _require([(virtapi, "_compute")])
+    manager = virtapi._compute
+    _require(
+        [(manager, "_get_power_state driver network_api reportclient rt")]
+    )
+    _require([(manager.network_api, "get_instance_nw_info unbind_ports")])
+    _require_methods(manager, _GUARDED_IN_MANAGER)
+    _require_methods(manager.rt, _GUARDED_IN_TRACKER)
+
+
+def signature(owner: object, name: str) -> inspect.Signature:
+    """Look through nova's decorators, of which some hide the arguments."""
+    method = getattr(type(owner), name)
+    return inspect.signature(safe_utils.get_wrapped_function(method))
+
+
+def _require_methods(owner: object, methods: dict[str, str]) -> None:
+    _require([(owner, " ".join(methods))])
+    _refuse(
+        [
+            f"the argument {argument} of {_label(owner)}.{name}"
+            for name, arguments in methods.items()
+            for argument in arguments.split()
+            if argument not in signature(owner, name).parameters
+        ]
+    )
+
+
 def _require(hooks: list[tuple[object, str]]) -> None:
     """Raise, naming every hook that this nova lacks."""
-    missing = [
-        f"{_label(owner)}.{name}"
-        for owner, names in hooks
-        for name in names.split()
-        if not hasattr(owner, name)
-    ]
+    _refuse(
+        [
+            f"{_label(owner)}.{name}"
+            for owner, names in hooks
+            for name in names.split()
+            if not hasattr(owner, name)
+        ]
+    )
+
+
+def _refuse(missing: list[str]) -> None:
     if missing:
         raise exception.InternalError(
             "The xenbridge compute driver cannot work with this nova, which "
@@ -44,8 +93,17 @@ def _hooks(compute_driver: Any) -> list[tuple[object, str]]:
         (compute_driver, "vif_driver"),
         (
             driver.LibvirtDriver,
-            "check_can_live_migrate_destination check_can_live_migrate_source",
+            "_create_guest_with_network _destroy _unplug_vifs "
+            "attach_interface check_can_live_migrate_destination "
+            "check_can_live_migrate_source detach_interface",
         ),
+        (instance_action.InstanceAction, "get_by_request_id"),
+        (
+            instance_action.InstanceActionEvent,
+            "event_finish_with_failure event_start",
+        ),
+        (instance_action.InstanceActionEventList, "get_by_action"),
+        (utils, "safe_truncate"),
         (vif.LibvirtGenericVIFDriver, "get_config plug unplug"),
         (os_vif_util, "nova_to_osvif_instance nova_to_osvif_vif"),
         (host.Host, "get_guest"),
@@ -69,20 +127,19 @@ def _xen_hooks(compute_driver: Any) -> list[tuple[object, str]]:
         (driver, "MIN_QEMU_VERSION NEXT_MIN_QEMU_VERSION"),
         (
             driver.LibvirtDriver,
-            "_create_guest _detach_from_live_and_wait_for_event _detach_sync "
-            "_get_console_log_path _get_guest_config "
-            "_get_instance_capabilities _handle_conn_event "
-            "_register_undefined_instance_details "
-            "_update_host_specific_capabilities _uri attach_interface "
-            "default_device_names_for_instance detach_interface emit_event "
-            "get_device_name_for_instance get_info get_volume_connector "
-            "migrate_disk_and_power_off prepare_for_spawn rebuild snapshot "
-            "static_traits suspend",
+            "_create_guest _detach_from_live_and_wait_for_event "
+            "_detach_sync _get_console_log_path _get_existing_guest_config "
+            "_get_guest_config _get_instance_capabilities _handle_conn_event "
+            "_hard_reboot _register_undefined_instance_details "
+            "_update_host_specific_capabilities _uri cleanup_host "
+            "destroy emit_event get_device_name_for_instance get_info "
+            "init_host list_instance_uuids migrate_disk_and_power_off "
+            "prepare_for_spawn snapshot spawn static_traits suspend",
         ),
         (host, "libvirt"),
         (
             host.Host,
-            "_connect _libvirt_error_handler get_available_cpus "
+            "_connect _get_domain _libvirt_error_handler get_available_cpus "
             "get_connection get_memory_mb_total get_memory_mb_used "
             "get_online_cpus has_hyperthreading has_min_version "
             "list_instance_domains",
@@ -102,7 +159,15 @@ def _xen_hooks(compute_driver: Any) -> list[tuple[object, str]]:
         (config.LibvirtConfigGuestInterface(), "model mtu"),
         (config.LibvirtConfigGuestSerial(), "source_path type"),
         (config.LibvirtConfigGuestVideo(), "type"),
-        (block_device, "generate_device_name"),
+        (
+            block_device,
+            "generate_device_name new_format_is_ephemeral new_format_is_swap",
+        ),
+        (blockinfo, "get_config_drive_type"),
+        (configdrive, "required_by"),
+        (path, "chown"),
+        (safe_utils, "get_wrapped_function"),
+        (utils, "get_image_from_system_metadata"),
         (linux_net, "set_device_mtu"),
     ]
 

@@ -5,11 +5,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from nova import exception
 from nova.virt.libvirt import driver as libvirt_driver
 from oslo_config import cfg
+from oslo_log import log as logging
 
 from os_vif_xenbridge import config
-from os_vif_xenbridge.nova import hooks, migration, vif_driver
+from os_vif_xenbridge.nova import hooks, migration, reasons, vif_driver
+
+LOG = logging.getLogger(__name__)
 
 
 class LibvirtDriver(libvirt_driver.LibvirtDriver):  # type: ignore[misc]
@@ -24,6 +28,71 @@ class LibvirtDriver(libvirt_driver.LibvirtDriver):  # type: ignore[misc]
         self.vif_driver: vif_driver.VIFDriver = vif_driver.VIFDriver(
             self.vif_driver.host, wires_new_nics=self.wires_new_nics
         )
+
+    def _create_guest_with_network(
+        self,
+        context: Any,
+        xml: str,
+        instance: Any,
+        network_info: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        try:
+            return super()._create_guest_with_network(
+                context, xml, instance, network_info, *args, **kwargs
+            )
+        except BaseException as error:
+            # Nova cleans up after an error, but not after an interruption,
+            # such as eventlet's Timeout.
+            if not isinstance(error, Exception):
+                self._undo_start(instance, network_info)
+            raise
+
+    def _undo_start(self, instance: Any, network_info: Any) -> None:
+        try:
+            self._destroy(instance)
+            self._unplug_vifs(instance, network_info, ignore_errors=True)
+        except Exception as error:
+            LOG.warning("Cannot undo a start: %s", error, instance=instance)
+
+    def attach_interface(
+        self, context: Any, instance: Any, image_meta: Any, vif: Any
+    ) -> None:
+        try:
+            super().attach_interface(context, instance, image_meta, vif)
+            self._finish_attach(instance)
+        except BaseException as error:
+            # The plugin has undone its own work, and what is left of the
+            # port may be another guest's.
+            if vif_driver.is_refusal(error):
+                raise
+            self._undo_attach(context, instance, vif)
+            if not isinstance(error, Exception):
+                raise
+            reason = f"Cannot attach port {vif['id']}"
+            reasons.record(instance, reason, f"{reason}: {error}")
+            # Nova frees the port only after one of its own exceptions.
+            raise exception.InterfaceAttachFailed(
+                instance_uuid=instance.uuid
+            ) from error
+
+    def _finish_attach(self, instance: Any) -> None:
+        """What a hypervisor needs after the hot plug. KVM needs nothing."""
+
+    def _undo_attach(self, context: Any, instance: Any, vif: Any) -> None:
+        try:
+            self.detach_interface(context, instance, vif)
+        except Exception as error:
+            LOG.warning(
+                "Cannot detach port %s: %s",
+                vif["id"],
+                error,
+                instance=instance,
+            )
+        finally:
+            # The detach may have failed before it came to this.
+            self._unplug_vifs(instance, [vif], ignore_errors=True)
 
     def check_can_live_migrate_destination(
         self, context: Any, instance: Any, *args: Any, **kwargs: Any

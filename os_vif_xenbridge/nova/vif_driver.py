@@ -15,7 +15,7 @@ from os_vif import exception as os_vif_exception
 from os_vif.objects import vif as vif_objects
 
 from os_vif_xenbridge import exceptions, naming, plugin
-from os_vif_xenbridge.nova import migration
+from os_vif_xenbridge.nova import migration, reasons
 
 _BRIDGED: tuple[type, ...] = (
     vif_objects.VIFOpenVSwitch,
@@ -142,12 +142,21 @@ def _plug(instance: Any, vif: Any) -> None:
     except os_vif_exception.ExceptionBase as error:
         cause = error.__context__ or error
         message = f"Cannot plug port {vif.id}: {cause}"
+        # After a boot, nova would report only that no host was left.
+        reasons.record(instance, f"Cannot plug port {vif.id}", message)
         # At start-up nova answers the first by putting the instance in
         # ERROR, and the second by exiting. A fault of the whole host must
         # not put every instance in ERROR.
         if isinstance(cause, _FAULTS_OF_ONE_PORT):
             raise exception.VirtualInterfacePlugException(message) from error
         raise exception.InternalError(message) from error
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Say whether a plug raised this, and so has left nothing to undo."""
+    return isinstance(
+        error, exception.VirtualInterfacePlugException
+    ) or isinstance(error.__cause__, os_vif_exception.PlugException)
 
 
 def _point_at_interim_bridge(interface: Any, vif: Any) -> None:

@@ -210,6 +210,26 @@ class Cloud(base.ServersTestBase):
             assert len(host.ovs.carriers(port["id"])) == 1
         self.assert_reachable(port, host)
 
+    def events(self, server):
+        """Return the last action's events, as a user who is no admin sees."""
+        owner = self.api_fixture.api
+        owner.microversion = "2.84"
+        last, *_ = owner.get_instance_actions(server["id"])
+        return owner.get_instance_action_details(
+            server["id"], last["request_id"]
+        )["events"]
+
+    def assert_owner_reads(self, server, words):
+        def found():
+            return [
+                event
+                for event in self.events(server)
+                if words in event["event"] and event["result"] == "Error"
+            ]
+
+        commands.wait_until(found, f"{words!r} in the action log")
+        assert all("details" not in event for event in found())
+
     def assert_nothing_left_on(self, *hosts):
         found = dict(zip((self.alpha, self.beta), self._found, strict=True))
         for host in hosts or found:
