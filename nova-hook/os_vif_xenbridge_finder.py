@@ -7,6 +7,9 @@ devstack, Python looks in nova's source tree instead.
 
 The ``.pth`` file beside this one runs `install` whenever Python starts, so
 nothing more is imported until nova asks for the driver.
+
+A bad option can stop nova-compute before it does ask. The finder therefore
+also adds a filter to that program's log, which makes one line of the error.
 """
 
 import sys
@@ -14,6 +17,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
+    from logging import LogRecord
     from types import ModuleType
 
 
@@ -24,6 +28,11 @@ class DriverFinder:
     def find_spec(
         cls, name: str, path: object = None, target: object = None
     ) -> "ModuleSpec | None":
+        if name == "nova.config" and "nova.cmd.compute" in sys.modules:
+            # By now nova has chosen its kind of thread, as it must first.
+            import logging
+
+            logging.getLogger("nova").addFilter(_shorten)
         if name != "nova.virt.xenbridge":
             return None
         from importlib import util
@@ -42,7 +51,16 @@ class DriverFinder:
             setattr(module, name, getattr(driver, name))
 
 
+def _shorten(record: "LogRecord") -> bool:
+    if record.levelname == "CRITICAL" and record.exc_info:
+        from os_vif_xenbridge.nova import startup
+
+        startup.shorten(record)
+    return True
+
+
 def install() -> None:
     # In a virtual environment Python reads each .pth file twice.
     if DriverFinder not in sys.meta_path:
-        sys.meta_path.append(DriverFinder)
+        # The last finder would hear only of modules that no other has.
+        sys.meta_path.insert(0, DriverFinder)
