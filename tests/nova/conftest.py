@@ -7,7 +7,9 @@ import pytest
 
 from tests.nova import hypervisors
 
-pytest.register_assert_rewrite("tests.nova.cloud", "tests.nova.scenarios")
+pytest.register_assert_rewrite(
+    "tests.nova.cloud", "tests.nova.scenarios", "tests.nova.xen"
+)
 
 
 @pytest.fixture(scope="session")

@@ -1,29 +1,34 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The Xen driver's XML and refusals, on nova's fake libvirt.
+"""The Xen driver's XML, first boots and start-up, on nova's fake libvirt.
 
 The cloud suite gives the same driver a real Xen.
 """
 
 import functools
-import pathlib
+import os
 import subprocess
 import sys
-import time
 from unittest import mock
-import uuid
 
-import fixtures
 from lxml import etree
-from nova.tests import fixtures as nova_fixtures
-from nova.tests.functional.api import client
 from nova.virt.libvirt import driver as libvirt_driver
 import pytest
 
 from os_vif_xenbridge.nova.xen import host
-from tests.nova import cloud
+from tests.nova import cloud, xen
 
-XEN = "xenbridge.XenDriver"
-XEN_4_17 = 4_017_000
+XEN = xen.XEN
+LOAD_THE_DRIVER = f"""
+import sys
+import nova.conf, nova.objects
+from oslo_log import log
+nova.objects.register_all()
+from nova.virt import driver
+log.register_options(nova.conf.CONF)
+nova.conf.CONF(sys.argv[1:])
+log.setup(nova.conf.CONF, "nova")
+driver.load_compute_driver(None, {XEN!r})
+"""
 
 
 @functools.cache
@@ -31,74 +36,12 @@ def libvirts_schema():
     return etree.RelaxNG(file="/usr/share/libvirt/schemas/domain.rng")
 
 
-class OnXen(cloud.Cloud):
-    def setUp(self):
-        super().setUp()
-        # The sandbox's root sets the devices' MTU, without nova's helper.
-        self.useFixture(nova_fixtures.PrivsepFixture())
-        scratch = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
-        self.guest_types = scratch / "capabilities"
-        self.guest_types.write_text("xen-3.0-x86_64 hvm-3.0-x86_64\n")
-        self.patch_in(f"{host.__name__}._GUEST_TYPES", self.guest_types)
-        self.patch_in(f"{host.__name__}.XenHost._connect", mock.Mock())
-        self.defined = []
-
-    def _get_connection(self, *args):
-        connection = super()._get_connection(*args)
-        capabilities = connection.getCapabilities().replace(
-            "<machine", "<machine>xenfv</machine><machine", 1
-        )
-        define = connection.defineXML
-
-        def define_and_keep(xml):
-            self.defined.append(etree.fromstring(xml))
-            return define(xml)
-
-        connection.defineXML = define_and_keep
-        connection.getCapabilities = lambda: capabilities
-        connection.getVersion = lambda: XEN_4_17
-        connection.getType = lambda: "Xen"
-        connection.getFreeMemory = lambda: 2**30
-        connection.getDomainCapabilities = mock.Mock(
-            side_effect=host.libvirt_host.libvirt.libvirtError("not qemu")
-        )
-        return connection
-
-    def image(self, disk_format="qcow2", **properties):
-        image = {
-            "id": str(uuid.uuid4()),
-            "name": "xen",
-            "status": "active",
-            "size": 2**20,
-            "container_format": "bare",
-            "disk_format": disk_format,
-            "properties": properties,
-        }
-        return self.glance.create(None, image)["id"]
-
-    def create(self, image=None, status="ACTIVE", port=None, **fields):
-        port = port or self.make_port()
-        server = self._build_server(
-            image_uuid=image or self.image(), networks=[{"port": port["id"]}]
-        )
-        server = self.api.post_server({"server": server | fields})
-        # Nova's own wait would sit out an ERROR, and not say its cause.
-        while server.get("status", "BUILD") == "BUILD":
-            time.sleep(0.2)
-            server = self.api.get_server(server["id"])
-        assert server["status"] == status, server.get("fault")
-        return server
-
-
-class TestXml(OnXen):
+class TestXml(xen.OnXen):
     def test_domain_is_valid_and_has_only_what_xen_takes(self):
         self.flags(enabled=True, group="vnc")
         self.start(XEN)
         port = self.make_port()
         flavor = self._create_flavor(ephemeral=1, swap=64)
-        self.patch_in(
-            "nova.virt.libvirt.LibvirtDriver._create_configdrive", mock.Mock()
-        )
         server = self.create(port=port, flavorRef=flavor, config_drive=True)
         self.bind(port)
         self.assert_works(port, interim=True)
@@ -172,11 +115,12 @@ class TestXml(OnXen):
         }
 
 
-class TestRefusedBoots(OnXen):
+class TestRefusedBoots(xen.OnXen):
     def assert_refused(self, words, **fields):
         server = self.create(status="ERROR", **fields)
         assert words in server["fault"]["message"]
         assert self.defined == []
+        assert self.files() == {}
         self.assert_nothing_left_on()
         self._delete_server(server)
 
@@ -220,99 +164,36 @@ class TestRefusedBoots(OnXen):
         )
         self.delete(self.create(image, flavorRef=flavor))
 
-    def test_volume_is_refused(self):
+    def test_config_drive_after_four_disks_is_refused(self):
         self.start(XEN)
-        volume = {
-            "uuid": self.cinder.IMAGE_BACKED_VOL,
-            "source_type": "volume",
-            "destination_type": "volume",
-            "boot_index": 0,
+        self.flags(max_local_block_devices=-1)
+        image = self.image()
+        blank = {
+            "source_type": "blank",
+            "destination_type": "local",
+            "volume_size": 1,
+            "boot_index": -1,
         }
         self.assert_refused(
-            "does not support volumes",
-            imageRef="",
-            block_device_mapping_v2=[volume],
+            "room for a config drive beside 3 disks",
+            flavorRef=self._create_flavor(ephemeral=2, swap=64),
+            block_device_mapping_v2=[xen.root_disk(image), blank, blank],
+            image=image,
+            config_drive=True,
         )
 
     def test_port_that_no_bridge_can_carry_is_refused(self):
         self.start(XEN)
-        port = self.make_port(vhostuser_socket="/x", vhostuser_mode="server")
-        port["binding:vif_type"] = "vhostuser"
+        port = self.vhost_user_port()
+        server = self.create(status="ERROR", port=port)
         # Another host may be able to, so nova goes on to look for one.
-        self.assert_refused("Exhausted all hosts", port=port)
-        self._wait_for_log(f"Xen cannot use port {port['id']}")
+        assert "Exhausted all hosts" in server["fault"]["message"]
+        self.assert_owner_reads(server, f"Xen cannot use port {port['id']}")
+        assert self.files() == {}
+        self.assert_nothing_left_on()
 
 
-class TestRefusedOperations(OnXen):
-    # Or the refusal would travel back to the conductor, as no real one does.
-    CAST_AS_CALL = False
-
-    def setUp(self):
-        super().setUp()
-        self.flags(allow_resize_to_same_host=True)
-        self.start(XEN)
-        self.port = self.make_port()
-        self.server = self.create(port=self.port)
-        self.bind(self.port)
-        self.before = self.state()
-
-    def assert_refused(self, action, body, words, status="ACTIVE"):
-        self.api.api_post(
-            f"/servers/{self.server['id']}/action",
-            {action: body},
-            check_response_status=[202, 400, 500],
-        )
-        self.assert_untouched(words, status)
-
-    def assert_untouched(self, words, status="ACTIVE"):
-        self._wait_for_log(words)
-        self._wait_for_server_parameter(
-            self.server, {"status": status, "OS-EXT-STS:task_state": None}
-        )
-        assert self.state() == self.before
-        self.assert_works(self.port, interim=True)
-        # Nova's wait for a deletion takes ERROR for a failed one.
-        reset = {"os-resetState": {"state": "active"}}
-        self.api.post_server_action(self.server["id"], reset)
-        self.delete(self.server)
-
-    def test_suspend(self):
-        self.assert_refused("suspend", None, "cannot suspend")
-
-    def test_resize(self):
-        self.assert_refused("resize", {"flavorRef": "2"}, "cannot resize")
-
-    def test_snapshot_of_a_running_guest(self):
-        self.assert_refused("createImage", {"name": "x"}, "only of a stopped")
-
-    def test_rebuild_from_an_image_that_xen_cannot_boot(self):
-        body = {"imageRef": self.image(hw_vif_model="virtio")}
-        self.assert_refused("rebuild", body, "hw_vif_model=virtio", "ERROR")
-
-    def test_migrations(self):
-        self.start(XEN, self.beta)
-        body = {"host": self.beta.name, "block_migration": "auto"}
-        self.api.api_post(
-            f"/servers/{self.server['id']}/action",
-            {"os-migrateLive": body},
-            check_response_status=[202, 400, 500],
-        )
-        self._wait_for_log("cannot resize or migrate")
-        self._wait_for_server_parameter(
-            self.server, {"OS-EXT-STS:task_state": None}
-        )
-        self.assert_refused("migrate", None, "Resize error")
-
-    def test_volume(self):
-        volume = {"volumeId": self.cinder.IMAGE_BACKED_VOL}
-        with pytest.raises(client.OpenStackApiException, match="volumes"):
-            self.api.post_server_volume(
-                self.server["id"], {"volumeAttachment": volume}
-            )
-        self.assert_untouched("does not support volumes")
-
-
-class TestStartUp(OnXen):
+class TestStartUp(xen.OnXen):
     def refusal(self):
         with pytest.raises(SystemExit, match="1"):
             self.start(XEN)
@@ -344,31 +225,70 @@ class TestStartUp(OnXen):
             patch.delattr(libvirt_driver.LibvirtDriver, "_detach_sync")
             assert "lacks LibvirtDriver._detach_sync:" in self.refusal()
 
+    def test_missing_argument_of_a_guarded_method_is_named(self):
+        def renamed(manager, context, server, rescue_image_ref=None):
+            pass
 
-def test_host_without_xen_gets_one_line():
-    program = f"""
-import nova.conf, nova.objects
-from oslo_log import log
-nova.objects.register_all()
-from nova.virt import driver
-log.register_options(nova.conf.CONF)
-nova.conf.CONF([])
-log.setup(nova.conf.CONF, "nova")
-driver.load_compute_driver(None, {XEN!r})
-"""
+        self.patch_in(
+            "nova.compute.manager.ComputeManager._get_rescue_image", renamed
+        )
+        assert (
+            "lacks the argument instance of ComputeManager._get_rescue_image:"
+        ) in self.refusal()
+
+
+def last_words(*command):
+    """Return the one line with which a program gives up."""
     done = subprocess.run(
-        [sys.executable, "-Wignore", "-c", program],
+        command,
+        env=os.environ | {"PYTHONWARNINGS": "ignore"},
         capture_output=True,
         text=True,
     )
     lines = (done.stdout + done.stderr).splitlines()
     (error,) = (line for line in lines if " INFO " not in line)
     assert done.returncode == 1
-    assert "cannot start: this host is not running Xen" in error
+    return error
+
+
+@pytest.mark.parametrize(
+    ("driver", "option", "advice"),
+    [
+        (XEN, "virt_type = xen", "set virt_type = qemu"),
+        (cloud.ON, "virt_type = xen", f"compute_driver = {XEN}"),
+        (XEN, "images_type = vhd", "[libvirt] images_type is not valid"),
+    ],
+)
+def test_value_that_nova_rejects_gets_one_line(
+    tmp_path, driver, option, advice
+):
+    config = tmp_path / "nova.conf"
+    config.write_text(
+        f"[DEFAULT]\ncompute_driver = {driver}\ntransport_url = fake:/\n"
+        f"[libvirt]\n{option}\n"
+    )
+    assert advice in last_words("nova-compute", "--config-file", config)
+
+
+def test_so_it_does_if_the_driver_is_the_first_to_read_it(tmp_path):
+    """As under eventlet, where nova logs its options later."""
+    config = tmp_path / "nova.conf"
+    config.write_text(
+        f"[DEFAULT]\ncompute_driver = {XEN}\n[libvirt]\nvirt_type = xen\n"
+    )
+    assert "set virt_type = qemu" in last_words(
+        sys.executable, "-c", LOAD_THE_DRIVER, "--config-file", config
+    )
+
+
+def test_host_without_xen_gets_one_line():
+    assert "cannot start: this host is not running Xen" in last_words(
+        sys.executable, "-c", LOAD_THE_DRIVER
+    )
 
 
 def test_every_override_is_in_the_start_up_check():
-    from os_vif_xenbridge.nova import hooks
+    from os_vif_xenbridge.nova import hooks, libvirt
     from os_vif_xenbridge.nova.xen import driver, vif_driver
 
     stand_in = mock.Mock()
@@ -377,6 +297,12 @@ def test_every_override_is_in_the_start_up_check():
         for _, names in hooks._hooks(stand_in) + hooks._xen_hooks(stand_in)
         for name in names.split()
     }
-    for ours in (driver.XenDriver, host.XenHost, vif_driver.XenVIFDriver):
-        overridden = vars(ours).keys() & dir(ours.__base__)
+    for ours in (
+        libvirt.LibvirtDriver,
+        driver.XenDriver,
+        host.XenHost,
+        vif_driver.XenVIFDriver,
+    ):
+        novas = next(c for c in ours.__mro__ if c.__module__[:5] == "nova.")
+        overridden = vars(ours).keys() & dir(novas)
         assert {n for n in overridden if n[:2] != "__"} <= checked

@@ -37,17 +37,24 @@ def adapt(guest: Any, console_log: str) -> None:
         video.type = "cirrus"
 
 
+def lack_of_room(disks: int) -> str:
+    """Say why no config drive fits after so many disks; empty if it does."""
+    if disks < _EMULATED_DISKS:
+        return ""
+    return (
+        f"Xen has room for a config drive beside {_EMULATED_DISKS - 1} "
+        f"disks, and this instance has {disks}"
+    )
+
+
 def _only(elements: list[Any], *kinds: type) -> list[Any]:
     return [element for element in elements if isinstance(element, kinds)]
 
 
 def _adapt_disk(disk: Any, slot: int) -> None:
     """Xen goes by a disk's name, which an image may have made ``vda``."""
-    if disk.source_device == "cdrom" and slot >= _EMULATED_DISKS:
-        raise exception.InvalidInput(
-            reason=f"Xen has room for a config drive beside "
-            f"{_EMULATED_DISKS - 1} disks, and this instance has {slot}"
-        )
+    if disk.source_device == "cdrom" and (cause := lack_of_room(slot)):
+        raise exception.InvalidInput(reason=cause)
     # Either is a PV disk too. The first four "xvd" are emulated as IDE.
     prefix = "sd" if disk.target_bus == "scsi" else "xvd"
     if prefix == "xvd":

@@ -3,23 +3,30 @@
 
 from __future__ import annotations
 
-import sys
+import os
 from typing import Any, NoReturn
 
 from nova import exception
 from nova.compute import power_state
 from nova.virt import event as virt_event
+from oslo_config import cfg
 from oslo_log import log as logging
 
-from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.nova import hooks, libvirt
-from os_vif_xenbridge.nova.xen import domain, host, mtu, options, properties
+from os_vif_xenbridge.nova import hooks, libvirt, reasons, startup
+from os_vif_xenbridge.nova.xen import (
+    console,
+    domain,
+    guards,
+    host,
+    mtu,
+    obstacles,
+    options,
+    properties,
+    stored_image,
+)
 from os_vif_xenbridge.nova.xen import vif_driver as xen_vif_driver
 
 LOG = logging.getLogger(__name__)
-
-_NO_VOLUMES = "The Xen driver does not support volumes"
-_NO_MIGRATION = "the Xen driver cannot resize or migrate an instance"
 
 _CAPABILITIES = (
     "has_imagecache",
@@ -46,7 +53,7 @@ class XenDriver(libvirt.LibvirtDriver):
     """
 
     def __init__(self, virtapi: Any, read_only: bool = False) -> None:
-        try:
+        with startup.exit_on_error():
             options.adapt()
             host.require_xen()
             super().__init__(virtapi, read_only)
@@ -59,13 +66,25 @@ class XenDriver(libvirt.LibvirtDriver):
                 conn_event_handler=self._handle_conn_event,
             )
             self._host.require_libvirt()
-        except (exceptions.XenbridgeError, exception.InternalError) as error:
-            # An exception would bury the cause under a traceback.
-            LOG.error("xenbridge.XenDriver cannot start: %s", error)
-            sys.exit(1)
         self.vif_driver = xen_vif_driver.XenVIFDriver(
             self._host, wires_new_nics=True
         )
+        self._console_logs = console.Trimmer()
+
+    def init_host(self, host: str) -> None:
+        super().init_host(host)
+        with startup.exit_on_error():
+            hooks.require_manager(self.virtapi)
+        guards.install(self.virtapi._compute)
+        for uuid in self.list_instance_uuids():
+            self._console_logs.watch(
+                os.path.join(cfg.CONF.instances_path, uuid, "console.log")
+            )
+        self._console_logs.start()
+
+    def cleanup_host(self, host: str) -> None:
+        self._console_logs.stop()
+        super().cleanup_host(host)
 
     # What this host offers.
 
@@ -96,7 +115,7 @@ class XenDriver(libvirt.LibvirtDriver):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        # A rescue or an unshelve comes with no earlier call to refuse.
+        # Each operation has refused by now, unless nova has gained a new one.
         if cause := properties.unmet(image_meta, instance.flavor):
             raise exception.InvalidInput(reason=cause)
         guest = super()._get_guest_config(
@@ -112,22 +131,39 @@ class XenDriver(libvirt.LibvirtDriver):
         its snapshots. What Xen gives a guest does not vary.
         """
 
-    # A guest's NICs.
+    # A guest's power.
 
-    def _create_guest(self, *args: Any, **kwargs: Any) -> Any:
-        guest = super()._create_guest(*args, **kwargs)
-        mtu.apply(guest)
+    def get_info(self, instance: Any, use_cache: bool = True) -> Any:
+        """A guest that is rebooting itself is not off.
+
+        Xen destroys its domain and makes another. libvirt calls it shut off
+        meanwhile, and nova stops an ACTIVE instance that is.
+        """
+        info = super().get_info(instance, use_cache)
+        if info.state == power_state.SHUTDOWN:
+            self._host.await_restart(instance)
+            info = super().get_info(instance, use_cache)
+        return info
+
+    def _create_guest(
+        self, context: Any, xml: str, instance: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        self._console_logs.watch(self._get_console_log_path(instance))
+        guest = super()._create_guest(context, xml, instance, *args, **kwargs)
+        try:
+            mtu.apply(guest)
+        except BaseException as error:
+            # Nova would unplug the guest and remove its definition, and at a
+            # first boot its disks, but leave it running.
+            self._destroy(instance)
+            reasons.record(instance, "Cannot set a NIC's MTU", str(error))
+            raise
         return guest
 
-    def attach_interface(
-        self, context: Any, instance: Any, image_meta: Any, vif: Any
-    ) -> None:
-        super().attach_interface(context, instance, image_meta, vif)
-        try:
-            mtu.apply(self._host.get_guest(instance))
-        except exception.InternalError:
-            self.detach_interface(context, instance, vif)
-            raise
+    # A guest's NICs.
+
+    def _finish_attach(self, instance: Any) -> None:
+        mtu.apply(self._host.get_guest(instance))
 
     def emit_event(self, event: Any) -> None:
         """See to the new devices of a guest that has rebooted."""
@@ -151,70 +187,94 @@ class XenDriver(libvirt.LibvirtDriver):
         )
 
     # Refusals. Each is the first call that nova makes for its operation, and
-    # raises what nova answers by leaving the instance as it was.
+    # raises what nova answers by leaving the instance as it was. Operations
+    # that have no such call are in guards.py.
 
     def prepare_for_spawn(self, instance: Any) -> None:
-        _require_bootable(instance, instance.image_meta)
+        _refuse_if(
+            instance,
+            obstacles.to_new_disks(
+                instance, instance.image_meta, instance.get_bdms()
+            ),
+        )
         super().prepare_for_spawn(instance)
 
-    def rebuild(
+    def spawn(
         self,
         context: Any,
         instance: Any,
-        image_meta: Any,
+        *args: Any,
+        network_info: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        # Only now has neutron bound the ports. No disk is made yet.
+        xen_vif_driver.require_bridged(instance, network_info)
+        super().spawn(
+            context, instance, *args, network_info=network_info, **kwargs
+        )
+
+    def prepare_restart(self, instance: Any, network_info: Any) -> None:
+        """Raise unless nova can define the guest again once it has gone."""
+        stored_image.drop_unmet(
+            instance, self._get_existing_guest_config(instance)
+        )
+        _refuse_if(
+            instance,
+            obstacles.to_restart(instance, instance.image_meta, network_info),
+        )
+
+    def _hard_reboot(
+        self,
+        context: Any,
+        instance: Any,
+        network_info: Any,
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        _require_bootable(instance, image_meta)
-        super().rebuild(context, instance, image_meta, *args, **kwargs)
-
-    def default_device_names_for_instance(
-        self, instance: Any, root_device_name: str, *mappings: Any
-    ) -> None:
-        if any(disk.is_volume for disks in mappings for disk in disks):
-            raise exception.InvalidBDM(_NO_VOLUMES)
-        super().default_device_names_for_instance(
-            instance, root_device_name, *mappings
-        )
+        """Also a start, and a soft reboot that the guest has ignored."""
+        self.prepare_restart(instance, network_info)
+        super()._hard_reboot(context, instance, network_info, *args, **kwargs)
 
     def get_device_name_for_instance(self, *args: Any) -> NoReturn:
-        raise exception.InvalidVolume(reason=_NO_VOLUMES)
-
-    def get_volume_connector(self, instance: Any) -> NoReturn:
-        """For a volume that was attached while the instance was shelved."""
-        raise exception.InvalidVolume(reason=_NO_VOLUMES)
+        # The API waits for this call, and passes the reason on.
+        raise exception.InvalidVolume(reason=obstacles.NO_VOLUMES)
 
     def snapshot(
         self, context: Any, instance: Any, *args: Any, **kwargs: Any
     ) -> None:
         if self.get_info(instance).state != power_state.SHUTDOWN:
-            reason = "Xen can take a snapshot only of a stopped instance"
-            # Nova removes the image, but shows nobody why.
-            LOG.error(reason, instance=instance)
-            raise NotImplementedError(reason)
+            cause = "Xen can take a snapshot only of a stopped instance"
+            reasons.record(instance, cause)
+            raise exception.Invalid(cause)
         super().snapshot(context, instance, *args, **kwargs)
 
     def suspend(self, context: Any, instance: Any) -> NoReturn:
-        raise NotImplementedError("The Xen driver cannot suspend an instance")
+        cause = "The Xen driver cannot suspend an instance"
+        reasons.record(instance, cause)
+        raise exception.InstanceFaultRollback(exception.Invalid(cause))
 
     def migrate_disk_and_power_off(
-        self, *args: Any, **kwargs: Any
+        self, context: Any, instance: Any, *args: Any, **kwargs: Any
     ) -> NoReturn:
+        reasons.record(instance, obstacles.NO_MIGRATION)
         raise exception.InstanceFaultRollback(
-            exception.ResizeError(reason=_NO_MIGRATION)
+            exception.ResizeError(reason=obstacles.NO_MIGRATION)
         )
 
     def check_can_live_migrate_destination(
-        self, *args: Any, **kwargs: Any
+        self, context: Any, instance: Any, *args: Any, **kwargs: Any
     ) -> NoReturn:
-        raise exception.MigrationPreCheckError(reason=_NO_MIGRATION)
+        reasons.record(instance, obstacles.NO_MIGRATION)
+        raise exception.MigrationPreCheckError(reason=obstacles.NO_MIGRATION)
 
     check_can_live_migrate_source = check_can_live_migrate_destination
 
 
-def _require_bootable(instance: Any, image_meta: Any) -> None:
-    # For most errors nova would try another host, and report only that.
-    if cause := properties.unmet(image_meta, instance.flavor):
+def _refuse_if(instance: Any, cause: str) -> None:
+    if cause:
+        reasons.record(instance, cause)
+        # After most other errors nova would try a boot on another host, and
+        # the fault would say only that.
         raise exception.InstanceUnacceptable(
             instance_id=instance.uuid, reason=cause
         )

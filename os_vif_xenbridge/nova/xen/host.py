@@ -6,6 +6,7 @@ from __future__ import annotations
 import pathlib
 from typing import Any
 
+from nova import exception
 from nova.virt.libvirt import driver as libvirt_driver
 from nova.virt.libvirt import guest as libvirt_guest
 from nova.virt.libvirt import host as libvirt_host
@@ -46,6 +47,21 @@ class XenHost(libvirt_host.Host):  # type: ignore[misc]
     def guest_by_uuid(self, uuid: str) -> Any:
         domain = self.get_connection().lookupByUUIDString(uuid)
         return libvirt_guest.Guest(domain)
+
+    def await_restart(self, instance: Any) -> None:
+        """Return once libvirt is not between two domains of this guest.
+
+        It restarts a guest within one job, and this query waits its turn.
+        """
+        libvirt = libvirt_host.libvirt
+        try:
+            self._get_domain(instance).memoryStats()
+        except libvirt.libvirtError as error:
+            # Any other error means that the guest is off, or gone.
+            if error.get_error_code() == libvirt.VIR_ERR_OPERATION_TIMEOUT:
+                raise exception.InternalError(
+                    f"libvirt is still busy with the guest: {error}"
+                ) from error
 
     def list_instance_domains(self, only_running: bool = True) -> list[Any]:
         domains = super().list_instance_domains(only_running)

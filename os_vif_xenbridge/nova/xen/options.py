@@ -26,6 +26,8 @@ _ALLOWED: dict[tuple[str, str], tuple[Any, ...]] = {
     ),
     ("libvirt", "disk_prefix"): ("xvd",),
     ("libvirt", "images_type"): ("default", "qcow2", "flat", "raw"),
+    # In any other format, a shelved instance could not come back to Xen.
+    ("libvirt", "snapshot_image_format"): (None, "qcow2", "raw"),
     ("libvirt", "cpu_mode"): (None, "host-model", "none"),
 }
 

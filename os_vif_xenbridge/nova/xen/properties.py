@@ -38,7 +38,7 @@ _MET = {
 }
 
 
-def unmet(image_meta: Any, flavor: Any) -> str:
+def unmet(image_meta: Any, flavor: Any = None) -> str:
     """Name each request that a Xen guest cannot have; empty if none."""
     causes = [
         f"the {source}'s {name}={value}{_alternatives(name)}"
@@ -54,7 +54,8 @@ def _requests(image_meta: Any, flavor: Any) -> Iterator[tuple[str, str, Any]]:
     for name in image_meta.properties.fields:
         if (value := image_meta.properties.get(name)) is not None:
             yield "image", name, value
-    for name, value in sorted(flavor.extra_specs.items()):
+    extra_specs = {} if flavor is None else flavor.extra_specs
+    for name, value in sorted(extra_specs.items()):
         yield "flavor", name, value
 
 

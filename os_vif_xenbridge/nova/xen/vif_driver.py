@@ -7,7 +7,8 @@ from typing import Any
 
 from nova import exception
 
-from os_vif_xenbridge.nova import vif_driver
+from os_vif_xenbridge.nova import reasons, vif_driver
+from os_vif_xenbridge.nova.xen import obstacles
 
 
 class XenVIFDriver(vif_driver.VIFDriver):
@@ -20,7 +21,7 @@ class XenVIFDriver(vif_driver.VIFDriver):
     def get_config(
         self, instance: Any, vif: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        _require_bridged(vif)
+        require_bridged(instance, [vif])
         interface = super().get_config(instance, vif, *args, **kwargs)
         if self._is_running(instance):
             # A model asks for an emulated card, which cannot be hot-plugged.
@@ -28,7 +29,7 @@ class XenVIFDriver(vif_driver.VIFDriver):
         return interface
 
     def plug(self, instance: Any, vif: Any) -> None:
-        _require_bridged(vif)
+        require_bridged(instance, [vif])
         super().plug(instance, vif)
 
     def _is_running(self, instance: Any) -> bool:
@@ -38,9 +39,8 @@ class XenVIFDriver(vif_driver.VIFDriver):
             return False
 
 
-def _require_bridged(vif: Any) -> None:
-    if vif_driver.for_plugin(vif) is None:
-        raise exception.VirtualInterfacePlugException(
-            f"Xen cannot use port {vif['id']}, whose vnic_type is "
-            f"{vif['vnic_type']} and vif_type {vif['type']}"
-        )
+def require_bridged(instance: Any, network_info: Any) -> None:
+    if cause := obstacles.of_ports(network_info):
+        reasons.record(instance, cause)
+        # After this one nova tries a boot on another host, which may work.
+        raise exception.VirtualInterfacePlugException(cause)

@@ -1,0 +1,226 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Protect an instance where no method of a driver can.
+
+Nova's compute manager stops a guest before it names the rescue image, drops
+the allocation whenever a driver fails a rebuild, and never asks the
+destination of a resize. So each guard here goes around one method of the
+manager that loaded this driver. No class of nova's is changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+import functools
+import time
+import types
+from typing import Any, NoReturn
+
+from nova import exception, objects
+from nova.compute import power_state, task_states, vm_states
+from oslo_log import log as logging
+
+from os_vif_xenbridge.nova import hooks, reasons
+from os_vif_xenbridge.nova.xen import obstacles, stored_image
+
+LOG = logging.getLogger(__name__)
+
+_GRACE = 10.0
+_POLL = 0.5
+
+_Proceed = Callable[[], Any]
+_Guard = Callable[[Any, Any, _Proceed], Any]
+
+
+def install(manager: Any) -> None:
+    _wrap(manager, "_build_and_run_instance", _boot)
+    _wrap(manager, "_do_rebuild_instance_with_claim", _evacuate)
+    _wrap(manager, "_get_rescue_image", _rescue)
+    _wrap(manager, "_query_driver_power_state_and_sync", _sync_power)
+    _wrap(manager, "_reboot_instance", _reboot)
+    _wrap(manager, "_unshelve_instance", _unshelve)
+    _wrap(manager, "rebuild_instance", _rebuild)
+    _wrap(manager.rt, "resize_claim", _move_here)
+
+
+def _wrap(owner: Any, name: str, guard: _Guard) -> None:
+    """Have `guard` called with the owner, the arguments and the method."""
+    method = getattr(type(owner), name)
+    signature = hooks.signature(owner, name)
+
+    @functools.wraps(method)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs).arguments
+        proceed = functools.partial(method, *args, **kwargs)
+        return guard(owner, types.SimpleNamespace(**call), proceed)
+
+    # A graceful shutdown waits only for RPC calls to bound methods.
+    setattr(owner, name, types.MethodType(guarded, owner))
+
+
+def _boot(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    """Nova ends an aborted build by deleting the volumes that it may.
+
+    A volume that the user brought has data, and this server never ran on it.
+    """
+    try:
+        return proceed()
+    except (
+        exception.InstanceNotFound,
+        exception.RescheduledException,
+        exception.UnexpectedDeletingTaskStateError,
+    ):
+        # Another host may yet run it, or its owner has deleted it.
+        raise
+    except Exception:
+        _spare_volumes(call.block_device_mapping or ())
+        raise
+
+
+def _spare_volumes(mappings: Any) -> None:
+    spared = [
+        disk
+        for disk in mappings
+        if disk.source_type == "volume" and disk.delete_on_termination
+    ]
+    # Nova acts on these objects, even if the database cannot be reached.
+    for disk in spared:
+        disk.delete_on_termination = False
+    # Or deleting the failed server would still take the volumes with it.
+    for disk in spared:
+        disk.save()
+
+
+def _rebuild(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    """After any error nova would drop the allocation, so raise none."""
+    instance = call.instance
+    if call.recreate or not (cause := _obstacle_to_rebuild(call)):
+        return proceed()
+    reasons.record(instance, cause)
+    stored_image.restore(instance, call.orig_image_ref, call.orig_sys_metadata)
+    stored_image.restore_for_scheduler(call.context, instance)
+    # No instance on this host had any before.
+    instance.trusted_certs = None
+    instance.task_state = None
+    instance.save(expected_task_state=task_states.REBUILDING)
+    return None
+
+
+def _obstacle_to_rebuild(call: Any) -> str:
+    instance = call.instance
+    # Nova would refuse these two itself, and drop the allocation.
+    if instance.trusted_certs:
+        return "The Xen driver does not support trusted image certificates"
+    if call.preserve_ephemeral:
+        return "The Xen driver cannot preserve ephemeral disks"
+    return obstacles.to_new_disks(
+        instance, instance.image_meta, instance.get_bdms()
+    ) or obstacles.of_ports(instance.get_network_info())
+
+
+def _evacuate(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    """Nova's own refusal would put the instance in ERROR."""
+    if not call.evacuate:
+        return proceed()
+    cause = "The Xen driver cannot take an evacuated instance"
+    reasons.record(call.instance, cause)
+    _forget_this_zone(call.instance)
+    raise exception.InstanceFaultRollback(
+        exception.InstanceEvacuateNotSupported(cause)
+    )
+
+
+def _rescue(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    instance, image_meta = call.instance, proceed()
+    ports = instance.get_network_info()
+    if cause := obstacles.to_restart(instance, image_meta, ports):
+        reasons.record(instance, cause)
+        raise exception.InstanceNotRescuable(
+            instance_id=instance.uuid, reason=cause
+        )
+    return image_meta
+
+
+def _reboot(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    """A refusal from the driver would put a stopped instance in ERROR."""
+    if call.reboot_type == "HARD":
+        instance = call.instance
+        ports = manager.network_api.get_instance_nw_info(
+            call.context.elevated(), instance
+        )
+        manager.driver.prepare_restart(instance, ports)
+    return proceed()
+
+
+def _sync_power(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    """Give a guest that seems off some time to finish its own reboot.
+
+    The driver's get_info waits for libvirt too, but by a side effect that
+    libvirt does not promise.
+    """
+    instance = call.db_instance
+    deadline = time.monotonic() + _GRACE
+    while (
+        (instance.vm_state, instance.task_state) == (vm_states.ACTIVE, None)
+        and manager._get_power_state(instance) == power_state.SHUTDOWN
+        and time.monotonic() < deadline
+    ):
+        time.sleep(_POLL)
+    return proceed()
+
+
+def _unshelve(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    instance = call.instance
+    if cause := _obstacle_to_unshelve(call):
+        reasons.record(instance, cause)
+        manager.reportclient.delete_allocation_for_instance(
+            call.context, instance.uuid, force=True
+        )
+        _forget_this_zone(instance)
+        raise exception.InstanceUnacceptable(
+            instance_id=instance.uuid, reason=cause
+        )
+    # Nova clears these for the spawn, and puts them back only on success.
+    kept = {key: instance[key] for key in ("auto_disk_config", "key_data")}
+    try:
+        return proceed()
+    except Exception:
+        instance.update(kept)
+        # With a host, the guest did start, and its snapshot may be gone.
+        if instance.host is None:
+            _undo_unshelve(manager, call.context, instance)
+        raise
+
+
+def _obstacle_to_unshelve(call: Any) -> str:
+    """A port's type is not known until nova has bound it to this host."""
+    instance = call.instance
+    image_meta = instance.image_meta
+    if call.image:
+        image_meta = objects.ImageMeta.from_dict(call.image)
+    return obstacles.to_new_disks(instance, image_meta, instance.get_bdms())
+
+
+def _undo_unshelve(manager: Any, context: Any, instance: Any) -> None:
+    """Nova would leave the disks here, and the ports bound to this host."""
+    ports = instance.get_network_info()
+    try:
+        manager.driver.destroy(context, instance, ports)
+        manager.network_api.unbind_ports(
+            context, [vif["id"] for vif in ports], detach=False
+        )
+    except Exception as error:
+        # The first error is the one that the action log must show.
+        LOG.warning("Cannot undo an unshelve: %s", error, instance=instance)
+
+
+def _move_here(tracker: Any, call: Any, proceed: _Proceed) -> NoReturn:
+    """Nova tries its other hosts next. The guest has not been stopped yet."""
+    reasons.record(call.instance, obstacles.NO_MIGRATION)
+    raise exception.InstanceFaultRollback(
+        exception.ResizeError(reason=obstacles.NO_MIGRATION)
+    )
+
+
+def _forget_this_zone(instance: Any) -> None:
+    """The conductor has set it, and nova would save it with the failure."""
+    instance.obj_reset_changes(["availability_zone"])
