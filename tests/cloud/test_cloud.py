@@ -27,6 +27,17 @@ def assert_boots_again(server, action):
     assert server.boot_id() != before
 
 
+def assert_refused(server, action, words):
+    """It is ACTIVE afterwards, and its action log has the reason."""
+    server.do(*action)
+    failed = [
+        event["event"]
+        for event in server.last_action()
+        if event["result"] == "Error"
+    ]
+    assert any(words in name for name in failed), failed
+
+
 def _last_sector(seek_or_skip):
     return f"dd bs=512 count=1 {seek_or_skip}={2**21 - 1} 2>/dev/null"
 
@@ -145,6 +156,19 @@ def test_console_log(pv):
     assert f"has {pv.ports[0].address}" in log
 
 
+def test_console_log_is_bounded_even_if_root_owns_it(dom0, emulated):
+    # Under emulation, the guest itself would take too long to write so much.
+    log = f"/var/lib/nova/instances/{emulated.id}/console.log"
+    dom0.run("chown", "root:root", log)
+    dom0.run("sh", "-c", f"(seq 700000; echo newest) >>{log}")
+    compute.await_slowly(
+        lambda: int(dom0.run("stat", "--format=%b", log)) * 512 <= 2 * 2**20,
+        "the log to shrink",
+    )
+    shown = openstack("console", "log", "show", emulated.id)
+    assert "700000\nnewest" in shown
+
+
 def test_pause(emulated):
     emulated.do("pause", status="PAUSED")
     assert not emulated.ports[0].answers()
@@ -179,10 +203,9 @@ def test_attach_and_detach_an_interface(dom0, networks, pv):
 def test_refused_operations_leave_the_guest_alone(dom0, pv):
     before = pv.boot_id(), dom0.holdings()
     openstack("flavor", "create", "larger", "--ram=320", "--disk=1")
-    for action in (("suspend",), ("resize", "--flavor=larger")):
-        pv.do(*action)
-        assert "Error" in [event["result"] for event in pv.last_action()]
-    pv.do("image", "create", "--name=refused")
+    assert_refused(pv, ["suspend"], "cannot suspend")
+    assert_refused(pv, ["resize", "--flavor=larger"], "cannot resize")
+    assert_refused(pv, ["image", "create", "--name=refused"], "of a stopped")
     assert "refused" not in openstack("image", "list")
     assert (pv.boot_id(), dom0.holdings()) == before
 
@@ -199,6 +222,19 @@ def test_image_that_asks_for_virtio_is_refused_by_name(dom0, networks, pv):
         server.require("ACTIVE")
     server.delete()
     assert dom0.holdings() == before
+
+
+def test_refused_rebuild_and_rescue_leave_the_guest_alone(dom0, pv):
+    def belongings():
+        allocation = ask("resource", "provider", "allocation", "show", pv.id)
+        resources = [row["resources"] for row in allocation]
+        return pv.boot_id(), pv.show()["image"], resources, dom0.holdings()
+
+    before = belongings()
+    openstack("image", "set", "emulated", "--property=hw_vif_model=virtio")
+    for verb in ("rebuild", "rescue"):
+        assert_refused(pv, [verb, "--image=emulated"], "hw_vif_model=virtio")
+    assert belongings() == before
 
 
 def test_restart_of_nova_compute_costs_no_frame(dom0, emulated, pv):
