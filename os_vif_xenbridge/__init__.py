@@ -4,6 +4,6 @@
 docs/api.md lists the public names; all the rest is private.
 """
 
-from os_vif_xenbridge.naming import interim_bridge_name
+from os_vif_xenbridge.model.naming import interim_bridge_name
 
 __all__ = ["interim_bridge_name"]

@@ -7,20 +7,31 @@ make that the wiring, applies them, and plans again until nothing is left.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+import contextlib
 import dataclasses
 import enum
+import time
 from typing import Protocol, TypeVar
+
+from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.differences import Difference
-from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic, Stray
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.model.differences import Difference
+from os_vif_xenbridge.model.snapshot import (
+    GuestDevice,
+    HostSnapshot,
+    Nic,
+    Stray,
+)
+from os_vif_xenbridge.model.wiring import Kind, Wiring
+
+LOG = logging.getLogger(__name__)
 
 S = TypeVar("S")
 
-Step = Callable[[Deadline], None]
+DeferredStep = Callable[[Deadline], None]
 
 
 class Part(enum.Enum):
@@ -47,6 +58,7 @@ class InUseError(exceptions.XenbridgeError):
 class Call:
     """One plug or unplug, which the back ends work on in turn."""
 
+    port_id: str
     deadline: Deadline
     stray: Stray | None = None
     """Another driver's wiring, which this plug replaces."""
@@ -54,13 +66,52 @@ class Call:
     """Also mend what costs a plug too much to look for."""
     devices: list[GuestDevice] = dataclasses.field(default_factory=list)
     """Devices that are known to be the guest's, and may be on no bridge."""
-    undo: list[Step] = dataclasses.field(default_factory=list)
+    undo: list[DeferredStep] = dataclasses.field(default_factory=list)
     """Run in reverse if a back end fails. Each step is added before its
     change, so it must cope with one that was never made."""
-    finish: list[Step] = dataclasses.field(default_factory=list)
+    finish: list[DeferredStep] = dataclasses.field(default_factory=list)
     """Run once every back end has succeeded."""
     changes: list[str] = dataclasses.field(default_factory=list)
     """What was done, for the log."""
+    started: float = dataclasses.field(default_factory=time.monotonic)
+
+    @property
+    def duration(self) -> float:
+        return time.monotonic() - self.started
+
+    def until(self, deadline: Deadline) -> Call:
+        """Return the same call, with another deadline."""
+        return dataclasses.replace(self, deadline=deadline)
+
+    def announce(self, part: Part, change: str) -> None:
+        """Log a change that is about to be applied."""
+        LOG.debug(
+            "Port %s: %s back end: applying at %.3f s: %s",
+            self.port_id,
+            part.name,
+            self.duration,
+            change,
+        )
+
+    @contextlib.contextmanager
+    def timing(self, part: Part) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        seconds = time.monotonic() - started
+        LOG.debug(
+            "Port %s: %s back end: took %.3f s",
+            self.port_id,
+            part.name,
+            seconds,
+        )
+
+    @contextlib.contextmanager
+    def applying(self, part: Part, *changes: str) -> Iterator[None]:
+        """Log the changes, and record them if the block succeeds."""
+        for change in changes:
+            self.announce(part, change)
+        yield
+        self.changes += changes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,13 +126,13 @@ class Target:
     """What the port's Linux devices are marked with."""
     is_orphan: bool = False
     """Raise `InUseError` sooner than take a VIF from a VM."""
-    spares_guest: bool = False
+    only_if_unused: bool = False
     """Raise `InUseError` if a guest runs on the port."""
     unused: Collection[str] = ()
     """Devices on the interim bridge that are no running guest's."""
     is_replaced: bool = False
     """Another wiring follows, so neutron must not see the port go."""
-    hands_back: bool = False
+    undoes_adoption: bool = False
     """First move the guest's devices to the integration bridge."""
 
 

@@ -3,10 +3,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from os_vif_xenbridge.differences import Difference
+from typing import Any
 
 
 class XenbridgeError(Exception):
@@ -28,8 +25,8 @@ class InvalidVIFError(XenbridgeError):
 class ConflictError(XenbridgeError):
     """The host's state rules the wiring out until someone changes it."""
 
-    difference: Difference | None = None
-    """Private: the same cause, for code to read."""
+    difference: Any = None
+    """Private: the same cause as a `Difference`, if it is one."""
 
 
 class UnavailableError(XenbridgeError):

@@ -7,26 +7,19 @@ from collections.abc import Callable, Collection, Sequence
 import contextlib
 import dataclasses
 import threading
-import time
-from typing import Any
+from typing import Any, cast
 import weakref
 
 from oslo_log import log as logging
 
-from os_vif_xenbridge import (
-    backend,
-    config,
-    differences,
-    exceptions,
-    marks,
-    undo,
-)
+from os_vif_xenbridge import backend, exceptions, rollback
 from os_vif_xenbridge.backend import Backend, Call, Part, Target
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.differences import Code, Difference
 from os_vif_xenbridge.linux.backend import LinuxBackend
-from os_vif_xenbridge.ovs.backend import OvsBackend
-from os_vif_xenbridge.snapshot import (
+from os_vif_xenbridge.model import differences, marks
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import (
     AgentFirewall,
     GuestDevice,
     HostSnapshot,
@@ -35,7 +28,13 @@ from os_vif_xenbridge.snapshot import (
     Stray,
     Trace,
 )
-from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, LinkType, Wiring
+from os_vif_xenbridge.model.wiring import (
+    DEFAULT_BRIDGE,
+    Kind,
+    LinkType,
+    Wiring,
+)
+from os_vif_xenbridge.ovs.backend import OvsBackend
 from os_vif_xenbridge.xapi.backend import XapiBackend
 
 LOG = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ class Host:
     """:param ends_by: when every call must end, whatever ``timeout`` says."""
 
     def __init__(
-        self, settings: config.Settings, ends_by: Deadline | None = None
+        self, settings: Settings, ends_by: Deadline | None = None
     ) -> None:
         self.settings = settings
         self._ends_by = ends_by
@@ -79,36 +78,45 @@ class Host:
 
         :param devices: the guest's, to put on the interim bridge.
         """
-        started, deadline = time.monotonic(), self._deadline()
+        deadline = self._deadline()
         call = Call(
-            deadline.leaving_time_to_undo(), stray, is_repair, [*devices]
+            wiring.port_id,
+            deadline.leaving_time_to_undo(),
+            stray,
+            is_repair,
+            [*devices],
         )
-        undo_by_backend: list[list[backend.Step]] = []
+        undo_by_backend: list[list[backend.DeferredStep]] = []
         with self._only_call_for(wiring.port_id, call.deadline) as held:
             try:
                 wiring = self._as_plugged(wiring, call.deadline)
                 for part in self._plugging_order(wiring):
                     call.undo = []
                     undo_by_backend.append(call.undo)
-                    self.backends[part].plug(wiring, call)
+                    with call.timing(part):
+                        self.backends[part].plug(wiring, call)
                 if wiring.kind is not Kind.OVS and call.changes:
                     self._ovs.sweep(call)
-                # The steps refer to the call, and a cycle would keep the
-                # privsep helper running after this host is dropped.
-                while call.finish:
-                    call.finish.pop(0)(call.deadline)
+                for step in call.finish:
+                    step(call.deadline)
             except BaseException:
                 release = held.pop_all().close
-                undo.run(wiring.port_id, undo_by_backend, deadline, release)
+                rollback.run(
+                    wiring.port_id, undo_by_backend, deadline, release
+                )
                 raise
-        _log("Plugged", wiring.port_id, wiring.instance_id, call, started)
+        # The steps refer to the call, and such a cycle would keep the privsep
+        # helper running after this host is dropped.
+        for steps in (call.finish, *undo_by_backend):
+            steps.clear()
+        _log("Plugged", wiring.instance_id, call)
 
     def unplug(self, target: Target) -> None:
         """Remove all that is marked as a port's, in use or not."""
-        started, call = time.monotonic(), Call(self._deadline())
+        call = Call(target.port_id, self._deadline())
         with self._only_call_for(target.port_id, call.deadline):
             self._remove(target, call)
-        _log("Unplugged", target.port_id, target.instance_id, call, started)
+        _log("Unplugged", target.instance_id, call)
 
     def unplug_unused(
         self, target: Target, only_if: Callable[[Nic], bool] | None = None
@@ -117,17 +125,15 @@ class Host:
 
         :param only_if: a further test of the port, as it is under its lock.
         """
-        started, call = time.monotonic(), Call(self._deadline())
+        call = Call(target.port_id, self._deadline())
         port_id, wiring = target.port_id, None
         try:
             with self._only_call_for(port_id, call.deadline):
-                wiring = self.recorded(
-                    port_id, target.kind is not Kind.LINUX_BRIDGE
-                )
+                wiring = self.recorded(port_id, target.kind)
                 unused = self._require_unused(wiring, only_if)
                 self._remove(
                     dataclasses.replace(
-                        target, spares_guest=True, unused=unused
+                        target, only_if_unused=True, unused=unused
                     ),
                     call,
                 )
@@ -137,13 +143,14 @@ class Host:
             if wiring and call.changes:
                 self.plug(wiring)
             raise
-        _log("Unplugged", port_id, target.instance_id, call, started)
+        _log("Unplugged", target.instance_id, call)
 
     def _remove(self, target: Target, call: Call) -> None:
         recorded = self._recorded(target.port_id, call.deadline, Part.LINUX)
         target = dataclasses.replace(target, recorded=recorded)
-        for part in reversed(self.backends.values()):
-            part.unplug(target, call)
+        for part in reversed(self.backends):
+            with call.timing(part):
+                self.backends[part].unplug(target, call)
         for step in call.finish:
             step(call.deadline)
 
@@ -155,7 +162,9 @@ class Host:
         """Return the devices that only seem to be a running guest's."""
         if wiring is None:
             return []
-        nic = self.look_at(Nic(wiring), without=() if only_if else [Part.XAPI])
+        nic = self.read_nic(
+            Nic(wiring), without=() if only_if else [Part.XAPI]
+        )
         if nic.is_in_use:
             raise backend.InUseError(f"in use by {nic.user}")
         if only_if and not only_if(nic):
@@ -163,7 +172,7 @@ class Host:
         return [*nic.stale, *nic.absent]
 
     def snapshot(
-        self, bridge: str = USUAL_BRIDGE, without: Collection[Part] = ()
+        self, bridge: str = DEFAULT_BRIDGE, without: Collection[Part] = ()
     ) -> HostSnapshot:
         """Read each back end once; `bridge` is the integration bridge."""
         taken = self._take(None, without)
@@ -198,26 +207,32 @@ class Host:
         """Return the sources of what has lately come in on these ports."""
         return self._ovs.datapath.senders(bridge, ports, self._deadline())
 
-    def look_at(self, nic: Nic, without: Collection[Part] = ()) -> Nic:
+    def read_nic(self, nic: Nic, without: Collection[Part] = ()) -> Nic:
         """Fill in one NIC, plugged or not, as `snapshot` would."""
         host = HostSnapshot(nics={nic.wiring.port_id: nic})
         self._described(self._take(nic.wiring, without), host)
         return nic
 
-    def rehearse(
+    def dry_run(
         self, wiring: Wiring, stray: Stray | None = None
     ) -> list[Difference]:
         """Return what a plug would mend, or raise what it would."""
         wiring = self._as_plugged(wiring, self._deadline())
-        nic = self.look_at(Nic(wiring, stray))
-        differences.require_mendable(nic.differences)
+        nic = self.read_nic(Nic(wiring, stray))
+        differences.require_repairable(nic.differences)
         return nic.differences
 
-    def recorded(self, port_id: str, ask_ovs: bool = True) -> Wiring | None:
-        """Read a port's mark again: nova may have changed or unplugged it."""
-        ask_ovs = ask_ovs or self._has_ovs_bridge(port_id)
-        parts = (Part.OVS, Part.LINUX) if ask_ovs else (Part.LINUX,)
-        return self._recorded(port_id, self._deadline(), *parts)
+    def recorded(self, port_id: str, kind: Kind = Kind.OVS) -> Wiring | None:
+        """Read a port's mark. OVSDB's wins, since an alias can be cut short.
+
+        :param kind: the expected kind. With `Kind.LINUX_BRIDGE`, OVSDB is
+            asked only if the kernel shows that it has the port.
+        """
+        deadline = self._deadline()
+        in_kernel = self._recorded(port_id, deadline, Part.LINUX)
+        if not self._ovs.may_hold(port_id, kind, in_kernel):
+            return in_kernel
+        return self._recorded(port_id, deadline, Part.OVS) or in_kernel
 
     def probe(self, part: Part) -> str:
         return self.backends[part].probe(self._deadline())
@@ -247,10 +262,12 @@ class Host:
         wired the new one.
         """
         parts = [Part.LINUX]
-        if wiring.link_type is LinkType.VETH or (
+        replaces_ovs = (
             wiring.kind is not Kind.OVS
-            and self._has_ovs_bridge(wiring.port_id)
-        ):
+            and self._linux
+            and self._linux.has_local_port(wiring.port_id)
+        )
+        if wiring.link_type is LinkType.VETH or replaces_ovs:
             parts.append(Part.OVS)
         found = self._recorded(wiring.port_id, deadline, *parts)
         if found is None:
@@ -261,9 +278,6 @@ class Host:
                 f"unplug it before plugging it as {wiring.kind.value}"
             )
         return dataclasses.replace(wiring, link_type=found.link_type)
-
-    def _has_ovs_bridge(self, port_id: str) -> bool:
-        return self._linux is not None and self._linux.has_local_port(port_id)
 
     def _parts_of(self, wiring: Wiring) -> list[Part]:
         if wiring.needs_netlink and self.settings.is_remote:
@@ -353,22 +367,16 @@ def _add_nics(by_name: dict[str, str], host: HostSnapshot) -> None:
 def _difference_of(error: exceptions.ConflictError) -> Difference:
     if error.difference is None:
         raise error
-    return error.difference
+    return cast(Difference, error.difference)
 
 
-def _log(
-    verb: str,
-    port_id: str,
-    instance_id: str | None,
-    call: Call,
-    started: float,
-) -> None:
+def _log(verb: str, instance_id: str | None, call: Call) -> None:
     if call.changes:
         LOG.info(
             "%s port %s of instance %s in %.3f s: %s",
             verb,
-            port_id,
+            call.port_id,
             instance_id or "(unknown)",
-            time.monotonic() - started,
+            call.duration,
             ", ".join(dict.fromkeys(call.changes)),
         )

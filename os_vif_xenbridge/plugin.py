@@ -12,8 +12,10 @@ from os_vif.objects import vif as vif_objects
 from oslo_config import cfg
 from oslo_log import log as logging
 
-from os_vif_xenbridge import config, spelling, vifs
+from os_vif_xenbridge import vifs
 from os_vif_xenbridge.backend import Target
+from os_vif_xenbridge.conf import opts, spelling
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.host import Host
 
 LOG = logging.getLogger(__name__)
@@ -24,7 +26,7 @@ NAME = "xenbridge"
 class XenBridgePlugin(plugin.PluginBase):
     """Puts both of a Xen NIC's devices behind one port that never moves."""
 
-    CONFIG_OPTS = config.OPTS
+    CONFIG_OPTS = opts.OPTS
 
     def __init__(self, config: cfg.ConfigOpts.GroupAttr) -> None:
         # os_vif.initialize() guards no plugin, so an error here would keep
@@ -37,9 +39,9 @@ class XenBridgePlugin(plugin.PluginBase):
         """Return this process's. A child must not use its parent's sockets."""
         pid = os.getpid()
         if pid not in self._hosts:
-            new = Host(config.Settings.read(self.config))
+            new = Host(Settings.read(self.config))
             if self._hosts.setdefault(pid, new) is new:
-                for mistake in spelling.mistakes(cfg.CONF):
+                for mistake in spelling.misspellings(cfg.CONF):
                     LOG.warning("%s", mistake)
         return self._hosts[pid]
 

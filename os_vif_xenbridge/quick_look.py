@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import subprocess
 
-from os_vif_xenbridge import marks, stock_ovs
+from os_vif_xenbridge.conf import stock_ovs
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import agent, firewall
+from os_vif_xenbridge.linux import agent, firewall, sysfs
 from os_vif_xenbridge.linux import snapshot as linux
-from os_vif_xenbridge.linux.privsep import sysfs
-from os_vif_xenbridge.ovs.db import dump
+from os_vif_xenbridge.model import marks
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic
+from os_vif_xenbridge.model.wiring import Kind
+from os_vif_xenbridge.ovs.ovsdb import dump
 from os_vif_xenbridge.ovs.plan import facts, ownership, plug
 from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic
-from os_vif_xenbridge.wiring import Kind
 
 
 def whole_nic(port_id: str, deadline: Deadline) -> Nic | None:
@@ -37,7 +37,7 @@ def whole_nic(port_id: str, deadline: Deadline) -> Nic | None:
     if rows is not None:
         _look_in_ovs(nic, rows)
         host.ovs_ports = {row.name for row in rows.ports()}
-    linux.Snapshot.take().describe(host, deadline)
+    linux.KernelSnapshot.take().describe(host, deadline)
     is_whole = not (nic.differences or nic.stale or nic.unbridged)
     return nic if is_whole and _is_filtered(wiring.kind, deadline) else None
 

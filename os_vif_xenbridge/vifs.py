@@ -8,14 +8,16 @@ from typing import Any
 from os_vif.objects import instance_info
 from os_vif.objects import vif as vif_objects
 
-from os_vif_xenbridge import config, exceptions, naming
-from os_vif_xenbridge.wiring import Create, Kind, Wiring
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf.settings import Settings
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.wiring import Create, Kind, Wiring
 
 
 def wiring_for(
     vif: vif_objects.VIFBase,
     instance: instance_info.InstanceInfo,
-    settings: config.Settings,
+    settings: Settings,
 ) -> Wiring:
     kind = kind_of(vif)
     port_id = port_id_of(vif)

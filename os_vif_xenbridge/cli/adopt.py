@@ -6,8 +6,9 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from os_vif_xenbridge import configuration, exceptions
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base
+from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.ops import adopt, hand_back, identify, inventory, lookup
 from os_vif_xenbridge.ops.batch import Outcome
 
@@ -60,11 +61,11 @@ class Adopt(base.Action):
             return hand_back.hand_back(
                 self.host, snapshot, chosen, args.dry_run
             )
-        verdicts = adopt.judge(
-            snapshot, self.host.settings, configuration.has_per_port_bridge()
+        adoptions = adopt.plan(
+            snapshot, self.host.settings, files.has_per_port_bridge()
         )
         unchanged: list[Outcome] = []
         if chosen:
-            verdicts, unchanged = adopt.only(chosen, verdicts)
-        self._advice.update(adopt.advice(verdicts))
-        return adopt.adopt(self.host, verdicts, args.dry_run) + unchanged
+            adoptions, unchanged = adopt.only(chosen, adoptions)
+        self._advice.update(adopt.advice(adoptions))
+        return adopt.adopt(self.host, adoptions, args.dry_run) + unchanged

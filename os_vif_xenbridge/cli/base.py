@@ -10,13 +10,15 @@ from typing import Any, ClassVar
 
 from cliff import command, lister
 
-from os_vif_xenbridge import configuration, credentials, exceptions
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import exits
+from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.neutron import Neutron
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
 from os_vif_xenbridge.ops import lookup
 from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.wiring import USUAL_BRIDGE
+from os_vif_xenbridge.ops.neutron import credentials
+from os_vif_xenbridge.ops.neutron.client import Neutron
 
 
 class Command(command.Command):
@@ -58,7 +60,7 @@ class HostCommand(Command):
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        settings = configuration.load(self.app.options.config_file)
+        settings = files.load(self.app.options.config_file)
         with contextlib.closing(Host(settings)) as self.host:
             yield
 
@@ -67,7 +69,7 @@ class HostCommand(Command):
             credentials.chosen_cloud(
                 self.app.options.os_cloud, self.host.settings.os_cloud
             ),
-            configuration.host_name(),
+            files.host_name(),
             self.host.settings.timeout,
         )
 
@@ -136,7 +138,7 @@ def seconds(text: str) -> int:
 def add_bridge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bridge",
-        help=f"Neutron's integration bridge (default: {USUAL_BRIDGE}).",
+        help=f"Neutron's integration bridge (default: {DEFAULT_BRIDGE}).",
     )
 
 
@@ -150,10 +152,10 @@ def cells(row: Iterable[object], args: argparse.Namespace) -> list[object]:
     """Keep lists and nulls for JSON and YAML, and spell them for the rest."""
     if args.formatter in ("json", "yaml"):
         return list(row)
-    return [_spelt(value) for value in row]
+    return [_as_text(value) for value in row]
 
 
-def _spelt(value: object) -> object:
+def _as_text(value: object) -> object:
     if isinstance(value, list):
         return ",".join(value)
     return "" if value is None else value

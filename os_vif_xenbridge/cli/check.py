@@ -7,10 +7,11 @@ import argparse
 import logging
 from typing import Any
 
-from os_vif_xenbridge import configuration, exceptions
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
+from os_vif_xenbridge.conf import files
+from os_vif_xenbridge.model.snapshot import HostSnapshot
 from os_vif_xenbridge.ops import adopt, check, inventory
-from os_vif_xenbridge.snapshot import HostSnapshot
 
 LOG = logging.getLogger(__name__)
 
@@ -85,12 +86,12 @@ class Check(base.Table):
     ) -> tuple[HostSnapshot, list[check.Finding]]:
         snapshot = inventory.snapshot_on(self.host, args.bridge)
         self.host.inspect(snapshot)
-        strays = adopt.judge(
-            snapshot, self.host.settings, configuration.has_per_port_bridge()
+        strays = adopt.plan(
+            snapshot, self.host.settings, files.has_per_port_bridge()
         )
         findings = [
             finding
-            for finding in check.of_host(snapshot, strays)
+            for finding in check.host_findings(snapshot, strays)
             if args.min_severity in (finding.severity, check.WARNING)
         ]
         if findings:
@@ -101,10 +102,10 @@ class Check(base.Table):
         # Its library would slow every other check.
         from os_vif_xenbridge.cli import metrics
 
-        registry = metrics.of_failure()
+        registry = metrics.failure_registry()
         try:
             with self.opened():
-                registry = metrics.of_host(*self._look(args))
+                registry = metrics.host_registry(*self._look(args))
         finally:
             if args.textfile is None:
                 self.app.stdout.write(metrics.text(registry))

@@ -52,7 +52,7 @@ class Gc(base.Action):
             )
         snapshot = self.host.snapshot()
         if args.from_neutron:
-            valid = gc.PortList.of(self.neutron(), snapshot)
+            valid = gc.PortList.from_neutron(self.neutron(), snapshot)
         policy = gc.Policy(valid, args.min_age, time.time())
         if args.remove and not args.dry_run:
             return gc.remove(self.host, snapshot, policy)

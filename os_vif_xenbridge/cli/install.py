@@ -11,14 +11,13 @@ from typing import Any
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.hotplug import install, monitor
-from os_vif_xenbridge.ops import batch
+from os_vif_xenbridge.ops import batch, install, monitor
 
 
 class Install(base.Table):
     """Install the hotplug script, and have guests start after Open vSwitch."""
 
-    COLUMNS = install.Outcome._fields
+    COLUMNS = install.FileOutcome._fields
     EXAMPLE = "install --dry-run"
     TROUBLE = "a file was skipped, or could not be changed"
 
@@ -64,7 +63,7 @@ class Install(base.Table):
         return outcomes
 
 
-def _tell_systemd(outcomes: list[install.Outcome]) -> None:
+def _tell_systemd(outcomes: list[install.FileOutcome]) -> None:
     results = {pathlib.Path(each.path).name: each.result for each in outcomes}
     if results.get(monitor.TIMER) == "removed":
         install.systemctl("stop", monitor.TIMER)

@@ -10,9 +10,9 @@ from typing import Any
 from cliff import show
 
 from os_vif_xenbridge.cli import base
+from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.wiring import Kind
 from os_vif_xenbridge.ops import inventory, lookup
-from os_vif_xenbridge.snapshot import Nic
-from os_vif_xenbridge.wiring import Kind
 
 
 class List(base.Table):

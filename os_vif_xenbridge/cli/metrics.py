@@ -9,17 +9,17 @@ import prometheus_client
 from prometheus_client import CollectorRegistry, Gauge
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.differences import Code
+from os_vif_xenbridge.model.differences import Code
+from os_vif_xenbridge.model.snapshot import HostSnapshot
 from os_vif_xenbridge.ops import check, inventory
-from os_vif_xenbridge.snapshot import HostSnapshot
 
 
-def of_failure() -> CollectorRegistry:
+def failure_registry() -> CollectorRegistry:
     """Counts of zero would read as good health, so there are none."""
     return _registry(could_look=False)
 
 
-def of_host(
+def host_registry(
     snapshot: HostSnapshot, findings: Sequence[check.Finding]
 ) -> CollectorRegistry:
     registry = _registry(could_look=True)

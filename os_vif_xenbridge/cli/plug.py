@@ -6,11 +6,12 @@ from __future__ import annotations
 import argparse
 import logging
 
-from os_vif_xenbridge import exceptions, guest_config
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.hotplug import status as hotplug
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
 from os_vif_xenbridge.ops import binding, plug
-from os_vif_xenbridge.wiring import USUAL_BRIDGE, Wiring
+from os_vif_xenbridge.ops import script_status as hotplug
+from os_vif_xenbridge.xen import guest_config
 
 LOG = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Plug(base.HostCommand):
         add("--name", help="The guest's name in xl or XAPI.")
         add(
             "--bridge",
-            help=f"The integration bridge (default: {USUAL_BRIDGE}).",
+            help=f"The integration bridge (default: {DEFAULT_BRIDGE}).",
         )
         add(
             "--linux-bridge",
@@ -98,13 +99,13 @@ class Plug(base.HostCommand):
                 LOG.warning("the hotplug script is not ready: %s", detail)
 
     def _require_plugged(self, port_id: str) -> None:
-        if not self.host.recorded(port_id.lower(), ask_ovs=False):
+        if not self.host.recorded(port_id.lower(), Kind.LINUX_BRIDGE):
             raise exceptions.UsageError(
                 "give --instance, or --hotplug, or --from-neutron"
             )
 
     def _plug_from_neutron(
-        self, request: plug.Request, args: argparse.Namespace
+        self, request: plug.PlugRequest, args: argparse.Namespace
     ) -> Wiring:
         neutron = self.neutron()
         with binding.completed(neutron, request, args.dry_run) as completed:
@@ -118,7 +119,7 @@ class Plug(base.HostCommand):
     def _plug(self, decision: plug.Decision, dry_run: bool) -> Wiring:
         wiring = decision.wiring
         if dry_run:
-            for difference in decision.rehearse(self.host):
+            for difference in decision.dry_run(self.host):
                 LOG.info("would mend: %s", difference)
             return wiring
         decision.apply(self.host)
@@ -132,13 +133,13 @@ class Plug(base.HostCommand):
         return wiring
 
 
-def _request(args: argparse.Namespace) -> plug.Request:
+def _request(args: argparse.Namespace) -> plug.PlugRequest:
     if not args.from_neutron:
         if args.wait is not None:
             raise exceptions.UsageError("--wait needs --from-neutron")
         if args.mac is None:
             raise exceptions.UsageError("give --mac, or --from-neutron")
-    return plug.Request(
+    return plug.PlugRequest(
         port_id=args.port,
         instance_id=args.instance,
         mac=args.mac or "",

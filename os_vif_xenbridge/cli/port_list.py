@@ -14,7 +14,8 @@ import os
 import re
 import time
 
-from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.ops import gc
 
 _DELIMITER = re.compile(r"[|,;\t]")

@@ -6,11 +6,11 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from os_vif_xenbridge import configuration
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.hotplug import status as hotplug
+from os_vif_xenbridge.conf import files
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
 from os_vif_xenbridge.ops import batch, status
-from os_vif_xenbridge.wiring import USUAL_BRIDGE
+from os_vif_xenbridge.ops import script_status as hotplug
 
 
 class Status(base.Table):
@@ -26,15 +26,15 @@ class Status(base.Table):
     def rows(self, args: argparse.Namespace) -> Any:
         parts = status.status(
             self.host,
-            args.bridge or USUAL_BRIDGE,
+            args.bridge or DEFAULT_BRIDGE,
             status.Nova(
-                configuration.compute_driver(),
-                configuration.files_read(),
-                configuration.plugins_ovsdb(),
+                files.compute_driver(),
+                files.files_read(),
+                files.plugins_ovsdb(),
             ),
         )
         parts.append(status.PartStatus("hotplug", *hotplug.status()))
-        if mistakes := configuration.mistakes():
+        if mistakes := files.misspellings():
             detail = ". ".join(mistakes)
             parts.append(status.PartStatus("options", "warning", detail))
         if any(part.state == batch.FAILED for part in parts):

@@ -14,7 +14,7 @@ import sys
 from os_vif_xenbridge import exceptions, quick_look
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.hotplug.arrival import Arrival
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model.wiring import Wiring
 
 
 def main(backend: str, seconds: str) -> int:
@@ -45,7 +45,7 @@ def _plugged(arrival: Arrival, deadline: Deadline) -> Wiring:
     # Its libraries take several times as long to load as all of the above.
     from os_vif_xenbridge.hotplug import plug
 
-    return plug.plug_by(arrival, deadline)
+    return plug.plug_with_retries(arrival, deadline)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ from __future__ import annotations
 
 import dataclasses
 
-from os_vif_xenbridge import differences, exceptions, xenstore
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.guest_config import BridgeKey
-from os_vif_xenbridge.snapshot import Nic
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model import differences
+from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge.xen import xenstore
+from os_vif_xenbridge.xen.guest_config import BridgeKey
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,13 +51,13 @@ class Arrival:
             wiring, instance_id=uuid, instance_name=name
         )
 
-    def require_mac(self, mac: str, is_neutrons: bool) -> None:
+    def require_mac(self, mac: str, is_from_neutron: bool) -> None:
         """Neutron's port security would drop every frame from another one."""
         if self.mac == mac:
             return
         port_id = self.key.port_id
         remedy = f"give the guest mac={mac}"
-        if not is_neutrons:
+        if not is_from_neutron:
             remedy += (
                 ", or if neutron has the guest's address, run 'xenbridge plug "
                 f"--port {port_id} --mac {self.mac}'"
@@ -77,6 +79,6 @@ class Arrival:
             if backend is None or backend.is_preserved:
                 continue
             if (holder := backend.guest).uuid != self.guest.uuid:
-                raise differences.of_another_instance(
+                raise differences.other_instance(
                     wanted, f"{holder.uuid} ({holder.name})", [device.name]
                 ).as_error()

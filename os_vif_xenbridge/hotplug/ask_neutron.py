@@ -11,27 +11,27 @@ import logging
 import threading
 from typing import NamedTuple
 
-from os_vif_xenbridge import config, configuration, credentials
+from os_vif_xenbridge.conf import files
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.neutron import Neutron, Port
+from os_vif_xenbridge.ops.neutron import credentials
+from os_vif_xenbridge.ops.neutron.client import Neutron, NeutronPort
 
 LOG = logging.getLogger(__name__)
 
-_MOST_SECONDS = 8
+_MAX_SECONDS = 8
 
 
 class Answer(NamedTuple):
     mac: str | None = None
-    bound: Port | None = None
+    bound: NeutronPort | None = None
     """The port, if it is bound to this host."""
 
 
-def about(
-    port_id: str, settings: config.Settings, deadline: Deadline
-) -> Answer:
+def about(port_id: str, settings: Settings, deadline: Deadline) -> Answer:
     if not (settings.os_cloud or credentials.may_exist()):
         return Answer()
-    seconds = min(_MOST_SECONDS, deadline.remaining() / 2)
+    seconds = min(_MAX_SECONDS, deadline.remaining() / 2)
     answer: futures.Future[Answer] = futures.Future()
 
     def ask() -> None:
@@ -50,11 +50,9 @@ def about(
         return Answer()
 
 
-def _ask(port_id: str, settings: config.Settings, seconds: float) -> Answer:
+def _ask(port_id: str, settings: Settings, seconds: float) -> Answer:
     cloud = credentials.chosen_cloud(None, settings.os_cloud)
-    neutron = Neutron(
-        cloud, configuration.host_name(), seconds, or_only_cloud=True
-    )
+    neutron = Neutron(cloud, files.host_name(), seconds, or_only_cloud=True)
     if (port := neutron.port(port_id)) is None:
         LOG.warning("neutron shows no port %s", port_id)
         return Answer()

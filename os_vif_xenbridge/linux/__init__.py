@@ -5,6 +5,6 @@ The caller's process only looks and plans. Every change is made in the
 privsep helper.
 """
 
-from os_vif_xenbridge.linux.privsep.ifindex import wait_for_ifindex
+from os_vif_xenbridge.linux.ifindex import wait_for_ifindex
 
 __all__ = ["wait_for_ifindex"]

@@ -15,7 +15,7 @@ import re
 
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import firewall
-from os_vif_xenbridge.snapshot import AgentFirewall
+from os_vif_xenbridge.model.snapshot import AgentFirewall
 
 HYBRID_CHAIN = "neutron-openvswi-sg-chain"
 LINUXBRIDGE_CHAIN = "neutron-linuxbri-sg-chain"
@@ -26,7 +26,7 @@ _PROGRAM = re.compile(
     r"(?P<name>neutron-openvswitch-agent|ovn-controller)\b"
 )
 _CONFIG_ARGUMENT = re.compile(r"--config-(?:file|dir)[= ]([^\s)]+)")
-_USUAL_FILES = (
+_DEFAULT_FILES = (
     "/etc/neutron/neutron.conf",
     "/etc/neutron/plugins/ml2/ml2_conf.ini",
     "/etc/neutron/plugins/ml2/openvswitch_agent.ini",
@@ -43,9 +43,9 @@ def firewall_on_host(deadline: Deadline) -> AgentFirewall | None:
     """
     if running := list(_from_processes()):
         return max(running)
-    if firewall.can_look() and firewall.has_chain(HYBRID_CHAIN, deadline):
+    if firewall.can_read() and firewall.has_chain(HYBRID_CHAIN, deadline):
         return AgentFirewall(True, f"iptables has the chain {HYBRID_CHAIN}")
-    return _from_files(pathlib.Path("/"), _USUAL_FILES)
+    return _from_files(pathlib.Path("/"), _DEFAULT_FILES)
 
 
 def _from_processes() -> Iterator[AgentFirewall]:
@@ -63,7 +63,7 @@ def _from_processes() -> Iterator[AgentFirewall]:
                 yield AgentFirewall(False, "ovn-controller is running")
                 continue
             # Through its root, since it may run in a container.
-            paths = _CONFIG_ARGUMENT.findall(command) or _USUAL_FILES
+            paths = _CONFIG_ARGUMENT.findall(command) or _DEFAULT_FILES
             if found := _from_files(process / "root", paths):
                 yield found
 

@@ -9,67 +9,69 @@ import time
 
 from oslo_log import log as logging
 
-from os_vif_xenbridge import (
-    config,
-    differences,
-    exceptions,
-    marks,
-    naming,
-    xenstore,
-)
-from os_vif_xenbridge.backend import Call, Target
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.backend import Call, Part, Target
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.differences import Difference
 from os_vif_xenbridge.linux import (
     agent,
     firewall,
     guests,
+    ifindex,
     inspection,
+    netlink,
     plan,
     security_groups,
+    sysfs,
 )
-from os_vif_xenbridge.linux.privsep import helper, ifindex, netlink, sysfs
+from os_vif_xenbridge.linux.privsep import helper
 from os_vif_xenbridge.linux.snapshot import (
+    KernelSnapshot,
     Links,
-    Snapshot,
     examine,
     recorded,
 )
-from os_vif_xenbridge.snapshot import (
+from os_vif_xenbridge.model import differences, marks, naming
+from os_vif_xenbridge.model.differences import Difference
+from os_vif_xenbridge.model.snapshot import (
     AgentFirewall,
     GuestDevice,
     HostSnapshot,
     Nic,
 )
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.xen import xenstore
 
 LOG = logging.getLogger(__name__)
 
 _AGENT_GRACE_SECONDS = 1.0
+_CHAINS = f"the iptables chains {firewall.CHAIN}"
 _OVS_DATAPATHS = ("ovs-system", "ovs-netdev")
 
 
 class LinuxBackend:
-    def __init__(self, settings: config.Settings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._holdoff = settings.replug_holdoff
         self._helper = helper.Helper()
 
     def holds(self, wiring: Wiring) -> bool:
         return wiring.needs_netlink
 
-    def snapshot(self, deadline: Deadline, only: Wiring | None) -> Snapshot:
-        return Snapshot.take()
+    def snapshot(
+        self, deadline: Deadline, only: Wiring | None
+    ) -> KernelSnapshot:
+        return KernelSnapshot.take()
 
-    def marks(self, snapshot: Snapshot) -> dict[str, str]:
+    def marks(self, snapshot: KernelSnapshot) -> dict[str, str]:
         return snapshot.marks()
 
-    def compare(self, snapshot: Snapshot, nic: Nic) -> list[Difference]:
+    def compare(self, snapshot: KernelSnapshot, nic: Nic) -> list[Difference]:
         wiring = nic.wiring
         changes = plan.changes(wiring, snapshot.links_for(wiring))
         return [change.difference for change in changes]
 
     def describe(
-        self, snapshot: Snapshot, host: HostSnapshot, deadline: Deadline
+        self, snapshot: KernelSnapshot, host: HostSnapshot, deadline: Deadline
     ) -> None:
         snapshot.describe(host, deadline)
         on_host = agent.firewall_on_host(deadline) if host.strays else None
@@ -86,32 +88,31 @@ class LinuxBackend:
 
     def plug(self, wiring: Wiring, call: Call) -> None:
         if shared := plan.shared_bridge(wiring):
-            _let_bridge_come_up(shared, call.deadline)
+            _wait_for_shared_bridge(shared, call.deadline)
         before, changes = examine(wiring)
-        differences.require_mendable(change.difference for change in changes)
+        differences.require_repairable(change.difference for change in changes)
         if changes or _obstacle(wiring, before):
             call.undo += (
-                functools.partial(step, wiring, before)
-                for step in (self._remove_new, self._restore)
+                functools.partial(self._remove_new, wiring, before, call),
+                functools.partial(self._restore, wiring, before),
             )
-            call.changes += map(str, changes)
-            if changes:
-                self._mend(wiring, before, changes, call.deadline)
-            self._converge(wiring, call.deadline)
+            with call.applying(Part.LINUX, *map(str, changes)):
+                if changes:
+                    self._apply_plan(wiring, before, changes, call.deadline)
+                self._converge(wiring, call.deadline)
         if wiring.kind is not Kind.OVS:
-            self._add_rules(wiring, call)
+            self._add_rules(call)
             call.finish.append(functools.partial(self._put_back, wiring, call))
-        _tell_of_bridge_interface(wiring)
+        _warn_about_bridge_interface(wiring)
 
     def unplug(self, target: Target, call: Call) -> None:
         """With no device to remove, start no privsep helper."""
-        allowed = list(target.unused) if target.spares_guest else None
-        removed = self._remove_all(target.port_id, call.deadline, (), allowed)
-        call.changes += (f"removed device {name}" for name in removed)
+        allowed = list(target.unused) if target.only_if_unused else None
+        removed = self._remove_all(target.port_id, call, (), allowed)
         # An earlier unplug may have died between the devices and the rules.
         had_bridge = naming.interim_bridge_name(target.port_id) in removed
-        if had_bridge or (target.kind is not Kind.OVS and firewall.can_look()):
-            self._remove_unneeded_rules(call.deadline)
+        if had_bridge or (target.kind is not Kind.OVS and firewall.can_read()):
+            self._remove_unneeded_rules(call)
 
     def probe(self, deadline: Deadline) -> str:
         self._helper.call("no device can be changed", deadline, "probe")
@@ -127,7 +128,7 @@ class LinuxBackend:
 
     def shows_ovs(self) -> bool:
         return any(map(sysfs.ifindex, _OVS_DATAPATHS)) or any(
-            map(marks.names_ovs_bridge, Snapshot.take().marks().values())
+            map(marks.names_ovs_bridge, KernelSnapshot.take().marks().values())
         )
 
     def ifindex_of(self, device: str) -> int | None:
@@ -180,34 +181,36 @@ class LinuxBackend:
         """Delete the tap of a bridge that went while ovs-vswitchd was dead."""
         link = sysfs.link(naming.interim_bridge_name(port_id))
         if link and plan.is_local_tap(port_id, link):
-            subject = f"removing {link.name}"
-            self._helper.call(
-                subject, call.deadline, "remove_local_port", port_id
-            )
-            call.changes.append(f"removed device {link.name}")
+            change = f"removed device {link.name}"
+            self._apply(call, [change], "remove_local_port", port_id)
 
     def lower_local_port(self, port_id: str, call: Call) -> None:
         """Set down an OVS interim bridge's own device, if it is up."""
         name = naming.interim_bridge_name(port_id)
         if (link := sysfs.link(name)) and link.up:
-            self._helper.call(
-                f"port {port_id}", call.deadline, "lower_local_port", port_id
-            )
-            call.changes.append(f"set device {name} down")
+            change = f"set device {name} down"
+            self._apply(call, [change], "lower_local_port", port_id)
 
-    def _add_rules(self, wiring: Wiring, call: Call) -> None:
-        """Only root can see them. For other callers, the helper looks."""
-        if firewall.can_look():
-            if firewall.is_complete(call.deadline):
-                return
-            call.changes.append(f"added the iptables chains {firewall.CHAIN}")
-        self._helper.call(f"port {wiring.port_id}", call.deadline, "add_rules")
+    def _apply(
+        self, call: Call, changes: list[str], request: str, *arguments: object
+    ) -> None:
+        """Log some changes, and send the helper the request for them."""
+        subject = f"port {call.port_id}"
+        with call.applying(Part.LINUX, *changes):
+            self._helper.call(subject, call.deadline, request, *arguments)
 
-    def _remove_unneeded_rules(self, deadline: Deadline) -> None:
+    def _add_rules(self, call: Call) -> None:
+        # Only root can read iptables. For other callers, the helper checks.
+        if not firewall.can_read():
+            self._apply(call, [], "add_rules")
+        elif not firewall.is_complete(call.deadline):
+            self._apply(call, [f"added {_CHAINS}"], "add_rules")
+
+    def _remove_unneeded_rules(self, call: Call) -> None:
         if firewall.is_needed():
             return
-        if not (firewall.can_look() and firewall.is_absent(deadline)):
-            self._helper.call("iptables", deadline, "remove_unneeded_rules")
+        if not (firewall.can_read() and firewall.is_absent(call.deadline)):
+            self._apply(call, [f"removed {_CHAINS}"], "remove_unneeded_rules")
 
     def _put_back(
         self, wiring: Wiring, call: Call, deadline: Deadline
@@ -222,11 +225,8 @@ class LinuxBackend:
             if sysfs.ifindex(name) and not sysfs.has_master(name)
         )
         if names:
-            subject = f"putting back {', '.join(names)}"
-            self._helper.call(
-                subject, deadline, "put_back", wiring.port_id, names
-            )
-            call.changes += (f"put back device {name}" for name in names)
+            changes = [f"put back device {name}" for name in names]
+            self._apply(call, changes, "put_back", wiring.port_id, names)
 
     def _converge(self, wiring: Wiring, deadline: Deadline) -> None:
         """Start over until one look finds every device right and ready.
@@ -238,7 +238,7 @@ class LinuxBackend:
             while True:
                 found, changes = examine(wiring)
                 if changes:
-                    self._mend(wiring, found, changes, deadline)
+                    self._apply_plan(wiring, found, changes, deadline)
                 elif obstacle := _obstacle(wiring, found):
                     if deadline.expired():
                         raise ifindex.timed_out(*obstacle)
@@ -246,14 +246,14 @@ class LinuxBackend:
                 else:
                     return
 
-    def _mend(
+    def _apply_plan(
         self,
         wiring: Wiring,
         found: Links,
-        changes: Sequence[plan.Change],
+        changes: Sequence[plan.DeviceChange],
         deadline: Deadline,
     ) -> None:
-        differences.require_mendable(change.difference for change in changes)
+        differences.require_repairable(change.difference for change in changes)
         # Any error says what was last seen, of neutron's device if that is
         # among the faulty.
         worst = min(changes, key=lambda change: change.device != wiring.uplink)
@@ -271,7 +271,9 @@ class LinuxBackend:
         )
         if was_plugged and wiring.uplink not in found:
             self._hold_off(wiring.port_id, deadline)
-        self._helper.call(subject, deadline, "mend", plan.alias(wiring))
+        self._helper.call(
+            subject, deadline, "apply_wiring", plan.alias(wiring)
+        )
 
     def _restore(
         self, wiring: Wiring, before: Links, deadline: Deadline
@@ -282,26 +284,37 @@ class LinuxBackend:
             self._converge(previous, deadline)
 
     def _remove_new(
-        self, wiring: Wiring, before: Links, deadline: Deadline
+        self, wiring: Wiring, before: Links, call: Call, deadline: Deadline
     ) -> None:
         # With a guest on it, even a new link is a running guest's wiring.
         if set(sysfs.members(wiring.interim_bridge)) <= {wiring.inner_end}:
-            removed = self._remove_all(wiring.port_id, deadline, before, None)
+            undo = call.until(deadline)
+            removed = self._remove_all(wiring.port_id, undo, before, None)
             if wiring.interim_bridge in removed:
-                self._remove_unneeded_rules(deadline)
+                self._remove_unneeded_rules(undo)
 
     def _remove_all(
         self,
         port_id: str,
-        deadline: Deadline,
-        spare: Collection[str],
+        call: Call,
+        keep: Collection[str],
         allowed_members: list[str] | None,
     ) -> list[str]:
+        """Remove the port's devices, and return their names."""
         removed: list[str] = []
         bridge = naming.interim_bridge_name(port_id)
+
+        def remove(links: Links) -> None:
+            changes = [f"removed device {name}" for name in sorted(links)]
+            indexes = [link.ifindex for link in links.values()]
+            if links:
+                self._apply(
+                    call, changes, "remove", port_id, indexes, allowed_members
+                )
+
         while True:
-            owned = Snapshot.take().owned(port_id)
-            unwanted = {k: v for k, v in owned.items() if k not in spare}
+            owned = KernelSnapshot.take().owned(port_id)
+            unwanted = {k: v for k, v in owned.items() if k not in keep}
             if not unwanted:
                 return removed
             removed += unwanted
@@ -309,27 +322,13 @@ class LinuxBackend:
                 marks.require_known_format(link.alias)
             is_hybrid = naming.device_name("qvb", port_id) in owned
             if self._holdoff and bridge in unwanted and not is_hybrid:
-                # Should this process die meanwhile, the bridge without its
-                # link tells the next plug to hold off in its stead.
+                # If this process dies while it waits, the next plug finds
+                # the bridge without its link, and waits instead.
                 last = {bridge: unwanted.pop(bridge)}
-                self._remove(port_id, unwanted, allowed_members, deadline)
-                self._hold_off(port_id, deadline)
+                remove(unwanted)
+                self._hold_off(port_id, call.deadline)
                 unwanted = last
-            self._remove(port_id, unwanted, allowed_members, deadline)
-
-    def _remove(
-        self,
-        port_id: str,
-        unwanted: Links,
-        allowed_members: list[str] | None,
-        deadline: Deadline,
-    ) -> None:
-        if unwanted:
-            subject = f"removing {', '.join(sorted(unwanted))}"
-            indexes = [link.ifindex for link in unwanted.values()]
-            self._helper.call(
-                subject, deadline, "remove", port_id, indexes, allowed_members
-            )
+            remove(unwanted)
 
     def _hold_off(self, port_id: str, deadline: Deadline) -> None:
         if self._holdoff > deadline.remaining():
@@ -343,7 +342,7 @@ class LinuxBackend:
 def _obstacle(wiring: Wiring, found: Links) -> tuple[str, str] | None:
     """Return a device that is set up right but not ready yet, and why."""
     for device in plan.devices(wiring):
-        seen = ifindex.look(device.name, device.bridge)
+        seen = ifindex.read_state(device.name, device.bridge)
         if seen.obstacle:
             return device.name, seen.obstacle
         if seen.ifindex != found[device.name].ifindex:
@@ -353,7 +352,7 @@ def _obstacle(wiring: Wiring, found: Links) -> tuple[str, str] | None:
     return None
 
 
-def _tell_of_bridge_interface(wiring: Wiring) -> None:
+def _warn_about_bridge_interface(wiring: Wiring) -> None:
     """Enslaving a host's NIC is the agent's job: its addresses must move."""
     name, bridge = wiring.bridge_interface, wiring.linux_bridge
     if name and not any(
@@ -370,7 +369,7 @@ def _tell_of_bridge_interface(wiring: Wiring) -> None:
         )
 
 
-def _let_bridge_come_up(name: str, deadline: Deadline) -> None:
+def _wait_for_shared_bridge(name: str, deadline: Deadline) -> None:
     """Wait a moment for a bridge that neutron's agent may be making."""
     grace = Deadline.after(min(_AGENT_GRACE_SECONDS, deadline.remaining()))
     with netlink.Watch() as watch:

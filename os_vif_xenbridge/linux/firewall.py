@@ -17,9 +17,8 @@ from typing import NamedTuple
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.linux import plan
-from os_vif_xenbridge.linux.privsep import sysfs
+from os_vif_xenbridge.linux import plan, sysfs
+from os_vif_xenbridge.model.differences import Code, Difference
 
 CHAIN = "xenbridge"
 MISSING = Difference(
@@ -31,7 +30,7 @@ MISSING = Difference(
 
 _MARK = "-m comment --comment xenbridge/1"
 _ATTEMPTS = 3
-_LEAST_SECONDS = 0.25
+_MIN_SECONDS = 0.25
 
 
 class _Chain(NamedTuple):
@@ -66,7 +65,7 @@ def _chains(program: str) -> list[_Chain]:
     ]
 
 
-def can_look() -> bool:
+def can_read() -> bool:
     return os.geteuid() == 0
 
 
@@ -197,7 +196,7 @@ def _run(
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=max(deadline.remaining(), _LEAST_SECONDS),
+            timeout=max(deadline.remaining(), _MIN_SECONDS),
         )
     except subprocess.TimeoutExpired:
         raise exceptions.TimedOutError(

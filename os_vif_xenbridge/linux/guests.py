@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 import dataclasses
 
-from os_vif_xenbridge import guest_config, naming, xenstore
-from os_vif_xenbridge.linux.privsep import sysfs
-from os_vif_xenbridge.snapshot import GuestDevice, Nic
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.linux import sysfs
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.snapshot import GuestDevice, Nic
+from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.xen import guest_config, xenstore
+from os_vif_xenbridge.xen import names as xen_names
 
-Backends = Mapping[str, xenstore.Backend]
+Backends = Mapping[str, xenstore.VifBackend]
 
 # A host has thousands of these, so their names are enough to skip them.
 _NOT_GUESTS = ("xbr", "xbi", "xbu", "qbr", "qvb", "qvo", "brq")
@@ -95,7 +97,7 @@ def stale(
 
 
 def _is_stale(
-    wiring: Wiring, device: GuestDevice, backend: xenstore.Backend | None
+    wiring: Wiring, device: GuestDevice, backend: xenstore.VifBackend | None
 ) -> bool:
     if backend is None:
         return False
@@ -129,7 +131,7 @@ def unbridged(
     names = [
         name
         for name in loose
-        if naming.nic_of(name) == ours
+        if xen_names.nic_key(name) == ours
         or (
             name in live
             and guest_config.names_port(live[name].bridge, wiring.port_id)
@@ -156,4 +158,4 @@ def _adopted(
     ]
     # Two NICs of one guest may have the same address, on two networks.
     names = [*fitting, *(device.name for device in present)]
-    return fitting if len(set(map(naming.nic_of, names))) == 1 else []
+    return fitting if len(set(map(xen_names.nic_key, names))) == 1 else []

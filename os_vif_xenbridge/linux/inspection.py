@@ -6,11 +6,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 import dataclasses
 
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.linux import plan
-from os_vif_xenbridge.linux.privsep import sysfs
-from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic
-from os_vif_xenbridge.wiring import Kind
+from os_vif_xenbridge.linux import plan, sysfs
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import GuestDevice, HostSnapshot, Nic
+from os_vif_xenbridge.model.wiring import Kind
 
 _FORWARDING = "3"
 _STATES = {"0": "disabled", "1": "listening", "2": "learning", "4": "blocking"}

@@ -8,12 +8,12 @@ import dataclasses
 import enum
 from typing import Any
 
-from os_vif_xenbridge import differences, marks, naming
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.linux.privsep.sysfs import Link, Type
-from os_vif_xenbridge.wiring import Create, Kind, LinkType, Wiring
+from os_vif_xenbridge.linux.sysfs import Link, Type
+from os_vif_xenbridge.model import differences, marks, naming
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.wiring import Create, Kind, LinkType, Wiring
 
-LONGEST_ALIAS = 254
+MAX_ALIAS_BYTES = 254
 """The kernel takes 255 bytes, and pyroute2 spends one on a NUL."""
 
 UNFINISHED = 0x78627200
@@ -73,7 +73,7 @@ class Action(enum.Enum):
 
 
 @dataclasses.dataclass(frozen=True)
-class Change:
+class DeviceChange:
     """A difference, and what a plug does about it."""
 
     device: str
@@ -123,7 +123,7 @@ def shared_bridge(wiring: Wiring) -> str:
 def alias(wiring: Wiring) -> str:
     """Return the mark, less the VM's name if that would not fit."""
     mark = marks.encode(wiring)
-    if len(mark) > LONGEST_ALIAS:
+    if len(mark) > MAX_ALIAS_BYTES:
         return marks.encode(dataclasses.replace(wiring, instance_name=""))
     return mark
 
@@ -146,12 +146,12 @@ def is_local_port(port_id: str, link: Link) -> bool:
     ovs-vswitchd makes it promiscuous first, and may die before it has set
     the derived MAC.
     """
-    is_newborn = (
+    is_new = (
         link.kind is Type.TAP
         and link.promiscuous
         and not (link.up or link.alias)
     )
-    return is_newborn or link.address == naming.local_port_mac(port_id)
+    return is_new or link.address == naming.local_port_mac(port_id)
 
 
 def is_local_tap(port_id: str, link: Link) -> bool:
@@ -165,7 +165,7 @@ def recorded(port_id: str, aliases: Iterable[str]) -> Wiring | None:
     return next(filter(None, map(marks.decode_if_whole, own)), None)
 
 
-def changes(wiring: Wiring, found: Mapping[str, Link]) -> list[Change]:
+def changes(wiring: Wiring, found: Mapping[str, Link]) -> list[DeviceChange]:
     """Return every change, given the port's devices and those it names."""
     wanted = devices(wiring)
     planned = [
@@ -184,17 +184,19 @@ def changes(wiring: Wiring, found: Mapping[str, Link]) -> list[Change]:
 
 def _device_changes(
     wiring: Wiring, device: Device, found: Mapping[str, Link]
-) -> Iterator[Change]:
+) -> Iterator[DeviceChange]:
     name, wanted = device.name, device.kind.value
     link = found.get(name)
     if link is None:
         yield _change(name, Code.MISSING, wanted, "missing")
     elif not owns(wiring.port_id, link):
         remedy = "remove or rename it"
-        yield _change(name, Code.NAME_TAKEN, wanted, _stranger(link), remedy)
+        yield _change(
+            name, Code.NAME_TAKEN, wanted, _describe_foreign(link), remedy
+        )
     elif later := marks.later_format(link.alias):
-        yield Change(name, Action.REFUSE, later)
-    elif change := _of_former_instance(wiring, link):
+        yield DeviceChange(name, Action.REFUSE, later)
+    elif change := _former_instance_change(wiring, link):
         yield change
     elif link.kind is not device.kind and link.in_use:
         busy = f"{link.kind.value} in use"
@@ -217,13 +219,13 @@ def _device_changes(
         yield from _setting_changes(link, _settings(wiring, device))
 
 
-def _of_former_instance(wiring: Wiring, link: Link) -> Change | None:
+def _former_instance_change(wiring: Wiring, link: Link) -> DeviceChange | None:
     holder = marks.former_instance(link.alias, wiring)
     running = [name for name in link.members if name != wiring.inner_end]
     running += [link.name] if link.in_use else []
     if holder and running:
-        difference = differences.of_another_instance(wiring, holder, running)
-        return Change(link.name, Action.REFUSE, difference)
+        difference = differences.other_instance(wiring, holder, running)
+        return DeviceChange(link.name, Action.REFUSE, difference)
     if holder and link.name == wiring.interim_bridge:
         # Nothing but a new device tells gc that the port is young again.
         was = f"left by instance {holder}"
@@ -264,7 +266,7 @@ def _settings(wiring: Wiring, device: Device) -> dict[str, Any]:
 
 def _setting_changes(
     link: Link, wanted: Mapping[str, Any]
-) -> Iterator[Change]:
+) -> Iterator[DeviceChange]:
     for field, value in wanted.items():
         if (found := getattr(link, field)) != value:
             difference = Difference(
@@ -276,12 +278,14 @@ def _setting_changes(
                 is_minor=field in ("ageing_time", "stp", "multicast_snooping")
                 or (field == "mtu" and found > value),
             )
-            yield Change(link.name, Action.SET, difference, {field: value})
+            yield DeviceChange(
+                link.name, Action.SET, difference, {field: value}
+            )
 
 
 def _shared_bridge_changes(
     wiring: Wiring, link: Link | None
-) -> Iterator[Change]:
+) -> Iterator[DeviceChange]:
     name, wanted = wiring.linux_bridge, "the network's Linux bridge"
     if link is None:
         yield _change(name, Code.MISSING, wanted, "missing")
@@ -289,10 +293,12 @@ def _shared_bridge_changes(
         return
     elif link.kind is not Type.BRIDGE or marks.owner(link.alias):
         remedy = "correct the VIF's bridge_name, or remove the device"
-        yield _change(name, Code.NAME_TAKEN, wanted, _stranger(link), remedy)
+        yield _change(
+            name, Code.NAME_TAKEN, wanted, _describe_foreign(link), remedy
+        )
     elif link.group == UNFINISHED:
         half_made = Difference(Code.DOWN, f"device {name}", "up", "half made")
-        yield Change(name, Action.SET, half_made)
+        yield DeviceChange(name, Action.SET, half_made)
     elif not link.up:
         remedy = "it is shared, so set it up yourself"
         yield _change(name, Code.DOWN, "up", "down", remedy)
@@ -300,11 +306,13 @@ def _shared_bridge_changes(
 
 def _change(
     device: str, code: Code, wanted: str, found: str, remedy: str = ""
-) -> Change:
+) -> DeviceChange:
     """A device that is not as it should be is removed, to be made anew."""
     action = Action.CREATE if code is Code.MISSING else Action.REMOVE
     difference = Difference(code, f"device {device}", wanted, found, remedy)
-    return Change(device, Action.REFUSE if remedy else action, difference)
+    return DeviceChange(
+        device, Action.REFUSE if remedy else action, difference
+    )
 
 
 def _are_peers(link: Link, other: Link | None) -> bool:
@@ -316,7 +324,7 @@ def _was_set_down(link: Link) -> bool:
     return not link.up and marks.owner(link.alias) is not None
 
 
-def _stranger(link: Link) -> str:
+def _describe_foreign(link: Link) -> str:
     if owner := marks.owner(link.alias):
         return f"{link.kind.value} of port {owner}"
     return f"{link.kind.value} that is not ours"

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 import re
 
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.linux import agent, firewall, plan
-from os_vif_xenbridge.linux.privsep import sysfs
-from os_vif_xenbridge.snapshot import AgentFirewall, Nic
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.linux import agent, firewall, plan, sysfs
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import AgentFirewall, Nic
+from os_vif_xenbridge.model.wiring import Kind, Wiring
 
 _SYSCTL = "/proc/sys/net/bridge/bridge-nf-call-{}"
 
@@ -29,7 +28,7 @@ def inspect(nics: Sequence[Nic], deadline: Deadline) -> None:
                 nic.faults.append(_wrong_kind(nic, on_host))
     for nic in bridged:
         nic.faults += _bypassing_iptables(nic.wiring)
-    if bridged and firewall.can_look():
+    if bridged and firewall.can_read():
         _inspect_rules(bridged, needs_hybrid, deadline)
 
 
@@ -42,7 +41,7 @@ def _wrong_kind(nic: Nic, on_host: AgentFirewall) -> Difference:
         "a plain OVS port, on which security groups do nothing",
         "detach the port from its server and attach it again, so that "
         "neutron binds it as hybrid"
-        if nic.is_novas
+        if nic.is_under_nova
         else "",
     )
 

@@ -6,23 +6,24 @@ from __future__ import annotations
 import collections
 from collections.abc import Collection
 
-from os_vif_xenbridge import marks, naming, xenstore
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import guests, plan
-from os_vif_xenbridge.linux.privsep import netlink, sysfs
-from os_vif_xenbridge.snapshot import (
+from os_vif_xenbridge.linux import guests, netlink, plan, sysfs
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
     HostSnapshot,
     Layout,
     Nic,
     Stray,
 )
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.xen import names as xen_names
+from os_vif_xenbridge.xen import xenstore
 
 _NEUTRONS_BRIDGES = ("brq", "qbr")
 _PREFIX = len("xbr")
-_MOST_LOOKS = 5
-_DRASTIC = (plan.Action.REMOVE, plan.Action.REFUSE)
+_MAX_READS = 5
+_DESTRUCTIVE = (plan.Action.REMOVE, plan.Action.REFUSE)
 
 Links = dict[str, sysfs.Link]
 
@@ -36,17 +37,19 @@ def recorded(port_id: str) -> Wiring | None:
     return plan.recorded(port_id, filter(None, aliases))
 
 
-def examine(wiring: Wiring) -> tuple[Links, list[plan.Change]]:
+def examine(wiring: Wiring) -> tuple[Links, list[plan.DeviceChange]]:
     """Return a NIC's devices and the plan, with its drastic part certain.
 
     sysfs can show another process's request half carried out. netlink waits
     for that to end, so ask it and look again before removing or refusing.
     """
-    suspected: list[plan.Change] = []
-    for _ in range(_MOST_LOOKS):
-        found = Snapshot.take().links_for(wiring)
+    suspected: list[plan.DeviceChange] = []
+    for _ in range(_MAX_READS):
+        found = KernelSnapshot.take().links_for(wiring)
         changes = plan.changes(wiring, found)
-        drastic = [change for change in changes if change.action in _DRASTIC]
+        drastic = [
+            change for change in changes if change.action in _DESTRUCTIVE
+        ]
         if drastic in ([], suspected):
             break
         suspected = drastic
@@ -54,7 +57,7 @@ def examine(wiring: Wiring) -> tuple[Links, list[plan.Change]]:
     return found, changes
 
 
-class Snapshot:
+class KernelSnapshot:
     """One listing of the host's devices, each read when first needed.
 
     Nearly every device is named after its port or is Xen's. The few others
@@ -69,13 +72,13 @@ class Snapshot:
         for name in names:
             if name[_PREFIX:] in plugged:
                 self._named_after[name[_PREFIX:]].append(name)
-            elif not naming.xen_nic_id(name):
+            elif not xen_names.nic_id(name):
                 others.append(name)
         self._identities: dict[str, tuple[str, str]] = {}
         self._others_by_owner = self._by_owner(others)
 
     @classmethod
-    def take(cls) -> Snapshot:
+    def take(cls) -> KernelSnapshot:
         return cls(sysfs.names())
 
     def marks(self) -> dict[str, str]:
@@ -119,10 +122,10 @@ class Snapshot:
 
     def _on_neutrons_bridges(self) -> list[Stray]:
         by_nic = collections.defaultdict(list)
-        for name in filter(naming.xen_nic_id, self.names):
+        for name in filter(xen_names.nic_id, self.names):
             bridge = sysfs.bridge_of(name)
             if bridge.startswith(_NEUTRONS_BRIDGES):
-                by_nic[bridge, naming.xen_nic_id(name)].append(name)
+                by_nic[bridge, xen_names.nic_id(name)].append(name)
         return [
             Stray(
                 layout=Layout.LINUX_BRIDGE,

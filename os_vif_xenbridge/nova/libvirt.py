@@ -10,7 +10,8 @@ from nova.virt.libvirt import driver as libvirt_driver
 from oslo_config import cfg
 from oslo_log import log as logging
 
-from os_vif_xenbridge import config
+from os_vif_xenbridge.conf import opts
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.nova import hooks, migration, reasons, vif_driver
 
 LOG = logging.getLogger(__name__)
@@ -122,5 +123,5 @@ class DrainingLibvirtDriver(LibvirtDriver):
 
 def _require_valid_options() -> None:
     """Fail at start-up, and not at some tenant's first boot."""
-    cfg.CONF.register_opts(config.OPTS, config.GROUP)
-    config.Settings.read(cfg.CONF[config.GROUP])
+    cfg.CONF.register_opts(opts.OPTS, opts.GROUP)
+    Settings.read(cfg.CONF[opts.GROUP])

@@ -14,7 +14,8 @@ import os_vif
 from os_vif import exception as os_vif_exception
 from os_vif.objects import vif as vif_objects
 
-from os_vif_xenbridge import exceptions, naming, plugin
+from os_vif_xenbridge import exceptions, plugin
+from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.nova import migration, reasons
 
 _BRIDGED: tuple[type, ...] = (

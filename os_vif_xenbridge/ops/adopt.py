@@ -8,17 +8,21 @@ from collections.abc import Sequence
 import dataclasses
 from typing import NamedTuple
 
-from os_vif_xenbridge import backend, config, exceptions, naming
+from os_vif_xenbridge import backend, exceptions
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.ops import batch, lasting
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Layout, Stray
+from os_vif_xenbridge.model.wiring import Create, Kind, Wiring
+from os_vif_xenbridge.ops import batch
 from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.snapshot import HostSnapshot, Layout, Stray
-from os_vif_xenbridge.wiring import Create, Kind, Wiring
+from os_vif_xenbridge.xen import guest_files
+from os_vif_xenbridge.xen import names as xen_names
 
 _AT_NEXT_BOOT = "plug the port and boot the guest on its interim bridge"
 
 
-class Verdict(NamedTuple):
+class Adoption(NamedTuple):
     """A stray, with either a wiring to move to or an obstacle."""
 
     stray: Stray
@@ -27,10 +31,10 @@ class Verdict(NamedTuple):
 
 
 def adopt(
-    host: Host, verdicts: Sequence[Verdict], dry_run: bool
+    host: Host, adoptions: Sequence[Adoption], dry_run: bool
 ) -> list[Outcome]:
     moves = {
-        v.wiring.port_id: (v.stray, v.wiring) for v in verdicts if v.wiring
+        v.wiring.port_id: (v.stray, v.wiring) for v in adoptions if v.wiring
     }
 
     def step(port_id: str) -> Outcome:
@@ -39,7 +43,7 @@ def adopt(
         if (plugged := host.recorded(port_id)) and plugged.kind is Kind.OVS:
             wiring = _for_its_guest(plugged, stray)
         if dry_run:
-            host.rehearse(wiring, stray)
+            host.dry_run(wiring, stray)
             return Outcome(port_id, "would-adopt", str(stray))
         try:
             host.plug(wiring, stray=stray)
@@ -49,38 +53,38 @@ def adopt(
 
     return batch.each(moves, step) + [
         Outcome(stray.port_id, batch.SKIPPED, f"{stray}: {obstacle}")
-        for stray, _, obstacle in verdicts
+        for stray, _, obstacle in adoptions
         if obstacle
     ]
 
 
 def only(
-    chosen: Sequence[str | Stray], verdicts: Sequence[Verdict]
-) -> tuple[list[Verdict], list[Outcome]]:
-    """Return the chosen NICs' verdicts, and a word on those that need none."""
+    chosen: Sequence[str | Stray], adoptions: Sequence[Adoption]
+) -> tuple[list[Adoption], list[Outcome]]:
+    """Return the chosen NICs' adoptions, and a word on those that need none."""
     kept = [
-        verdict
-        for verdict in verdicts
-        if verdict.stray in chosen or verdict.stray.port_id in chosen
+        adoption
+        for adoption in adoptions
+        if adoption.stray in chosen or adoption.stray.port_id in chosen
     ]
     done = {each for each in chosen if isinstance(each, str)}
-    done -= {verdict.stray.port_id for verdict in kept}
+    done -= {adoption.stray.port_id for adoption in kept}
     why = "it is behind an interim bridge"
     return kept, [Outcome(each, "unchanged", why) for each in sorted(done)]
 
 
-def advice(verdicts: Sequence[Verdict]) -> dict[str, str]:
+def advice(adoptions: Sequence[Adoption]) -> dict[str, str]:
     """Say what makes each port's adoption last."""
     return {
-        wiring.port_id: lasting.advice(stray, wiring)
-        for stray, wiring, _ in verdicts
+        wiring.port_id: guest_files.advice(stray, wiring)
+        for stray, wiring, _ in adoptions
         if wiring
     }
 
 
-def judge(
-    snapshot: HostSnapshot, settings: config.Settings, per_port_bridge: bool
-) -> list[Verdict]:
+def plan(
+    snapshot: HostSnapshot, settings: Settings, per_port_bridge: bool
+) -> list[Adoption]:
     """Say what becomes of each stray.
 
     :param per_port_bridge: that option of os-vif's own plugin is on.
@@ -88,29 +92,29 @@ def judge(
     strays = snapshot.strays
     uses = collections.Counter(each.port_id for each in strays if each.devices)
 
-    def verdict(stray: Stray) -> Verdict:
+    def adoption(stray: Stray) -> Adoption:
         if stray.port_id and uses[stray.port_id] > 1:
             twice = "another NIC has the same port id: stop one of the guests"
-            return Verdict(stray, obstacle=twice)
-        if obstacle := _of_layout(stray, snapshot, per_port_bridge) or _of_ids(
-            stray, snapshot
-        ):
-            return Verdict(stray, obstacle=obstacle)
+            return Adoption(stray, obstacle=twice)
+        if obstacle := _layout_obstacle(
+            stray, snapshot, per_port_bridge
+        ) or _identity_obstacle(stray, snapshot):
+            return Adoption(stray, obstacle=obstacle)
         try:
-            return Verdict(stray, _wiring_for(stray, snapshot, settings))
+            return Adoption(stray, _wiring_for(stray, snapshot, settings))
         except exceptions.InvalidVIFError as error:
-            return Verdict(stray, obstacle=str(error))
+            return Adoption(stray, obstacle=str(error))
 
     # An old link without a guest is ours to remove only if it is what an
     # interrupted adoption has left.
     return [
-        verdict(stray)
+        adoption(stray)
         for stray in strays
         if stray.devices or stray.port_id in snapshot.nics
     ]
 
 
-def _of_layout(
+def _layout_obstacle(
     stray: Stray, snapshot: HostSnapshot, per_port_bridge: bool
 ) -> str:
     if stray.layout is Layout.LINUX_BRIDGE:
@@ -127,19 +131,19 @@ def _of_layout(
             f"{stray.needs_hybrid}: stop the guest, and boot it with the line "
             "that 'xenbridge plug --hotplug --print xl' prints"
         )
-    if stray.is_xapis and not snapshot.has_xapi:
+    if stray.is_under_xapi and not snapshot.has_xapi:
         return "XAPI would put it back at the next boot: set xenapi_url"
     if stray.layout is Layout.PER_PORT_BRIDGE and per_port_bridge:
         return (
             "os-vif would make its link again: first turn off "
             "per_port_bridge in [os_vif_ovs], and restart nova-compute"
         )
-    if len(set(map(naming.nic_of, stray.devices))) > 1:
+    if len(set(map(xen_names.nic_key, stray.devices))) > 1:
         return f"they are not one NIC's: {_AT_NEXT_BOOT}"
     return ""
 
 
-def _of_ids(stray: Stray, snapshot: HostSnapshot) -> str:
+def _identity_obstacle(stray: Stray, snapshot: HostSnapshot) -> str:
     if stray.port_id is None:
         return stray.doubt or (
             "nothing records its neutron port: run 'xenbridge adopt "
@@ -178,7 +182,7 @@ def _for_its_guest(plugged: Wiring, stray: Stray) -> Wiring:
 
 
 def _wiring_for(
-    stray: Stray, snapshot: HostSnapshot, settings: config.Settings
+    stray: Stray, snapshot: HostSnapshot, settings: Settings
 ) -> Wiring:
     (port_id,) = stray.port_ids
     if plugged := snapshot.nics.get(port_id):

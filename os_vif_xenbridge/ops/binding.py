@@ -7,27 +7,27 @@ from collections.abc import Iterator
 import contextlib
 import dataclasses
 import logging
-import time
 
-from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.neutron import Neutron, Port
-from os_vif_xenbridge.ops.plug import Request
-from os_vif_xenbridge.snapshot import Nic
-from os_vif_xenbridge.wiring import DEAD_VLAN, Wiring
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.wiring import DEAD_VLAN, Wiring
+from os_vif_xenbridge.ops.neutron.client import Neutron, NeutronPort
+from os_vif_xenbridge.ops.plug import PlugRequest
 
 LOG = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.5
+_MAX_PAUSE = 0.5
 _DEVICE_OWNER = "compute:xen"
 """The agent's extensions and DVR ignore a port with no compute: owner."""
 
 
 @contextlib.contextmanager
 def completed(
-    neutron: Neutron, request: Request, dry_run: bool
-) -> Iterator[tuple[Request, Port | None]]:
+    neutron: Neutron, request: PlugRequest, dry_run: bool
+) -> Iterator[tuple[PlugRequest, NeutronPort | None]]:
     """Bind the port, and yield the filled-in request and the bound port.
 
     If the block fails, the port is as it was.
@@ -51,14 +51,13 @@ def completed(
 def await_active(
     host: Host, neutron: Neutron, wiring: Wiring, seconds: float
 ) -> None:
-    deadline = Deadline.after(seconds)
-    while obstacle := _obstacle(host, neutron, wiring):
-        if deadline.expired():
-            raise exceptions.TimedOutError(
-                f"port {wiring.port_id} is plugged, but after {seconds:g} s "
-                f"{obstacle}: see that neutron's agent runs on {neutron.host}"
-            )
-        time.sleep(_POLL_SECONDS)
+    for _ in Deadline.after(seconds).polling(_MAX_PAUSE):
+        if not (obstacle := _obstacle(host, neutron, wiring)):
+            return
+    raise exceptions.TimedOutError(
+        f"port {wiring.port_id} is plugged, but after {seconds:g} s "
+        f"{obstacle}: see that neutron's agent runs on {neutron.host}"
+    )
 
 
 def _obstacle(host: Host, neutron: Neutron, wiring: Wiring) -> str:
@@ -71,12 +70,12 @@ def _obstacle(host: Host, neutron: Neutron, wiring: Wiring) -> str:
     if port.status != "ACTIVE":
         return f"it is still {port.status}"
     # It may be ACTIVE from before this uplink was made.
-    if host.look_at(Nic(wiring)).vlan == DEAD_VLAN:
+    if host.read_nic(Nic(wiring)).vlan == DEAD_VLAN:
         return "its uplink is still on the dead VLAN"
     return ""
 
 
-def _existing(neutron: Neutron, name_or_id: str) -> Port:
+def _existing(neutron: Neutron, name_or_id: str) -> NeutronPort:
     if port := neutron.port(name_or_id):
         return port
     raise exceptions.UsageError(
@@ -84,7 +83,9 @@ def _existing(neutron: Neutron, name_or_id: str) -> Port:
     )
 
 
-def _require_usable(port: Port, request: Request, host: str) -> None:
+def _require_usable(
+    port: NeutronPort, request: PlugRequest, host: str
+) -> None:
     if request.mac and request.mac.lower() != port.mac:
         raise exceptions.UsageError(
             f"port {port.id} has MAC address {port.mac}, not {request.mac}"
@@ -105,7 +106,9 @@ def _require_usable(port: Port, request: Request, host: str) -> None:
         )
 
 
-def _filled_in(request: Request, port: Port, mtu: int | None) -> Request:
+def _filled_in(
+    request: PlugRequest, port: NeutronPort, mtu: int | None
+) -> PlugRequest:
     instance_id = port.device_id.lower()
     return dataclasses.replace(
         request,
@@ -117,7 +120,7 @@ def _filled_in(request: Request, port: Port, mtu: int | None) -> Request:
     )
 
 
-def _restore(neutron: Neutron, before: Port) -> None:
+def _restore(neutron: Neutron, before: NeutronPort) -> None:
     try:
         port = neutron.port(before.id)
         if port and port.host == neutron.host:

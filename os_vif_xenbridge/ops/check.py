@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from os_vif_xenbridge import differences
-from os_vif_xenbridge.differences import Code, Difference
+from os_vif_xenbridge.model import differences
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Layout, Nic
+from os_vif_xenbridge.model.wiring import DEAD_VLAN, Kind
 from os_vif_xenbridge.ops import adopt, devices
-from os_vif_xenbridge.snapshot import HostSnapshot, Layout, Nic
-from os_vif_xenbridge.wiring import DEAD_VLAN, Kind
 
 ERROR = "error"
 """Traffic is lost or leaks now."""
@@ -50,19 +50,20 @@ def is_error(difference: Difference) -> bool:
     )
 
 
-def of_host(
-    snapshot: HostSnapshot, strays: Sequence[adopt.Verdict]
+def host_findings(
+    snapshot: HostSnapshot, strays: Sequence[adopt.Adoption]
 ) -> list[Finding]:
     found: list[tuple[str | None, Difference]] = [
         (port_id, difference)
         for port_id in snapshot.port_ids
-        for difference in of_port(snapshot, port_id)
+        for difference in port_faults(snapshot, port_id)
     ]
-    for verdict in strays:
+    for adoption in strays:
         found += (
-            (verdict.stray.port_id, d) for d in _of_stray(verdict, snapshot)
+            (adoption.stray.port_id, d)
+            for d in _stray_faults(adoption, snapshot)
         )
-    found += ((None, difference) for difference in of_switch(snapshot))
+    found += ((None, difference) for difference in switch_faults(snapshot))
     found += ((None, unbridged(device)) for device in snapshot.unbridged)
     idle = {
         port_id for port_id, nic in snapshot.nics.items() if not nic.is_in_use
@@ -76,14 +77,14 @@ def _severity(difference: Difference, is_idle: bool) -> str:
     return ERROR if is_error(difference) else WARNING
 
 
-def of_switch(snapshot: HostSnapshot) -> list[Difference]:
+def switch_faults(snapshot: HostSnapshot) -> list[Difference]:
     """Return what is wrong for every port that Open vSwitch serves."""
-    if difference := of_vswitchd(snapshot):
+    if difference := vswitchd_fault(snapshot):
         return [difference]
-    return of_shared_bridges(snapshot)
+    return shared_bridge_faults(snapshot)
 
 
-def of_vswitchd(snapshot: HostSnapshot) -> Difference | None:
+def vswitchd_fault(snapshot: HostSnapshot) -> Difference | None:
     if not snapshot.vswitchd_fault:
         return None
     return Difference(
@@ -95,7 +96,7 @@ def of_vswitchd(snapshot: HostSnapshot) -> Difference | None:
     )
 
 
-def of_shared_bridges(
+def shared_bridge_faults(
     snapshot: HostSnapshot, only: str | None = None
 ) -> list[Difference]:
     found = [
@@ -109,10 +110,10 @@ def of_shared_bridges(
         for name in sorted(snapshot.flowless)
         if only in (None, name)
     ]
-    return [*found, *filter(None, [of_integration_bridge(snapshot)])]
+    return [*found, *filter(None, [fail_mode_fault(snapshot)])]
 
 
-def of_integration_bridge(snapshot: HostSnapshot) -> Difference | None:
+def fail_mode_fault(snapshot: HostSnapshot) -> Difference | None:
     """Every start of XAPI resets it, and neutron's agent does not notice."""
     if not (snapshot.has_xapi and snapshot.fails_open):
         return None
@@ -125,23 +126,23 @@ def of_integration_bridge(snapshot: HostSnapshot) -> Difference | None:
     )
 
 
-def of_port(snapshot: HostSnapshot, port_id: str) -> list[Difference]:
+def port_faults(snapshot: HostSnapshot, port_id: str) -> list[Difference]:
     if port_id in snapshot.unreadable:
         return [snapshot.unreadable[port_id]]
-    return of_nic(snapshot.nics[port_id], snapshot.is_remote)
+    return nic_faults(snapshot.nics[port_id], snapshot.is_remote)
 
 
-def of_nic(nic: Nic, is_remote: bool) -> list[Difference]:
+def nic_faults(nic: Nic, is_remote: bool) -> list[Difference]:
     return [
         *(each for each in nic.differences if not each.harmless),
         *nic.faults,
-        *_of_uplink(nic),
-        *_of_local_port(nic, is_remote),
-        *of_devices(nic),
+        *_uplink_faults(nic),
+        *_local_port_faults(nic, is_remote),
+        *device_faults(nic),
     ]
 
 
-def _of_uplink(nic: Nic) -> Iterator[Difference]:
+def _uplink_faults(nic: Nic) -> Iterator[Difference]:
     subject = f"port {nic.wiring.uplink}"
     if nic.devices and nic.vlan == DEAD_VLAN:
         yield Difference(
@@ -170,7 +171,7 @@ def _of_uplink(nic: Nic) -> Iterator[Difference]:
         )
 
 
-def _of_local_port(nic: Nic, is_remote: bool) -> Iterator[Difference]:
+def _local_port_faults(nic: Nic, is_remote: bool) -> Iterator[Difference]:
     if nic.local_port_is_up:
         name = nic.wiring.interim_bridge
         remedy = f"run 'ip link set {name} down' in dom0" if is_remote else ""
@@ -179,7 +180,7 @@ def _of_local_port(nic: Nic, is_remote: bool) -> Iterator[Difference]:
         )
 
 
-def of_devices(nic: Nic) -> Iterator[Difference]:
+def device_faults(nic: Nic) -> Iterator[Difference]:
     if nic.is_running and not nic.all_devices:
         yield Difference(
             Code.NO_DEVICES,
@@ -188,10 +189,10 @@ def of_devices(nic: Nic) -> Iterator[Difference]:
             "none",
         )
     wiring = nic.wiring
-    yield from devices.of_identity(
+    yield from devices.identity_faults(
         nic.devices, wiring.mac, wiring.interim_bridge
     )
-    yield from devices.of_state(nic.devices)
+    yield from devices.state_faults(nic.devices)
     # In OVS a small MTU is among the plug's differences. A large one loses
     # nothing, and Xen makes every device with 1500.
     for device in nic.devices if wiring.kind is not Kind.OVS else ():
@@ -205,24 +206,24 @@ def of_devices(nic: Nic) -> Iterator[Difference]:
             )
 
 
-def _of_stray(
-    verdict: adopt.Verdict, snapshot: HostSnapshot
+def _stray_faults(
+    adoption: adopt.Adoption, snapshot: HostSnapshot
 ) -> Iterator[Difference]:
-    stray = verdict.stray
+    stray = adoption.stray
     # A plugged port's own differences have those that a repair moves.
-    is_plugged = verdict.wiring and verdict.wiring.port_id in snapshot.nics
+    is_plugged = adoption.wiring and adoption.wiring.port_id in snapshot.nics
     if stray.is_exposed and not is_plugged:
         yield Difference(
             Code.EXPOSED,
             f"device {', '.join(stray.devices)}",
             "behind an interim bridge",
             f"directly on {stray.bridge}",
-            verdict.obstacle or "run 'xenbridge adopt'",
+            adoption.obstacle or "run 'xenbridge adopt'",
             is_minor=stray.layout is Layout.DIRECT
             and not stray.needs_hybrid
             and all(each.is_wired for each in stray.uplinks),
         )
-    yield from devices.of_state(stray.guest_devices)
+    yield from devices.state_faults(stray.guest_devices)
 
 
 def unbridged(device: str) -> Difference:

@@ -8,8 +8,8 @@ import logging
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import Target
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.snapshot import Nic
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.wiring import Kind, Wiring
 
 LOG = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ def convert(host: Host, old: Wiring, new: Wiring) -> None:
 
     If the new wiring fails, the port gets the old one again.
     """
-    nic = host.look_at(Nic(old))
+    nic = host.read_nic(Nic(old))
     require_convertible(nic, new)
     devices = nic.all_devices
     try:
@@ -40,7 +40,7 @@ def convert(host: Host, old: Wiring, new: Wiring) -> None:
 
 
 def require_convertible(nic: Nic, new: Wiring) -> None:
-    if nic.is_novas:
+    if nic.is_under_nova:
         raise exceptions.ConflictError(
             f"port {new.port_id} should be plugged as {new.kind.value}, but "
             "nova has plugged it: detach it from its server and attach it "

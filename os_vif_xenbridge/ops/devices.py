@@ -5,12 +5,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from os_vif_xenbridge import naming
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.snapshot import GuestDevice
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import GuestDevice
+from os_vif_xenbridge.xen import names as xen_names
 
 
-def of_state(devices: Sequence[GuestDevice]) -> Iterator[Difference]:
+def state_faults(devices: Sequence[GuestDevice]) -> Iterator[Difference]:
     for device in devices:
         if device.is_up is False:
             yield Difference(
@@ -31,12 +31,12 @@ def of_state(devices: Sequence[GuestDevice]) -> Iterator[Difference]:
         )
 
 
-def of_identity(
+def identity_faults(
     devices: Sequence[GuestDevice], mac: str, bridge: str
 ) -> Iterator[Difference]:
     nics: dict[str, list[GuestDevice]] = {}
     for device in devices:
-        nics.setdefault(naming.nic_of(device.name), []).append(device)
+        nics.setdefault(xen_names.nic_key(device.name), []).append(device)
     if len({_guest_of(nic, each) for nic, each in nics.items()}) > 1:
         yield Difference(
             Code.SECOND_VM,
@@ -62,7 +62,7 @@ def _guest_of(nic: str, devices: Sequence[GuestDevice]) -> str:
     """A stub domain, and a migration within the host, are the same guest."""
     for device in devices:
         if device.instance_name:
-            return naming.guest_name_stem(device.instance_name)
+            return xen_names.guest_name(device.instance_name)
     ids = (device.instance_id for device in devices)
     return next(filter(None, ids), nic)
 

@@ -10,10 +10,10 @@ import time
 
 from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.neutron import Neutron
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.ops import batch, unplug
 from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic
+from os_vif_xenbridge.ops.neutron.client import Neutron
 
 LOG = logging.getLogger(__name__)
 
@@ -28,7 +28,9 @@ class PortList:
     """Neutron has said of each missing port of this host that it is gone."""
 
     @classmethod
-    def of(cls, neutron: Neutron, snapshot: HostSnapshot) -> PortList:
+    def from_neutron(
+        cls, neutron: Neutron, snapshot: HostSnapshot
+    ) -> PortList:
         here, started = (
             {*snapshot.nics, *snapshot.unused_networks},
             time.time(),

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from os_vif_xenbridge.backend import Target
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic, Stray
+from os_vif_xenbridge.model.wiring import Kind
 from os_vif_xenbridge.ops import batch
 from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic, Stray
-from os_vif_xenbridge.wiring import Kind
 
 
 def hand_back(
@@ -30,7 +30,9 @@ def hand_back(
         if dry_run:
             return Outcome(port_id, "would-undo", place)
         host.unplug(
-            Target(port_id, wiring.kind, wiring.instance_id, hands_back=True)
+            Target(
+                port_id, wiring.kind, wiring.instance_id, undoes_adoption=True
+            )
         )
         return Outcome(port_id, "undone", place)
 

@@ -11,10 +11,10 @@ import collections
 import contextlib
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.neutron import Neutron, Port
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Stray
+from os_vif_xenbridge.model.wiring import Kind
 from os_vif_xenbridge.ops import kinds
-from os_vif_xenbridge.snapshot import HostSnapshot, Stray
-from os_vif_xenbridge.wiring import Kind
+from os_vif_xenbridge.ops.neutron.client import Neutron, NeutronPort
 
 
 def identify(snapshot: HostSnapshot, neutron: Neutron) -> None:
@@ -41,11 +41,11 @@ def identify(snapshot: HostSnapshot, neutron: Neutron) -> None:
             _describe(stray, found, neutron)
 
 
-def _describe(stray: Stray, port: Port, neutron: Neutron) -> None:
+def _describe(stray: Stray, port: NeutronPort, neutron: Neutron) -> None:
     # Xen's script leaves the devices at 1500, whatever the network has.
     stray.mtu = neutron.mtu(port) or stray.mtu
     with contextlib.suppress(exceptions.ConflictError):
-        if (evidence := kinds.of_binding(port)).kind is Kind.HYBRID:
+        if (evidence := kinds.binding_evidence(port)).kind is Kind.HYBRID:
             stray.needs_hybrid = evidence.source
 
 
@@ -57,7 +57,7 @@ def _is_guests(name_or_id: str, stray: Stray) -> bool:
 
 
 def _doubt(
-    stray: Stray, fitting: list[Port], snapshot: HostSnapshot, host: str
+    stray: Stray, fitting: list[NeutronPort], snapshot: HostSnapshot, host: str
 ) -> str:
     settle = (
         "run 'xenbridge plug --from-neutron --port ID --instance "
@@ -87,7 +87,9 @@ def _doubt(
     return ""
 
 
-def _other_holder(port: Port, stray: Stray, snapshot: HostSnapshot) -> str:
+def _other_holder(
+    port: NeutronPort, stray: Stray, snapshot: HostSnapshot
+) -> str:
     plugged = snapshot.nics.get(port.id)
     if plugged and plugged.is_in_use:
         return f"is in use by {plugged.user}"

@@ -5,12 +5,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from os_vif_xenbridge import exceptions, naming
-from os_vif_xenbridge.differences import Difference
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.differences import Difference
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
 from os_vif_xenbridge.ops import check
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic
-from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, Wiring
 
 STATES = ("active", "idle", "faulty")
 
@@ -44,10 +45,10 @@ def summary(snapshot: HostSnapshot, port_id: str) -> Summary:
 def findings(snapshot: HostSnapshot, port_id: str) -> list[Difference]:
     """Return the port's own, and those of the switch that it depends on."""
     found, wiring = (
-        check.of_port(snapshot, port_id),
+        check.port_faults(snapshot, port_id),
         snapshot.nics[port_id].wiring,
     )
-    return found + check.of_switch(snapshot) if wiring.needs_ovs else found
+    return found + check.switch_faults(snapshot) if wiring.needs_ovs else found
 
 
 def path(wiring: Wiring) -> list[str]:
@@ -64,7 +65,7 @@ def path(wiring: Wiring) -> list[str]:
 
 def snapshot_on(host: Host, bridge: str | None) -> HostSnapshot:
     """Refuse a mistyped bridge, on which there would be nothing to find."""
-    snapshot = host.snapshot(USUAL_BRIDGE if bridge is None else bridge)
+    snapshot = host.snapshot(DEFAULT_BRIDGE if bridge is None else bridge)
     if bridge is not None and bridge not in snapshot.datapaths:
         raise exceptions.UsageError(f"Open vSwitch has no bridge {bridge!r}")
     return snapshot

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from os_vif_xenbridge import naming
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.neutron import Port
-from os_vif_xenbridge.wiring import Kind
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.wiring import Kind
+from os_vif_xenbridge.ops.neutron.client import NeutronPort
 
 
 class Evidence(NamedTuple):
@@ -22,12 +22,14 @@ class Evidence(NamedTuple):
     linux_bridge: str | None
     bridge: str | None = None
     """Only neutron names the integration bridge."""
-    is_neutrons: bool = False
+    is_from_neutron: bool = False
 
 
-def evidence(host: Host, port_id: str, bound: Port | None) -> Evidence | None:
+def evidence(
+    host: Host, port_id: str, bound: NeutronPort | None
+) -> Evidence | None:
     """:param bound: the port, if neutron has it bound to this host."""
-    neutrons = of_binding(bound) if bound else None
+    neutrons = binding_evidence(bound) if bound else None
     if neutrons and neutrons.kind is not Kind.OVS:
         return neutrons
     firewall = host.agent_firewall()
@@ -43,7 +45,7 @@ def evidence(host: Host, port_id: str, bound: Port | None) -> Evidence | None:
     return neutrons
 
 
-def of_binding(port: Port) -> Evidence:
+def binding_evidence(port: NeutronPort) -> Evidence:
     bridge, linux_bridge = port.bridges
     kind = Kind.with_bridges(bridge, linux_bridge)
     return Evidence(

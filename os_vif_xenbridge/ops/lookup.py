@@ -9,9 +9,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.snapshot import (
+    GuestDevice,
+    HostSnapshot,
+    Nic,
+    Stray,
+)
 from os_vif_xenbridge.ops import inventory
-from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic, Stray
+from os_vif_xenbridge.xen import names as xen_names
 
 HELP = (
     "A guest's name, UUID or domid; or one NIC's port id, the start of that, "
@@ -149,7 +156,7 @@ def _nic_entry(nic: Nic) -> _Entry:
 
 
 def _stray_entry(stray: Stray) -> _Entry:
-    domid = naming.nic_of(stray.devices[0]).partition(".")[0]
+    domid = xen_names.nic_key(stray.devices[0]).partition(".")[0]
     return _Entry(
         nic=stray,
         port_ids=stray.port_ids,
@@ -162,4 +169,10 @@ def _stray_entry(stray: Stray) -> _Entry:
 
 
 def _guest_ids(devices: Iterable[GuestDevice]) -> set[str]:
-    return {each for d in devices for each in (d.instance_id, d.domid)}
+    return {each for d in devices for each in (d.instance_id, _domid(d))}
+
+
+def _domid(device: GuestDevice) -> str:
+    if nic_id := xen_names.nic_id(device.name):
+        return nic_id.partition(".")[0]
+    return device.backend.split("/")[-2] if device.backend else ""

@@ -5,18 +5,20 @@ from __future__ import annotations
 
 import dataclasses
 
-from os_vif_xenbridge import config, exceptions, naming
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.guest_config import BridgeKey
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.neutron import Port
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
 from os_vif_xenbridge.ops import convert, kinds
-from os_vif_xenbridge.snapshot import Nic
-from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, Wiring
+from os_vif_xenbridge.ops.neutron.client import NeutronPort
+from os_vif_xenbridge.xen.guest_config import BridgeKey
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Request:
+class PlugRequest:
     """None stands for what was left out."""
 
     port_id: str
@@ -52,11 +54,11 @@ class Decision:
         else:
             host.plug(self.wiring)
 
-    def rehearse(self, host: Host) -> list[Difference]:
+    def dry_run(self, host: Host) -> list[Difference]:
         if self.replaces is None:
-            return host.rehearse(self.wiring)
+            return host.dry_run(self.wiring)
         convert.require_convertible(
-            host.look_at(Nic(self.replaces)), self.wiring
+            host.read_nic(Nic(self.replaces)), self.wiring
         )
         return [
             Difference(
@@ -69,7 +71,7 @@ class Decision:
 
 
 def decide(
-    host: Host, request: Request, bound: Port | None = None
+    host: Host, request: PlugRequest, bound: NeutronPort | None = None
 ) -> Decision:
     """What the request leaves out comes from evidence, or from the mark.
 
@@ -77,11 +79,8 @@ def decide(
     """
     evidence = kinds.evidence(host, request.port_id, bound)
     is_linux = evidence and evidence.kind is Kind.LINUX_BRIDGE
-    found = (
-        host.recorded(request.port_id.lower(), False)
-        if is_linux
-        else recorded(host, request)
-    )
+    kind = Kind.LINUX_BRIDGE if is_linux else request.kind
+    found = host.recorded(request.port_id.lower(), kind)
     if evidence is None or not _applies(evidence, request, found):
         return Decision(_merged(request, found, host.settings), found)
     right = _as_evidence_says(request, evidence, found)
@@ -92,7 +91,7 @@ def decide(
         raise exceptions.ConflictError(
             f"port {wiring.port_id} must be plugged as {wiring.kind.value}, "
             f"since {evidence.source}: give the guest "
-            f"bridge={BridgeKey.of(wiring)}, or 'xenbridge plug' no --bridge "
+            f"bridge={BridgeKey.from_wiring(wiring)}, or 'xenbridge plug' no --bridge "
             "and no --linux-bridge"
         )
     before = found.kind if found else request.kind
@@ -102,11 +101,11 @@ def decide(
 
 
 def _applies(
-    evidence: kinds.Evidence, request: Request, found: Wiring | None
+    evidence: kinds.Evidence, request: PlugRequest, found: Wiring | None
 ) -> bool:
     seen = {request.kind, found.kind if found else None}
     # A host can run both agents.
-    if Kind.LINUX_BRIDGE in seen and not evidence.is_neutrons:
+    if Kind.LINUX_BRIDGE in seen and not evidence.is_from_neutron:
         return False
     # Every firewall works on a hybrid port that an earlier driver has left.
     return not (
@@ -115,13 +114,13 @@ def _applies(
 
 
 def _as_evidence_says(
-    request: Request, evidence: kinds.Evidence, found: Wiring | None
-) -> Request:
+    request: PlugRequest, evidence: kinds.Evidence, found: Wiring | None
+) -> PlugRequest:
     bridge = request.bridge or evidence.bridge
     if evidence.kind is Kind.LINUX_BRIDGE:
         bridge = None
     elif evidence.kind is Kind.HYBRID and not bridge:
-        bridge = (found and found.integration_bridge) or USUAL_BRIDGE
+        bridge = (found and found.integration_bridge) or DEFAULT_BRIDGE
     linux_bridge = evidence.linux_bridge
     if request.kind is evidence.kind:
         linux_bridge = request.linux_bridge
@@ -132,14 +131,14 @@ def _as_evidence_says(
     )
 
 
-def _contradicts(request: Request, right: Request) -> bool:
+def _contradicts(request: PlugRequest, right: PlugRequest) -> bool:
     """A request that names no bridge says nothing of the kind."""
     names_one = request.bridge is not None or request.linux_bridge is not None
     return names_one and request.kind is not right.kind
 
 
 def _as_kind(
-    found: Wiring | None, request: Request, settings: config.Settings
+    found: Wiring | None, request: PlugRequest, settings: Settings
 ) -> Wiring | None:
     """Return the port's wiring, as it would be with the request's kind."""
     if found is None or found.kind is request.kind:
@@ -151,7 +150,7 @@ def _as_kind(
 
 
 def _merged(
-    request: Request, found: Wiring | None, settings: config.Settings
+    request: PlugRequest, found: Wiring | None, settings: Settings
 ) -> Wiring:
     asked = from_scratch(request, settings)
     if found is None or not _is_of_its_kind(request, found):
@@ -173,16 +172,8 @@ def _merged(
     return dataclasses.replace(found, **changes)
 
 
-def recorded(host: Host, request: Request) -> Wiring | None:
-    """Ask OVSDB only if need be: a Linux bridge host has none."""
-    port_id = request.port_id.lower()
-    in_kernel = host.recorded(port_id, ask_ovs=False)
-    kind = in_kernel.kind if in_kernel else request.kind
-    return in_kernel if kind is Kind.LINUX_BRIDGE else host.recorded(port_id)
-
-
-def from_scratch(request: Request, settings: config.Settings) -> Wiring:
-    bridge = USUAL_BRIDGE if request.bridge is None else request.bridge
+def from_scratch(request: PlugRequest, settings: Settings) -> Wiring:
+    bridge = DEFAULT_BRIDGE if request.bridge is None else request.bridge
     return settings.wiring(
         request.kind,
         request.port_id,
@@ -199,7 +190,7 @@ def from_scratch(request: Request, settings: config.Settings) -> Wiring:
     )
 
 
-def _is_of_its_kind(request: Request, found: Wiring) -> bool:
+def _is_of_its_kind(request: PlugRequest, found: Wiring) -> bool:
     """If not, the plug is refused until the port has been unplugged."""
     return (request.bridge is None or found.needs_ovs) and (
         request.linux_bridge is None or found.kind is not Kind.OVS

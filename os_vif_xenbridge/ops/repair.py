@@ -5,12 +5,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from os_vif_xenbridge.differences import Code, Difference
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import HostSnapshot
+from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.ops import batch, check, lookup, plug
 from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.snapshot import HostSnapshot
-from os_vif_xenbridge.wiring import Wiring
 
 _REPAIRED = "repaired"
 
@@ -19,12 +19,12 @@ def repair(
     host: Host, snapshot: HostSnapshot, names: Sequence[str], dry_run: bool
 ) -> list[Outcome]:
     """Repair the named ports, or else every port with a finding."""
-    findings = {p: check.of_port(snapshot, p) for p in snapshot.port_ids}
+    findings = {p: check.port_faults(snapshot, p) for p in snapshot.port_ids}
 
     def step(port_id: str) -> Outcome:
         if dry_run or port_id in snapshot.unreadable:
             found = findings[port_id]
-            left = [each for each in found if not each.is_mendable]
+            left = [each for each in found if not each.is_repairable]
             return _outcome(port_id, "would-repair", found, left)
         if snapshot.vswitchd_fault and _needs_ovs(snapshot, port_id):
             return Outcome(
@@ -40,7 +40,7 @@ def repair(
         outcomes = [_verified(each, findings, now) for each in outcomes]
     return outcomes + [
         Outcome(None, batch.FAILED, str(difference))
-        for difference in _of_host(now, named)
+        for difference in _host_faults(now, named)
     ]
 
 
@@ -49,11 +49,11 @@ def _needs_ovs(snapshot: HostSnapshot, port_id: str) -> bool:
 
 
 def _repair(host: Host, before: Wiring, found: list[Difference]) -> Outcome:
-    wiring = host.recorded(before.port_id, before.needs_ovs)
+    wiring = host.recorded(before.port_id, before.kind)
     if wiring is None:
         return Outcome(before.port_id, "absent", "unplugged meanwhile")
-    if any(d.code is Code.WRONG_KIND and d.is_mendable for d in found):
-        request = plug.Request(port_id=wiring.port_id, mac=wiring.mac)
+    if any(d.code is Code.WRONG_KIND and d.is_repairable for d in found):
+        request = plug.PlugRequest(port_id=wiring.port_id, mac=wiring.mac)
         plug.decide(host, request).apply(host)
     else:
         host.plug(wiring, is_repair=True)
@@ -72,7 +72,7 @@ def _verified(
     ):
         return outcome
     codes = {difference.code for difference in before[port_id]}
-    left = [d for d in check.of_port(now, port_id) if d.code in codes]
+    left = [d for d in check.port_faults(now, port_id) if d.code in codes]
     nic = now.nics[port_id]
     had_no_bridge = any(
         d.code is Code.MISSING
@@ -85,11 +85,13 @@ def _verified(
     return _outcome(port_id, _REPAIRED, before[port_id], left)
 
 
-def _of_host(snapshot: HostSnapshot, named: Sequence[str]) -> list[Difference]:
+def _host_faults(
+    snapshot: HostSnapshot, named: Sequence[str]
+) -> list[Difference]:
     """Return what no port's repair mends, if it may concern these ports."""
     found = []
     if not named or any(_needs_ovs(snapshot, port_id) for port_id in named):
-        found += check.of_switch(snapshot)
+        found += check.switch_faults(snapshot)
     nics = [snapshot.nics[p] for p in named if p in snapshot.nics]
     if not (nics and all(nic.devices for nic in nics)):
         found += map(check.unbridged, snapshot.unbridged)

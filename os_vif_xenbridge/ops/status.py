@@ -8,18 +8,19 @@ import contextlib
 import dataclasses
 from typing import NamedTuple
 
-from os_vif_xenbridge import exceptions, stock_ovs
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import Part
+from os_vif_xenbridge.conf import stock_ovs
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.snapshot import HostSnapshot
+from os_vif_xenbridge.model.wiring import Kind, LinkType
 from os_vif_xenbridge.ops import batch, check
-from os_vif_xenbridge.snapshot import HostSnapshot
-from os_vif_xenbridge.wiring import Kind, LinkType
 
 _DRIVERS = ("xenbridge.XenDriver", "xenbridge.LibvirtDriver")
 _OVS_PARTS = ("ovsdb", "ovs-vswitchd", "integration-bridge")
 
-_Verdict = tuple[str, str]
+_PartResult = tuple[str, str]
 """A state, and its detail."""
 
 
@@ -38,19 +39,21 @@ class Nova(NamedTuple):
 
 
 def status(host: Host, bridge: str, nova: Nova) -> list[PartStatus]:
-    snapshot, of_ovs = _look(host, bridge)
-    verdicts = dict(zip(_OVS_PARTS, of_ovs, strict=True))
-    verdicts["privsep"] = _of_privsep(host, snapshot)
-    if firewall := _of_firewall(host, snapshot):
-        verdicts["firewall"] = firewall
-    verdicts["xapi"] = "unused", "xenapi_url is not set"
+    snapshot, ovs_results = _take_snapshot(host, bridge)
+    results = dict(zip(_OVS_PARTS, ovs_results, strict=True))
+    results["privsep"] = _check_privsep(host, snapshot)
+    if firewall := _check_firewall(host, snapshot):
+        results["firewall"] = firewall
+    results["xapi"] = "unused", "xenapi_url is not set"
     if host.settings.xenapi_url:
-        verdicts["xapi"] = _probe(host, Part.XAPI)
-    verdicts["nova"] = _of_nova(host, nova, snapshot)
-    return [PartStatus(part, *verdict) for part, verdict in verdicts.items()]
+        results["xapi"] = _probe(host, Part.XAPI)
+    results["nova"] = _check_nova(host, nova, snapshot)
+    return [PartStatus(part, *result) for part, result in results.items()]
 
 
-def _look(host: Host, bridge: str) -> tuple[HostSnapshot, list[_Verdict]]:
+def _take_snapshot(
+    host: Host, bridge: str
+) -> tuple[HostSnapshot, list[_PartResult]]:
     state = batch.FAILED
     is_stock = host.settings.ovsdb_connection == stock_ovs.connection()
     if is_stock and stock_ovs.is_stopped():
@@ -58,7 +61,7 @@ def _look(host: Host, bridge: str) -> tuple[HostSnapshot, list[_Verdict]]:
     else:
         try:
             snapshot = host.snapshot(bridge, without=[Part.XAPI])
-            return snapshot, _of_ovs(host, snapshot, bridge)
+            return snapshot, _check_ovs(host, snapshot, bridge)
         except exceptions.XenbridgeError as error:
             cause = str(error)
     snapshot = host.snapshot(without=[Part.XAPI, Part.OVS])
@@ -70,26 +73,28 @@ def _look(host: Host, bridge: str) -> tuple[HostSnapshot, list[_Verdict]]:
     return snapshot, [(state, cause), unknown, unknown]
 
 
-def _of_ovs(host: Host, snapshot: HostSnapshot, bridge: str) -> list[_Verdict]:
+def _check_ovs(
+    host: Host, snapshot: HostSnapshot, bridge: str
+) -> list[_PartResult]:
     if not snapshot.has_ovs:
         unused = "unused", "no datapath, and ovsdb_connection is not set"
         return [unused] * len(_OVS_PARTS)
     return [
         ("ok", host.settings.ovsdb_connection),
         _probe(host, Part.OVS),
-        _of_bridge(snapshot, bridge),
+        _check_bridge(snapshot, bridge),
     ]
 
 
-def _of_bridge(snapshot: HostSnapshot, bridge: str) -> _Verdict:
+def _check_bridge(snapshot: HostSnapshot, bridge: str) -> _PartResult:
     if bridge not in snapshot.datapaths:
         return batch.FAILED, f"{bridge} is missing: start neutron's agent"
-    if difference := check.of_integration_bridge(snapshot):
+    if difference := check.fail_mode_fault(snapshot):
         return batch.FAILED, str(difference)
     return "ok", f"{bridge}, on the {snapshot.datapaths[bridge]} datapath"
 
 
-def _of_privsep(host: Host, snapshot: HostSnapshot) -> _Verdict:
+def _check_privsep(host: Host, snapshot: HostSnapshot) -> _PartResult:
     wants_veth = host.settings.link_type == LinkType.VETH
     if snapshot.is_remote:
         if wants_veth:
@@ -106,7 +111,7 @@ def _of_privsep(host: Host, snapshot: HostSnapshot) -> _Verdict:
     return state, detail
 
 
-def _of_firewall(host: Host, snapshot: HostSnapshot) -> _Verdict | None:
+def _check_firewall(host: Host, snapshot: HostSnapshot) -> _PartResult | None:
     """Return None if the host shows nothing of neutron's firewall."""
     try:
         host.inspect(snapshot, without=[Part.OVS])
@@ -117,7 +122,7 @@ def _of_firewall(host: Host, snapshot: HostSnapshot) -> _Verdict | None:
         for fault in nic.faults:
             if fault.code in check.FIREWALL_CODES:
                 repair = (
-                    "; run 'xenbridge repair'" if fault.is_mendable else ""
+                    "; run 'xenbridge repair'" if fault.is_repairable else ""
                 )
                 return batch.FAILED, f"{fault}{repair}"
     if on_host:
@@ -126,7 +131,7 @@ def _of_firewall(host: Host, snapshot: HostSnapshot) -> _Verdict | None:
     return None
 
 
-def _of_nova(host: Host, nova: Nova, snapshot: HostSnapshot) -> _Verdict:
+def _check_nova(host: Host, nova: Nova, snapshot: HostSnapshot) -> _PartResult:
     if not nova.driver:
         where = ", ".join(nova.files) or "no file was read"
         return "unused", f"compute_driver is not set ({where})"
@@ -151,7 +156,7 @@ def _why_nova_lacks_ovsdb(host: Host, nova: Nova) -> str:
     return detail if state == batch.FAILED else ""
 
 
-def _probe(host: Host, part: Part) -> _Verdict:
+def _probe(host: Host, part: Part) -> _PartResult:
     try:
         return "ok", host.probe(part)
     except exceptions.XenbridgeError as error:

@@ -5,13 +5,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import InUseError, Target
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.snapshot import HostSnapshot
+from os_vif_xenbridge.model.wiring import Kind
 from os_vif_xenbridge.ops import batch
 from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.snapshot import HostSnapshot
-from os_vif_xenbridge.wiring import Kind
 
 
 def ports_of(snapshot: HostSnapshot, instance_id: str) -> list[str]:

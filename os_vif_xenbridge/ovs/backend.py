@@ -10,12 +10,16 @@ import functools
 import time
 from typing import Protocol, TypeVar
 
-from os_vif_xenbridge import backend, config, exceptions, marks, naming
-from os_vif_xenbridge.backend import Call, Target
+from os_vif_xenbridge import backend, exceptions
+from os_vif_xenbridge.backend import Call, Part, Target
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.ovs import datapath, vswitchd
-from os_vif_xenbridge.ovs.db import database, jobs
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import GuestDevice, HostSnapshot, Nic
+from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.ovs import appctl, datapath
+from os_vif_xenbridge.ovs.ovsdb import database, jobs
 from os_vif_xenbridge.ovs.plan import (
     adopt,
     agent,
@@ -28,18 +32,16 @@ from os_vif_xenbridge.ovs.plan import (
 )
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.plan.plug import Context
-from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot, Snapshot
-from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.ovs.snapshot import FrozenSnapshot, OvsSnapshot
 
 T = TypeVar("T")
 
-_Planner = Callable[[Snapshot], Plan]
-_Preparer = Callable[[Snapshot], _Planner]
+_Planner = Callable[[OvsSnapshot], Plan]
+_Preparer = Callable[[OvsSnapshot], _Planner]
 
-_LONGEST_SILENCE = 5
+_MAX_SILENCE = 5
 """Seconds after which ovs-vswitchd is taken for stuck."""
-_LONGEST_SWEEP = 2
+_MAX_SWEEP = 2
 
 
 class Kernel(Protocol):
@@ -79,9 +81,7 @@ class Kernel(Protocol):
 class OvsBackend:
     """:param kernel: None if the hypervisor is another machine."""
 
-    def __init__(
-        self, settings: config.Settings, kernel: Kernel | None
-    ) -> None:
+    def __init__(self, settings: Settings, kernel: Kernel | None) -> None:
         self._database = database.Database(settings)
         self.datapath = datapath.Datapath(settings)
         self._kernel = kernel
@@ -91,16 +91,39 @@ class OvsBackend:
     def holds(self, wiring: Wiring) -> bool:
         return wiring.needs_ovs
 
+    def is_on_host(self) -> bool:
+        """Return False on a Linux bridge host, which runs no OVSDB."""
+        return self._is_configured or bool(
+            self._kernel and self._kernel.shows_ovs()
+        )
+
+    def may_hold(
+        self, port_id: str, kind: Kind, in_kernel: Wiring | None
+    ) -> bool:
+        """Return False if OVSDB need not be asked about a port.
+
+        :param kind: the kind that the caller expects.
+        :param in_kernel: the mark on the port's Linux devices, which wins.
+        """
+        if in_kernel:
+            return in_kernel.needs_ovs
+        return (
+            kind is not Kind.LINUX_BRIDGE
+            or self._kernel is None
+            or self._kernel.has_local_port(port_id)
+        )
+
     def snapshot(
         self, deadline: Deadline, only: Wiring | None
     ) -> FrozenSnapshot | None:
         if only:
-            narrow = functools.partial(plug.bearing_on, only)
+            narrow = functools.partial(plug.relevant_rows, only)
             return self._read(narrow, deadline) if only.needs_ovs else None
-        # A Linux bridge host runs no OVSDB to ask.
-        if self._is_configured or (self._kernel and self._kernel.shows_ovs()):
-            return self._read(FrozenSnapshot.of, deadline)
-        return None
+        return (
+            self._read(FrozenSnapshot.copy, deadline)
+            if self.is_on_host()
+            else None
+        )
 
     def marks(self, snapshot: FrozenSnapshot) -> dict[str, str]:
         return {r.name: r.mark for r in snapshot.records() if r.owner}
@@ -132,10 +155,10 @@ class OvsBackend:
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
         if not host.has_ovs:
             return
-        deadline = Deadline.after(min(_LONGEST_SILENCE, deadline.remaining()))
+        deadline = Deadline.after(min(_MAX_SILENCE, deadline.remaining()))
         try:
             self._inspect_flows(host, deadline)
-        except vswitchd.NoSocketError as error:
+        except appctl.NoSocketError as error:
             host.flows_unseen = str(error)
             try:
                 self.probe(deadline)
@@ -167,7 +190,7 @@ class OvsBackend:
         if call.is_repair and self._has_lost_flows(wiring, call.deadline):
             converge(lambda rows: functools.partial(plug.reset_flows, wiring))
         if agent.lost_a_device(wiring, converge(prepare).written):
-            self._outlast_agent(wiring, call.deadline)
+            self._wait_for_agent(wiring, call.deadline)
             converge(prepare)
         if wiring.kind is Kind.OVS:
             call.finish.append(functools.partial(self._put_back, wiring, call))
@@ -181,20 +204,20 @@ class OvsBackend:
         left to the hotplug script, which looks again.
         """
         if self._kernel and self._kernel.has_ovs_interim_bridge():
-            seconds = min(_LONGEST_SWEEP, call.deadline.remaining() / 2)
-            brief = Call(Deadline.after(seconds), changes=call.changes)
+            seconds = min(_MAX_SWEEP, call.deadline.remaining() / 2)
+            brief = call.until(Deadline.after(seconds))
             with contextlib.suppress(exceptions.XenbridgeError):
                 self._apply("dead rows", stale_rows.sweep, brief)
 
     def unplug(self, target: Target, call: Call) -> None:
         port_id, kernel = target.port_id, self._kernel
-        if target.hands_back:
+        if target.undoes_adoption:
             moves = functools.partial(unplug.hand_back, port_id)
             self._apply(f"port {port_id}", moves, call)
-        if target.is_replaced and self._may_hold(target):
-            hide = functools.partial(unplug.hide_uplink, port_id)
-            self._apply(f"port {port_id}", hide, call)
-        if self._may_hold(target):
+        if self.may_hold(port_id, target.kind, target.recorded):
+            if target.is_replaced:
+                hide = functools.partial(unplug.hide_uplink, port_id)
+                self._apply(f"port {port_id}", hide, call)
             planner = functools.partial(self._removal, target)
             self._apply(f"port {port_id}", planner, call)
         # A bridge that goes while ovs-vswitchd is dead leaves its device.
@@ -222,7 +245,7 @@ class OvsBackend:
                 return []
             return self._kernel.stale_devices(wiring, devices, deadline)
 
-        def prepare(snapshot: Snapshot) -> _Planner:
+        def prepare(snapshot: OvsSnapshot) -> _Planner:
             names = stale(facts.live_devices(wiring, snapshot))
             context = self._context(wiring, names, snapshot)
             return functools.partial(plug.plan, wiring, context)
@@ -230,7 +253,7 @@ class OvsBackend:
         return prepare
 
     def _context(
-        self, wiring: Wiring, stale: Collection[str], snapshot: Snapshot
+        self, wiring: Wiring, stale: Collection[str], snapshot: OvsSnapshot
     ) -> Context:
         context = Context(
             {}, False, self._under_xapi, int(time.time()), stale=stale
@@ -250,7 +273,7 @@ class OvsBackend:
             return
         subject, now = (
             f"port {wiring.port_id}",
-            Call(deadline, changes=call.changes),
+            call.until(deadline),
         )
         by_name = {device.name: device for device in devices}
         rows = functools.partial(
@@ -280,8 +303,8 @@ class OvsBackend:
         )
         return self._kernel.unbridged_devices(wiring, present, loose, deadline)
 
-    def _removal(self, target: Target, snapshot: Snapshot) -> Plan:
-        if target.spares_guest:
+    def _removal(self, target: Target, snapshot: OvsSnapshot) -> Plan:
+        if target.only_if_unused:
             unplug.require_unused(target.port_id, target.unused, snapshot)
         return unplug.plan(target.port_id, target.recorded, snapshot)
 
@@ -312,9 +335,9 @@ class OvsBackend:
             return bool(self.datapath.without_flows(bridges, (), deadline))
         return False
 
-    def _outlast_agent(self, wiring: Wiring, deadline: Deadline) -> None:
+    def _wait_for_agent(self, wiring: Wiring, deadline: Deadline) -> None:
         """Wait until neutron's agent can no longer tag a moved device."""
-        seconds = min(agent.LONGEST_ROUND, deadline.remaining() / 2)
+        seconds = min(agent.MAX_ROUND_SECONDS, deadline.remaining() / 2)
         is_done = functools.partial(agent.is_done_with_devices, wiring)
         with contextlib.suppress(exceptions.TimedOutError):
             self._database.run(jobs.Await(is_done), Deadline.after(seconds))
@@ -328,27 +351,20 @@ class OvsBackend:
         if old.carrier is None:
             return
 
-        def step(planner: _Planner) -> backend.Step:
+        def step(planner: _Planner) -> backend.DeferredStep:
             return lambda deadline: self._apply(
                 f"bridge {old.bridge}",
                 planner,
-                Call(deadline, changes=call.changes),
+                call.until(deadline),
             )
 
         call.undo.append(step(functools.partial(adopt.restore, old, wiring)))
         call.finish.append(step(functools.partial(adopt.retire, old)))
         step(functools.partial(adopt.release, old, wiring))(call.deadline)
 
-    def _may_hold(self, target: Target) -> bool:
-        if target.recorded:
-            return target.recorded.needs_ovs
-        return (
-            target.kind is not Kind.LINUX_BRIDGE
-            or self._kernel is None
-            or self._kernel.has_local_port(target.port_id)
-        )
-
-    def _read(self, query: Callable[[Snapshot], T], deadline: Deadline) -> T:
+    def _read(
+        self, query: Callable[[OvsSnapshot], T], deadline: Deadline
+    ) -> T:
         """Run a query, which must not keep its live snapshot."""
         job = jobs.Read(query)
         self._database.run(job, deadline)
@@ -358,6 +374,7 @@ class OvsBackend:
         self._run(subject, jobs.Converge(lambda snapshot: planner), call)
 
     def _run(self, subject: str, job: jobs.Job, call: Call) -> None:
+        job.before_sending = functools.partial(call.announce, Part.OVS)
         try:
             self._database.run(job, call.deadline)
         except exceptions.TimedOutError as error:
@@ -378,7 +395,7 @@ class OvsBackend:
             if not stale_rows.is_removal_of_taken(change)
         ]
 
-        def revert(planner: _Planner, snapshot: Snapshot) -> Plan:
+        def revert(planner: _Planner, snapshot: OvsSnapshot) -> Plan:
             caught_up = snapshot.cur_cfg >= snapshot.next_cfg
             if (
                 not started[-1].finished
@@ -399,7 +416,7 @@ class OvsBackend:
 
 
 def _with_kernel(
-    context: Context, kernel: Kernel, wiring: Wiring, snapshot: Snapshot
+    context: Context, kernel: Kernel, wiring: Wiring, snapshot: OvsSnapshot
 ) -> Context:
     bridge, unused = snapshot.bridge(wiring.interim_bridge), []
     if bridge and marks.former_instance(bridge.mark, wiring):

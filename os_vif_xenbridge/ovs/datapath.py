@@ -5,16 +5,17 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.ovs import flows, vswitchd
-from os_vif_xenbridge.snapshot import Sender, Trace
+from os_vif_xenbridge.model.snapshot import Sender, Trace
+from os_vif_xenbridge.ovs import appctl, flows
 
 
 class Datapath:
     """Each method raises `UnavailableError` if it cannot ask."""
 
-    def __init__(self, settings: config.Settings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     def without_flows(
@@ -23,7 +24,7 @@ class Datapath:
         """Return those of the bridges that have lost their flows."""
         bridges = [*interim, *shared]
         requests = [("version",), *(("bridge/dump-flows", b) for b in bridges)]
-        _, *dumps = vswitchd.ask(self._settings, requests, by)
+        _, *dumps = appctl.ask(self._settings, requests, by)
         return {
             bridge
             for bridge, dump in zip(bridges, dumps, strict=True)
@@ -38,7 +39,7 @@ class Datapath:
     ) -> Trace:
         frame = flows.frame(port, sender)
         trace = self._ask(by, "ofproto/trace", bridge, frame)
-        return flows.verdict(bridge, trace, is_dhcp=not sender.address)
+        return flows.parse_trace(bridge, trace, is_dhcp=not sender.address)
 
     def senders(
         self, bridge: str, ports: Collection[str], by: Deadline
@@ -47,7 +48,7 @@ class Datapath:
         return flows.senders(dump, ports)
 
     def _ask(self, by: Deadline, *request: str) -> str:
-        (reply,) = vswitchd.ask(self._settings, [request], by)
+        (reply,) = appctl.ask(self._settings, [request], by)
         if reply is None:
             raise exceptions.UnavailableError(
                 f"ovs-vswitchd refused {' '.join(request)}"

@@ -6,8 +6,8 @@ from __future__ import annotations
 from collections.abc import Collection
 import re
 
-from os_vif_xenbridge import naming
-from os_vif_xenbridge.snapshot import Sender, Trace
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.snapshot import Sender, Trace
 
 _BROADCAST = "ff:ff:ff:ff:ff:ff"
 _BRIDGE = re.compile(r'^\s*bridge\("(.*)"\)$', re.MULTILINE)
@@ -55,7 +55,7 @@ def frame(port: str, sender: Sender) -> str:
     )
 
 
-def verdict(bridge: str, trace: str, is_dhcp: bool) -> Trace:
+def parse_trace(bridge: str, trace: str, is_dhcp: bool) -> Trace:
     """Say what a bridge does with a frame, going by ``ofproto/trace``.
 
     The datapath's actions cannot: they are "drop" too for a broadcast that is

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import dataclasses
 from typing import Any, ClassVar, Protocol, cast
 
-from os_vif_xenbridge import marks
-from os_vif_xenbridge.wiring import DEAD_VLAN
+from os_vif_xenbridge.model import marks
+from os_vif_xenbridge.model.wiring import DEAD_VLAN
 
 # The tag alone is not enough: frames would miss neutron's drop flow.
 ON_DEAD_VLAN: dict[str, Any] = {
@@ -148,7 +148,7 @@ COLUMNS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Change:
+class RowChange:
     """Turns one record into another; None stands for no record."""
 
     before: Record | None
@@ -182,7 +182,7 @@ class Change:
         return f"set {fields} of {label}"
 
 
-class Snapshot(Protocol):
+class OvsSnapshot(Protocol):
     """The database at one moment. No lookup grows with its size."""
 
     @property
@@ -216,7 +216,7 @@ class Snapshot(Protocol):
 
 
 class FrozenSnapshot:
-    """A `Snapshot` that is a copy, and so may be kept.
+    """A `OvsSnapshot` that is a copy, and so may be kept.
 
     :param bridge_count: the host's, if the records are only a part of it.
     """
@@ -241,10 +241,10 @@ class FrozenSnapshot:
         self.bridge_count = max(bridge_count, len(self.bridges()))
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> FrozenSnapshot:
+    def copy(cls, snapshot: OvsSnapshot) -> FrozenSnapshot:
         return cls(snapshot.records())
 
-    def after(self, changes: Iterable[Change]) -> FrozenSnapshot:
+    def after(self, changes: Iterable[RowChange]) -> FrozenSnapshot:
         """Return what OVSDB would hold once it had made these changes."""
         rows = {**self._by_label}
         for change in changes:
@@ -294,7 +294,7 @@ class FrozenSnapshot:
         return list(self._index.get((field, value), ()))
 
 
-def current(record: Record, snapshot: Snapshot) -> Record | None:
+def current(record: Record, snapshot: OvsSnapshot) -> Record | None:
     """Return what now has this record's kind and name."""
     if isinstance(record, Bridge):
         return snapshot.bridge(record.name)

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import os
 import shutil
 import subprocess
-import time
 from typing import TypeVar
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.deadline import Deadline
 
 T = TypeVar("T")
 
@@ -50,9 +50,7 @@ def wait_until(
     condition: Callable[[], T], what: str, timeout: float = 30
 ) -> T:
     """Return the first true result of `condition`."""
-    give_up = time.monotonic() + timeout
-    while not (result := condition()):
-        if time.monotonic() > give_up:
-            raise RigError(f"waited {timeout} s in vain for {what}")
-        time.sleep(0.02)
-    return result
+    for _ in Deadline.after(timeout).polling(max_pause=0.02):
+        if result := condition():
+            return result
+    raise RigError(f"waited {timeout} s for {what}, which did not happen")

@@ -15,7 +15,7 @@ import tempfile
 import time
 from typing import Any
 
-from os_vif_xenbridge import wiring
+from os_vif_xenbridge.model import wiring
 from os_vif_xenbridge.testing import commands, namespaces, sandbox
 
 

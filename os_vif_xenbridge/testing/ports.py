@@ -12,7 +12,7 @@ import os_vif
 from os_vif import objects as os_vif_objects
 from os_vif.objects import instance_info, network, vif
 
-from os_vif_xenbridge import naming, wiring
+from os_vif_xenbridge.model import naming, wiring
 
 
 def _uuid_for(label: str) -> str:

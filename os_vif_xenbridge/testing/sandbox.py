@@ -60,7 +60,7 @@ def fresh_network() -> Iterator[None]:
     """Move this thread, and all it starts, to an empty network for good."""
     require_inside()
     libc_call("unshare", CLONE_NEWNET | _CLONE_NEWNS)
-    _furnish()
+    _mount_sys_and_run()
     try:
         yield
     finally:
@@ -74,7 +74,7 @@ def libc_call(function: str, *arguments: int) -> None:
         raise OSError(number, f"{function}: {os.strerror(number)}")
 
 
-def _furnish() -> None:
+def _mount_sys_and_run() -> None:
     # sysfs shows the network namespace of whoever mounted it.
     commands.run("mount", "--no-mtab", "-t", "sysfs", "sysfs", "/sys")
     commands.run("mount", "--no-mtab", "-t", "tmpfs", "tmpfs", "/run")
@@ -83,7 +83,7 @@ def _furnish() -> None:
 
 def _be_init(command: Sequence[str]) -> int:
     """Run the command, and reap the daemons that it orphans."""
-    _furnish()
+    _mount_sys_and_run()
     child = subprocess.Popen(command)
     # The terminal sends an interrupt to the command as well.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -6,32 +6,35 @@ from __future__ import annotations
 import contextlib
 import functools
 
-from os_vif_xenbridge import backend, config, differences, exceptions, naming
-from os_vif_xenbridge.backend import Call, StaleSnapshotError, Target
+from os_vif_xenbridge import backend, exceptions
+from os_vif_xenbridge.backend import Call, Part, StaleSnapshotError, Target
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.differences import Difference
-from os_vif_xenbridge.snapshot import (
+from os_vif_xenbridge.model import differences
+from os_vif_xenbridge.model.differences import Difference
+from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
     HostSnapshot,
     Layout,
     Nic,
     Stray,
 )
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.xapi.client import (
     hotplug,
     session,
     transport,
     writer,
 )
-from os_vif_xenbridge.xapi.client.reader import Reader, Request
+from os_vif_xenbridge.xapi.client.reader import Reader, XapiCall
 from os_vif_xenbridge.xapi.client.writer import Writer
 from os_vif_xenbridge.xapi.plan import instances, plug, unplug
 from os_vif_xenbridge.xapi.records import VIF, VM, Network
-from os_vif_xenbridge.xapi.snapshot import Snapshot
+from os_vif_xenbridge.xapi.snapshot import PoolSnapshot
+from os_vif_xenbridge.xen import names as xen_names
 
 # Each of a VM's other 15 NICs may take the device number that a plug chose.
-_MOST_SNAPSHOTS = 20
+_MAX_SNAPSHOTS = 20
 
 
 class _StartingError(Exception):
@@ -46,8 +49,8 @@ class XapiBackend:
 
     def __init__(
         self,
-        settings: config.Settings,
-        dial: session.Dial = transport.Transport,
+        settings: Settings,
+        dial: session.TransportFactory = transport.Transport,
     ) -> None:
         self._api = session.Client(settings, dial)
         self._settings = settings
@@ -55,19 +58,21 @@ class XapiBackend:
     def holds(self, wiring: Wiring) -> bool:
         return True
 
-    def snapshot(self, deadline: Deadline, only: Wiring | None) -> Snapshot:
+    def snapshot(
+        self, deadline: Deadline, only: Wiring | None
+    ) -> PoolSnapshot:
         reader = self._reader(deadline)
         return reader.instance(only) if only else reader.pool()
 
-    def marks(self, snapshot: Snapshot) -> dict[str, str]:
+    def marks(self, snapshot: PoolSnapshot) -> dict[str, str]:
         """XAPI's say only whose a record is."""
         return {}
 
-    def compare(self, snapshot: Snapshot, nic: Nic) -> list[Difference]:
+    def compare(self, snapshot: PoolSnapshot, nic: Nic) -> list[Difference]:
         return [each.difference for each in plug.plan(snapshot, nic.wiring)]
 
     def describe(
-        self, snapshot: Snapshot, host: HostSnapshot, deadline: Deadline
+        self, snapshot: PoolSnapshot, host: HostSnapshot, deadline: Deadline
     ) -> None:
         for nic in host.nics.values():
             _describe(nic, snapshot)
@@ -87,13 +92,13 @@ class XapiBackend:
     def plug(self, wiring: Wiring, call: Call) -> None:
         reader = self._reader(call.deadline)
         edit = Writer(self._api, reader.host, wiring, call)
-        for _ in range(_MOST_SNAPSHOTS):
+        for _ in range(_MAX_SNAPSHOTS):
             with (
                 contextlib.suppress(StaleSnapshotError),
-                session.tolerating("HANDLE_INVALID"),
+                session.ignoring("HANDLE_INVALID"),
             ):
                 snapshot = _once_started(reader, wiring, call.deadline)
-                _mend(snapshot, wiring, edit, call)
+                _apply_plan(snapshot, wiring, edit, call)
                 if call.is_repair:
                     call.devices += _devices(snapshot, wiring)
                 return
@@ -107,7 +112,7 @@ class XapiBackend:
         if target.is_replaced:
             return  # The network serves either kind of interim bridge.
         reader, port_id = self._reader(call.deadline), target.port_id
-        for _ in session.polling(call.deadline):
+        for _ in call.deadline.polling():
             try:
                 network = self._remove_vifs(reader, target, call)
                 break
@@ -119,8 +124,12 @@ class XapiBackend:
             )
 
         def drop_network(deadline: Deadline) -> None:
-            if network and writer.drop_network_if_empty(reader, port_id):
-                call.changes.append(f"removed XAPI network {network.bridge}")
+            if network is None:
+                return
+            change = f"removed XAPI network {network.bridge}"
+            call.announce(Part.XAPI, f"{change}, if it has no VIF")
+            if writer.drop_network_if_empty(reader, port_id):
+                call.changes.append(change)
 
         call.finish.append(drop_network)
 
@@ -135,17 +144,18 @@ class XapiBackend:
         held = unplug.vifs_to_remove(snapshot, port_id, target.instance_id)
         for vm, vif in held:
             _require_settled(vm, vif)
-            if target.spares_guest and vif.is_attached and vm.host:
+            if target.only_if_unused and vif.is_attached and vm.host:
                 raise backend.InUseError(f"in use by {vm}")
         for vm, vif in held:
             if vif.is_attached and vm.host:
+                call.announce(Part.XAPI, f"unplugged VIF {vif.uuid}")
                 hotplug.detach(self._api, vm, vif.ref, call.deadline)
             # The VM may have been destroyed meanwhile, and its VIFs with it.
-            with session.tolerating("HANDLE_INVALID"):
+            with session.ignoring("HANDLE_INVALID"):
                 mark = vif.mark or (network.mark if network else "")
                 writer.remember_device(reader.call, vm, vif, mark)
-                _destroy(reader, vm, vif)
-                call.changes.append(f"removed VIF {vif.uuid}")
+                with call.applying(Part.XAPI, f"removed VIF {vif.uuid}"):
+                    _destroy(reader, vm, vif)
         return network
 
     def probe(self, deadline: Deadline) -> str:
@@ -164,7 +174,7 @@ class XapiBackend:
         call = functools.partial(self._api.call, deadline)
         return Reader(call, self._this_host(call, deadline))
 
-    def _this_host(self, call: Request, deadline: Deadline) -> str:
+    def _this_host(self, call: XapiCall, deadline: Deadline) -> str:
         if self._settings.xenapi_host:
             return _host_called(call, self._settings.xenapi_host)
         if not self._settings.is_remote:
@@ -178,9 +188,9 @@ class XapiBackend:
             )
         return str(hosts[0])
 
-    def _host_of_socket(self, call: Request, deadline: Deadline) -> str:
+    def _host_of_socket(self, call: XapiCall, deadline: Deadline) -> str:
         # The session is an argument too, and the call may replace it.
-        with session.tolerating("HANDLE_INVALID"):
+        with session.ignoring("HANDLE_INVALID"):
             return str(
                 call("session.get_this_host", self._api.handle(deadline))
             )
@@ -202,11 +212,11 @@ def _destroy(reader: Reader, vm: VM, vif: VIF) -> None:
     reader.call("VIF.destroy", vif.ref)
 
 
-def _host_called(call: Request, name: str) -> str:
+def _host_called(call: XapiCall, name: str) -> str:
     hosts = call("host.get_by_name_label", name)
     if len(hosts) == 1:
         return str(hosts[0])
-    with session.tolerating("UUID_INVALID"):
+    with session.ignoring("UUID_INVALID"):
         return str(call("host.get_by_uuid", name.lower()))
     raise exceptions.invalid_option(
         "xenapi_host",
@@ -218,9 +228,9 @@ def _host_called(call: Request, name: str) -> str:
 
 def _once_started(
     reader: Reader, wiring: Wiring, deadline: Deadline
-) -> Snapshot:
+) -> PoolSnapshot:
     """Wait out a start, which neither sees a new VIF nor lets it attach."""
-    for _ in session.polling(deadline):
+    for _ in deadline.polling():
         snapshot = reader.instance(wiring)
         own, rescue = instances.own_and_rescue(snapshot, wiring)
         starting = [vm for vm in own + rescue if vm.is_starting]
@@ -231,20 +241,20 @@ def _once_started(
     )
 
 
-def _mend(
-    snapshot: Snapshot, wiring: Wiring, edit: Writer, call: Call
+def _apply_plan(
+    snapshot: PoolSnapshot, wiring: Wiring, edit: Writer, call: Call
 ) -> None:
     changes = plug.plan(snapshot, wiring)
-    differences.require_mendable(change.difference for change in changes)
+    differences.require_repairable(change.difference for change in changes)
     if network := snapshot.networks.get(wiring.interim_bridge):
         edit.network = network.ref
     for change in changes:
         if change.apply:
-            call.changes.append(change.summary)
-            change.apply(edit)
+            with call.applying(Part.XAPI, change.summary):
+                change.apply(edit)
 
 
-def _devices(snapshot: Snapshot, wiring: Wiring) -> list[GuestDevice]:
+def _devices(snapshot: PoolSnapshot, wiring: Wiring) -> list[GuestDevice]:
     """Return the devices that the port's VIFs may have on this host."""
     return [
         GuestDevice(f"{prefix}{vm.domid}.{vif.device}", None, mac=vif.mac)
@@ -255,7 +265,7 @@ def _devices(snapshot: Snapshot, wiring: Wiring) -> list[GuestDevice]:
     ]
 
 
-def _describe(nic: Nic, snapshot: Snapshot) -> None:
+def _describe(nic: Nic, snapshot: PoolSnapshot) -> None:
     network = snapshot.networks.get(nic.wiring.interim_bridge)
     vifs = snapshot.vifs_of(network)
     if network and not nic.plugged_at:
@@ -271,10 +281,10 @@ def _describe(nic: Nic, snapshot: Snapshot) -> None:
     )
 
 
-def _identify(strays: list[Stray], snapshot: Snapshot) -> None:
+def _identify(strays: list[Stray], snapshot: PoolSnapshot) -> None:
     """Say whose the strays are, where their VIFs name a neutron port."""
     by_nic = {
-        naming.xen_nic_id(stray.devices[0]): stray
+        xen_names.nic_id(stray.devices[0]): stray
         for stray in strays
         if stray.devices and stray.layout is not Layout.LINUX_BRIDGE
     }

@@ -6,8 +6,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from os_vif_xenbridge import marks, naming
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.wiring import Wiring
 
 Record = dict[str, Any]
 

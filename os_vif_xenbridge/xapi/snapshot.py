@@ -5,13 +5,13 @@ from __future__ import annotations
 
 import collections
 
-from os_vif_xenbridge import marks, naming
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.xapi import records
 from os_vif_xenbridge.xapi.records import VIF, VM, Network
 
 
-class Snapshot:
+class PoolSnapshot:
     """Some of a pool's records, as they were a moment ago."""
 
     def __init__(self, host: str) -> None:
@@ -57,12 +57,12 @@ class Snapshot:
     def is_elsewhere(self, vm: VM) -> bool:
         return vm.host not in (None, self.host)
 
-    def bearers(self, wiring: Wiring) -> list[VM]:
+    def vms_with_instance_id(self, wiring: Wiring) -> list[VM]:
         """Return the VMs that bear the instance's id, twins and all."""
         vms = self._vms_by[wiring.instance_id].values()
         return [vm for vm in vms if vm.instance_id == wiring.instance_id]
 
-    def namesakes(self, wiring: Wiring) -> list[VM]:
+    def vms_with_instance_name(self, wiring: Wiring) -> list[VM]:
         """Return the VMs with the instance's name that nova has not tagged."""
         return [
             vm

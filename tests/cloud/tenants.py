@@ -12,7 +12,7 @@ import re
 import socket
 import time
 
-from os_vif_xenbridge import naming
+from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.testing import commands, guests
 from tests.cloud import compute
 from tests.cloud.controller import ask, openstack

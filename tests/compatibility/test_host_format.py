@@ -13,8 +13,8 @@ from os_vif_xenbridge.testing import (
     loading,
     ports,
 )
-from os_vif_xenbridge.testing.xapi import dom0, fake, servers
 from tests.support import command, traffic
+from tests.support.xapi import dom0, fake, servers
 
 PLUG = """
 import json, sys, os_vif, os_vif_xenbridge

@@ -6,7 +6,8 @@ import json
 import re
 import subprocess
 
-from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf import opts
 from os_vif_xenbridge.testing import guests, loading, ports
 from tests.support import command, examples
 
@@ -115,8 +116,8 @@ def test_python_names(release_docs):
 def test_options_keep_their_defaults(release_python):
     program = (
         "from os_vif_xenbridge import config\n"
-        "for opt in config.OPTS: print(opt.name, opt.default)"
+        "for opt in opts.OPTS: print(opt.name, opt.default)"
     )
     then = subprocess.check_output([release_python, "-Ic", program], text=True)
-    now = {f"{opt.name} {opt.default}" for opt in config.OPTS}
+    now = {f"{opt.name} {opt.default}" for opt in opts.OPTS}
     assert set(then.splitlines()) <= now

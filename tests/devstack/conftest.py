@@ -12,7 +12,7 @@ import subprocess
 from oslo_config import cfg
 import pytest
 
-from os_vif_xenbridge import config
+from os_vif_xenbridge.conf import opts
 from tests.nova import installs
 
 HERE = pathlib.Path(__file__).parent
@@ -96,7 +96,7 @@ class Node:
     def options(self):
         conf = cfg.ConfigOpts()
         conf.register_opt(cfg.StrOpt("compute_driver"))
-        conf.register_opts(config.OPTS, config.GROUP)
+        conf.register_opts(opts.OPTS, opts.GROUP)
         conf(["--config-file", str(self.nova_conf)])
         return conf
 

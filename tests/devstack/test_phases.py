@@ -14,8 +14,8 @@ from os_vif_xenbridge.testing import (
     openvswitch,
     ports,
 )
-from os_vif_xenbridge.testing.xapi import dom0, fake, servers
 from tests.nova import installs
+from tests.support.xapi import dom0, fake, servers
 
 CONFIGURE = "stack post-config"
 STACK = (

@@ -18,9 +18,9 @@ from os_vif_xenbridge.testing import (
     openvswitch,
     ports,
 )
-from os_vif_xenbridge.testing.xapi import dom0, fake, servers
 from tests.faults import watcher
 from tests.support import processes, proxy
+from tests.support.xapi import dom0, fake, servers
 
 VLANS = (3, 4)
 PROBE_SECONDS = 1

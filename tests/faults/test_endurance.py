@@ -11,9 +11,9 @@ from os_vif_xenbridge.testing import privsep
 from tests.faults import stages
 from tests.support import processes
 
-MOST_GROWTH_KB = 2048
+MAX_GROWTH_KB = 2048
 # The privsep helper fills its pool lazily.
-MOST_NEW_THREADS = 2
+MAX_NEW_THREADS = 2
 
 
 def usage(pids):
@@ -52,8 +52,8 @@ def test_cycles_leave_nothing_behind(stage, pytestconfig, record_property):
         b - a for a, b in zip(before, after, strict=True)
     )
     assert descriptors <= 0
-    assert threads <= MOST_NEW_THREADS
-    assert memory < MOST_GROWTH_KB
+    assert threads <= MAX_NEW_THREADS
+    assert memory < MAX_GROWTH_KB
     stage.require_bare()
     stage.require_invariants()
     record_property("cycles", cycles)

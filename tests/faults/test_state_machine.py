@@ -12,7 +12,7 @@ from os_vif_xenbridge.testing import commands
 from tests.faults import damage
 
 # More could take the last mark, and repair goes by the marks alone.
-MOST_DAMAGE = 2
+MAX_DAMAGE = 2
 
 
 def seat_rule(condition=lambda machine, seat: True):
@@ -57,7 +57,7 @@ class Machine(stateful.RuleBasedStateMachine):
         return seat.number in self.damage_to and not seat.devices
 
     def can_take_damage(self, seat):
-        return self.damage_to.get(seat.number, MOST_DAMAGE) < MOST_DAMAGE
+        return self.damage_to.get(seat.number, MAX_DAMAGE) < MAX_DAMAGE
 
     @stateful.initialize()
     def begin_with_a_running_guest(self):

@@ -7,7 +7,7 @@ from osc_lib import shell
 from osc_lib.api import auth
 import pytest
 
-from os_vif_xenbridge import credentials
+from os_vif_xenbridge.ops.neutron import credentials
 
 CLOUDS = """
 clouds:

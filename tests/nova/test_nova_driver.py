@@ -13,7 +13,8 @@ from nova.virt.libvirt import config as libvirt_config
 from nova.virt.libvirt import vif as libvirt_vif
 import pytest
 
-from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.nova import vif_driver
 from tests.nova import cloud
 

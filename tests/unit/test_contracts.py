@@ -10,7 +10,7 @@ from ovsdbapp.backend.ovs_idl import connection, idlutils
 import pytest
 import XenAPI
 
-from os_vif_xenbridge.ovs.db import channel
+from os_vif_xenbridge.ovs.ovsdb import channel
 
 SCHEMA = {
     "name": "Open_vSwitch",

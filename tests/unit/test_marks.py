@@ -5,7 +5,8 @@ import hypothesis
 from hypothesis import strategies as st
 import pytest
 
-from os_vif_xenbridge import exceptions, marks, naming, wiring
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model import marks, naming, wiring
 
 PORT = "0a1b2c3d-4e5f-4000-8000-000000000001"
 VM = "9f8e7d6c-5b4a-4000-8000-000000000002"

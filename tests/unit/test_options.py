@@ -11,7 +11,9 @@ import os_vif
 from oslo_config import cfg
 import pytest
 
-from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf import opts
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.testing import certificates, ports
 
 TOP = pathlib.Path(__file__).parents[2]
@@ -19,11 +21,11 @@ TOP = pathlib.Path(__file__).parents[2]
 
 def read(tmp_path, line):
     path = tmp_path / "nova.conf"
-    path.write_text(f"[{config.GROUP}]\n{line}\n")
+    path.write_text(f"[{opts.GROUP}]\n{line}\n")
     conf = cfg.ConfigOpts()
-    conf.register_opts(config.OPTS, config.GROUP)
+    conf.register_opts(opts.OPTS, opts.GROUP)
     conf(["--config-file", str(path)])
-    return config.Settings.read(conf[config.GROUP])
+    return Settings.read(conf[opts.GROUP])
 
 
 @pytest.mark.parametrize(
@@ -133,8 +135,8 @@ def test_the_sample_config_and_the_manual_hold_every_option(tmp_path):
     generator = [sys.executable, "-Wignore", "-m", "oslo_config.generator"]
     generator += ["--config-file", TOP / "etc/oslo-config-generator.conf"]
     subprocess.check_call([*generator, "--output-file", sample])
-    ours = sample.read_text().partition(f"[{config.PRIVSEP_GROUP}]")[0]
+    ours = sample.read_text().partition(f"[{opts.PRIVSEP_GROUP}]")[0]
     manual = (TOP / "docs/options.md").read_text()
-    names = {opt.name for opt in config.OPTS}
+    names = {opt.name for opt in opts.OPTS}
     assert set(re.findall(r"^#(\w+) =", ours, re.M)) == names
     assert set(re.findall(r"^\| `(\w+)`", manual, re.M)) >= names

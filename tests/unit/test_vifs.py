@@ -5,7 +5,8 @@ from os_vif.objects import vif
 import pytest
 
 import os_vif_xenbridge
-from os_vif_xenbridge import exceptions, vifs, wiring
+from os_vif_xenbridge import exceptions, vifs
+from os_vif_xenbridge.model import wiring
 from os_vif_xenbridge.testing import loading, ports
 
 SETTINGS = loading.settings()

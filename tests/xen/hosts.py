@@ -10,7 +10,8 @@ import dataclasses
 import itertools
 import json
 
-from os_vif_xenbridge import config, naming, wiring
+from os_vif_xenbridge.conf import opts
+from os_vif_xenbridge.model import naming, wiring
 from os_vif_xenbridge.testing import ports
 from tests.xen import machine
 
@@ -90,7 +91,7 @@ class Nic:
 class Dom0(machine.Machine):
     def install(self, wheel):
         super().install(wheel)
-        self.write("/etc/veth.conf", f"[{config.GROUP}]\nlink_type = veth\n")
+        self.write("/etc/veth.conf", f"[{opts.GROUP}]\nlink_type = veth\n")
         self.xenbridge("install")
 
     def add_networks(self):

@@ -3,7 +3,7 @@
 
 from xml.etree import ElementTree
 
-from os_vif_xenbridge import naming
+from os_vif_xenbridge.model import naming
 from tests.xen import domains, hosts
 
 

@@ -14,17 +14,18 @@ import threading
 from typing import TYPE_CHECKING
 import weakref
 
-from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf import opts
 from os_vif_xenbridge.deadline import Deadline
 
 if TYPE_CHECKING:
     from os_vif_xenbridge.linux.privsep import channel
 
 _ATTEMPTS = 3
-_LONGEST_START_SECONDS = 60
+_MAX_START_SECONDS = 60
 _REPLY_SECONDS = 0.25
 # Few enough to fit in the socket's buffer, so that sending never blocks.
-_MOST_REQUESTS = 32
+_MAX_REQUESTS = 32
 
 
 class Helper:
@@ -32,7 +33,7 @@ class Helper:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._slots = threading.Semaphore(_MOST_REQUESTS)
+        self._slots = threading.Semaphore(_MAX_REQUESTS)
         self._process: _Process | None = None
         self._let_go: weakref.finalize[[], Helper] | None = None
 
@@ -100,7 +101,7 @@ class _Process:
         self._owner = os.getpid()
         self._channel: channel.Channel | None = None
         self._started = threading.Event()
-        self._start_by = Deadline.after(_LONGEST_START_SECONDS)
+        self._start_by = Deadline.after(_MAX_START_SECONDS)
         self._failure = ""
 
     def start(self) -> None:
@@ -156,7 +157,7 @@ class _Process:
         if self._channel is None:
             raise exceptions.UnavailableError(
                 f"cannot start the privsep helper ({self._failure}): see "
-                f"helper_command in [{config.PRIVSEP_GROUP}]"
+                f"helper_command in [{opts.PRIVSEP_GROUP}]"
             )
         return self._channel
 

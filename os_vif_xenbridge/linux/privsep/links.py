@@ -14,12 +14,12 @@ from typing import Any
 
 import pyroute2
 
-from os_vif_xenbridge import exceptions, naming
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import StaleSnapshotError
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import plan
-from os_vif_xenbridge.linux.privsep import netlink, sysfs
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.linux import netlink, plan, sysfs
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.wiring import Wiring
 
 # As on x86 and Arm, where Xen runs.
 _TUNSETIFF = 0x400454CA

@@ -18,13 +18,15 @@ import threading
 from oslo_config import cfg
 from oslo_privsep import capabilities, priv_context
 
-from os_vif_xenbridge import config, differences, exceptions, marks, naming
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import InUseError, StaleSnapshotError
+from os_vif_xenbridge.conf import opts
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import firewall, plan, snapshot
-from os_vif_xenbridge.linux.privsep import links, sysfs, worker
-from os_vif_xenbridge.linux.snapshot import Links, Snapshot
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.linux import firewall, plan, snapshot, sysfs
+from os_vif_xenbridge.linux.privsep import links, worker
+from os_vif_xenbridge.linux.snapshot import KernelSnapshot, Links
+from os_vif_xenbridge.model import differences, marks, naming
+from os_vif_xenbridge.model.wiring import Wiring
 
 # These only wait for the worker, and so many removals can share a deletion.
 _THREADS = 32
@@ -51,11 +53,11 @@ class _Context(priv_context.PrivContext):
 
 CONTEXT = _Context(
     __name__,
-    cfg_section=config.PRIVSEP_GROUP,
+    cfg_section=opts.PRIVSEP_GROUP,
     pypath=f"{__name__}.CONTEXT",
     capabilities=[capabilities.CAP_NET_ADMIN],
 )
-cfg.CONF.set_default("thread_pool_size", _THREADS, config.PRIVSEP_GROUP)
+cfg.CONF.set_default("thread_pool_size", _THREADS, opts.PRIVSEP_GROUP)
 
 
 @CONTEXT.entrypoint
@@ -64,15 +66,17 @@ def probe(give_up_at: float) -> None:
     if capabilities.CAP_NET_ADMIN not in effective:
         raise exceptions.UnavailableError(
             "the privsep helper lacks CAP_NET_ADMIN: see capabilities in "
-            f"[{config.PRIVSEP_GROUP}]"
+            f"[{opts.PRIVSEP_GROUP}]"
         )
 
 
 @CONTEXT.entrypoint
-def mend(mark: str, give_up_at: float) -> None:
+def apply_wiring(mark: str, give_up_at: float) -> None:
     """Make one pass at creating and setting up what a wiring lacks."""
     wiring = marks.decode(mark)
-    worker.change(Deadline(give_up_at), functools.partial(_mend, wiring))
+    worker.change(
+        Deadline(give_up_at), functools.partial(_apply_wiring, wiring)
+    )
 
 
 @CONTEXT.entrypoint
@@ -83,7 +87,7 @@ def remove(
     give_up_at: float,
 ) -> None:
     """:param allowed_members: refuse if the interim bridge has any other."""
-    owned = Snapshot.take().owned(port_id)
+    owned = KernelSnapshot.take().owned(port_id)
     if allowed_members is not None:
         members = sysfs.members(naming.interim_bridge_name(port_id))
         if guests := {*members} - {*owned, *allowed_members}:
@@ -147,13 +151,13 @@ def remove_local_port(port_id: str, give_up_at: float) -> None:
         worker.change(Deadline(give_up_at), lambda w: w.remove([link]))
 
 
-def _mend(wiring: Wiring, writer: links.Writer) -> None:
+def _apply_wiring(wiring: Wiring, writer: links.Writer) -> None:
     _create_missing(wiring, writer)
     _configure(wiring, writer)
 
 
 def _create_missing(wiring: Wiring, writer: links.Writer) -> None:
-    _, changes = _look(wiring)
+    _, changes = _checked_plan(wiring)
     missing = {f.device for f in changes if f.action is plan.Action.CREATE}
     if (shared := plan.shared_bridge(wiring)) in missing:
         writer.create_shared_bridge(shared)
@@ -164,7 +168,7 @@ def _create_missing(wiring: Wiring, writer: links.Writer) -> None:
 
 
 def _configure(wiring: Wiring, writer: links.Writer) -> None:
-    found, changes = _look(wiring)
+    found, changes = _checked_plan(wiring)
     settings: dict[str, dict[str, object]] = {}
     for change in changes:
         if change.action is not plan.Action.SET:
@@ -176,7 +180,7 @@ def _configure(wiring: Wiring, writer: links.Writer) -> None:
         writer.configure(found[name], wanted)
 
 
-def _look(wiring: Wiring) -> tuple[Links, list[plan.Change]]:
+def _checked_plan(wiring: Wiring) -> tuple[Links, list[plan.DeviceChange]]:
     found, changes = snapshot.examine(wiring)
-    differences.require_mendable(change.difference for change in changes)
+    differences.require_repairable(change.difference for change in changes)
     return found, changes

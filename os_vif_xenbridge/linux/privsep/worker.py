@@ -18,7 +18,8 @@ import pyroute2
 
 from os_vif_xenbridge.backend import StaleSnapshotError
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux.privsep import links, sysfs
+from os_vif_xenbridge.linux import sysfs
+from os_vif_xenbridge.linux.privsep import links
 
 
 @dataclasses.dataclass

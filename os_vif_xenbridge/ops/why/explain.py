@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import dataclasses
 
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.neutron import Neutron
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Stray
 from os_vif_xenbridge.ops import check, lookup
+from os_vif_xenbridge.ops.neutron.client import Neutron
 from os_vif_xenbridge.ops.why import paths, steps
 from os_vif_xenbridge.ops.why.neutron import Comparison
 from os_vif_xenbridge.ops.why.steps import BROKEN, UNKNOWN, Path, Step
-from os_vif_xenbridge.snapshot import HostSnapshot, Stray
 
 _INSIDE = UNKNOWN, "its own addresses, routes and firewall cannot be seen"
 
@@ -53,14 +53,14 @@ def _steps(
     kind = None
     if isinstance(chosen, Stray):
         port_id, mac = chosen.port_id, chosen.mac
-        path = paths.of_stray(host, snapshot, chosen)
+        path = paths.stray_path(host, snapshot, chosen)
     elif unreadable := snapshot.unreadable.get(chosen):
         port_id, mac = chosen, ""
         path = {"wiring": lambda: (UNKNOWN, str(unreadable))}
     else:
         port_id, mac = chosen, snapshot.nics[chosen].wiring.mac
         kind = snapshot.nics[chosen].wiring.kind
-        path = paths.of_nic(host, snapshot, snapshot.nics[chosen])
+        path = paths.nic_path(host, snapshot, snapshot.nics[chosen])
     if neutron:
         # What neutron has is a cause of much else, and its status an effect.
         theirs = Comparison(neutron, port_id, mac, kind)

@@ -6,10 +6,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 
-from os_vif_xenbridge.neutron import Neutron, Port
+from os_vif_xenbridge.model.wiring import Kind
 from os_vif_xenbridge.ops import kinds
-from os_vif_xenbridge.ops.why.steps import BROKEN, OK, UNKNOWN, Verdict
-from os_vif_xenbridge.wiring import Kind
+from os_vif_xenbridge.ops.neutron.client import Neutron, NeutronPort
+from os_vif_xenbridge.ops.why.steps import BROKEN, OK, UNKNOWN, StepResult
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,10 +21,10 @@ class Comparison:
     """None if the NIC is not behind an interim bridge."""
 
     @functools.cached_property
-    def _port(self) -> Port | None:
+    def _port(self) -> NeutronPort | None:
         return self.neutron.port(self.port_id) if self.port_id else None
 
-    def binding(self) -> Verdict:
+    def binding(self) -> StepResult:
         if self.port_id is None:
             return UNKNOWN, "no single port of this host has its MAC address"
         if self._port is None:
@@ -42,7 +42,7 @@ class Comparison:
             )
         return OK, detail
 
-    def status(self) -> Verdict:
+    def status(self) -> StepResult:
         if self._port is None:
             return UNKNOWN, "its port is not known"
         if self._port.status == "ACTIVE":
@@ -52,7 +52,7 @@ class Comparison:
             f"with 'openstack network agent list --host {self._port.host}'"
         )
 
-    def _fault(self, port: Port, host: str) -> str:
+    def _fault(self, port: NeutronPort, host: str) -> str:
         def run(flags: str) -> str:
             return f"run 'openstack port set {flags} {port.id}'"
 
@@ -76,10 +76,10 @@ class Comparison:
             )
         return self._wrong_kind(port)
 
-    def _wrong_kind(self, port: Port) -> str:
+    def _wrong_kind(self, port: NeutronPort) -> str:
         if self.kind is None or port.vif_type not in ("ovs", "bridge"):
             return ""
-        wanted = kinds.of_binding(port).kind
+        wanted = kinds.binding_evidence(port).kind
         if wanted is self.kind or (wanted, self.kind) == (
             Kind.OVS,
             Kind.HYBRID,
@@ -92,5 +92,5 @@ class Comparison:
         )
 
     @staticmethod
-    def _plug_again(port: Port) -> str:
+    def _plug_again(port: NeutronPort) -> str:
         return f"run 'xenbridge plug --from-neutron --port {port.id}'"

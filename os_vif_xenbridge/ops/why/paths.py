@@ -6,19 +6,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 import functools
 
-from os_vif_xenbridge.differences import Code, Difference
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.ops import check, devices, inventory
-from os_vif_xenbridge.ops.why.steps import (
-    BROKEN,
-    OK,
-    UNKNOWN,
-    Path,
-    Verdict,
-    first_broken,
-)
-from os_vif_xenbridge.ops.why.switch import Switch
-from os_vif_xenbridge.snapshot import (
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
     HostSnapshot,
     Layout,
@@ -26,12 +16,22 @@ from os_vif_xenbridge.snapshot import (
     Sender,
     Stray,
 )
-from os_vif_xenbridge.wiring import Kind
+from os_vif_xenbridge.model.wiring import Kind
+from os_vif_xenbridge.ops import check, devices, inventory
+from os_vif_xenbridge.ops.why.steps import (
+    BROKEN,
+    OK,
+    UNKNOWN,
+    Path,
+    StepResult,
+    first_broken,
+)
+from os_vif_xenbridge.ops.why.switch import Switch
 
 
-def of_nic(host: Host, snapshot: HostSnapshot, nic: Nic) -> Path:
+def nic_path(host: Host, snapshot: HostSnapshot, nic: Nic) -> Path:
     wiring = nic.wiring
-    path: Path = {"device": functools.partial(_device_of, nic, snapshot)}
+    path: Path = {"device": functools.partial(_nic_devices, nic, snapshot)}
     switch = Switch(
         host,
         snapshot,
@@ -56,10 +56,10 @@ def of_nic(host: Host, snapshot: HostSnapshot, nic: Nic) -> Path:
     return path
 
 
-def of_stray(host: Host, snapshot: HostSnapshot, stray: Stray) -> Path:
+def stray_path(host: Host, snapshot: HostSnapshot, stray: Stray) -> Path:
     found = stray.guest_devices
     path: Path = {
-        "device": lambda: _device(found, devices.of_state(found), snapshot)
+        "device": lambda: _device(found, devices.state_faults(found), snapshot)
     }
     if stray.layout is Layout.LINUX_BRIDGE:
         path["wiring"] = lambda: (
@@ -78,7 +78,7 @@ def of_stray(host: Host, snapshot: HostSnapshot, stray: Stray) -> Path:
         next(iter(stray.uplinks), None),
     )
     path["ovs-vswitchd"] = switch.vswitchd
-    path["wiring"] = functools.partial(_wiring_of_stray, stray, snapshot)
+    path["wiring"] = functools.partial(_stray_wiring, stray, snapshot)
     return path | _through(switch, stray.bridge, stray.devices)
 
 
@@ -90,7 +90,7 @@ def _through(switch: Switch, seen_on: str, seen_from: list[str]) -> Path:
     }
 
 
-def _device_of(nic: Nic, snapshot: HostSnapshot) -> Verdict:
+def _nic_devices(nic: Nic, snapshot: HostSnapshot) -> StepResult:
     if broken := first_broken(
         each for each in nic.differences if each.code is Code.UNBRIDGED
     ):
@@ -102,14 +102,14 @@ def _device_of(nic: Nic, snapshot: HostSnapshot) -> Verdict:
             f"no device is on {nic.wiring.interim_bridge}{hint}; start the "
             "guest, or if it runs, run 'xenbridge repair'"
         )
-    return _device(nic.devices, check.of_devices(nic), snapshot)
+    return _device(nic.devices, check.device_faults(nic), snapshot)
 
 
 def _device(
     found: Sequence[GuestDevice],
     faults: Iterable[Difference],
     snapshot: HostSnapshot,
-) -> Verdict:
+) -> StepResult:
     if broken := first_broken(faults):
         return broken
     names = ", ".join(device.name for device in found)
@@ -120,7 +120,7 @@ def _device(
     return OK, f"{names}: up"
 
 
-def _wiring(nic: Nic) -> Verdict:
+def _wiring(nic: Nic) -> StepResult:
     wiring = nic.wiring
     faults = [each for each in nic.differences if check.is_error(each)]
     is_linux = wiring.kind is Kind.LINUX_BRIDGE
@@ -133,7 +133,7 @@ def _wiring(nic: Nic) -> Verdict:
     return first_broken(faults) or (OK, " > ".join(inventory.path(wiring)))
 
 
-def _wiring_of_stray(stray: Stray, snapshot: HostSnapshot) -> Verdict:
+def _stray_wiring(stray: Stray, snapshot: HostSnapshot) -> StepResult:
     missed = [each.name for each in stray.uplinks if not each.is_wired]
     wired = [each.name for each in stray.uplinks if each.is_wired]
     cure = "adopt" if stray.port_id else "adopt --from-neutron"
@@ -161,7 +161,7 @@ def _wiring_of_stray(stray: Stray, snapshot: HostSnapshot) -> Verdict:
     return UNKNOWN, f"{stray}, which is another driver's"
 
 
-def _ovs_interim(host: Host, nic: Nic) -> Verdict:
+def _ovs_interim(host: Host, nic: Nic) -> StepResult:
     wiring = nic.wiring
     bridge = wiring.interim_bridge
     faults = (each for each in nic.faults if each.code is Code.NO_FLOWS)
@@ -177,13 +177,13 @@ def _ovs_interim(host: Host, nic: Nic) -> Verdict:
     return OK, f"{bridge} passes the frames on to {wiring.inner_end}"
 
 
-def _linux_bridges(nic: Nic) -> Verdict:
+def _linux_bridges(nic: Nic) -> StepResult:
     bridges = f"{nic.wiring.interim_bridge} and {nic.wiring.linux_bridge}"
     faults = (f for f in nic.faults if f.code not in check.FIREWALL_CODES)
     return first_broken(faults) or (OK, f"the ports of {bridges} forward")
 
 
-def _firewall(nic: Nic) -> Verdict:
+def _firewall(nic: Nic) -> StepResult:
     if broken := first_broken(_firewall_faults(nic)):
         return broken
     if nic.is_filtered:

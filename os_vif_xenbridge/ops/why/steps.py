@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.differences import Difference
+from os_vif_xenbridge.model.differences import Difference
 
 OK = "ok"
 BROKEN = "broken"
 UNKNOWN = "unknown"
 
-Verdict = tuple[str, str]
+StepResult = tuple[str, str]
 """A state, and its detail."""
 
-Path = dict[str, Callable[[], Verdict]]
+Path = dict[str, Callable[[], StepResult]]
 """How to judge each step, in a frame's order."""
 
 
@@ -40,8 +40,8 @@ def follow(port_id: str | None, path: Path) -> Iterator[Step]:
         yield Step(port_id, name, state, detail)
 
 
-def first_broken(differences: Iterable[Difference]) -> Verdict | None:
+def first_broken(differences: Iterable[Difference]) -> StepResult | None:
     for difference in differences:
-        repair = "; run 'xenbridge repair'" if difference.is_mendable else ""
+        repair = "; run 'xenbridge repair'" if difference.is_repairable else ""
         return BROKEN, f"{difference}{repair}"
     return None

@@ -6,13 +6,13 @@ from __future__ import annotations
 import dataclasses
 
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Sender, Uplink
+from os_vif_xenbridge.model.wiring import DEAD_VLAN
 from os_vif_xenbridge.ops import check
 from os_vif_xenbridge.ops.why import steps
-from os_vif_xenbridge.ops.why.steps import BROKEN, OK, UNKNOWN, Verdict
-from os_vif_xenbridge.snapshot import HostSnapshot, Sender, Uplink
-from os_vif_xenbridge.wiring import DEAD_VLAN
+from os_vif_xenbridge.ops.why.steps import BROKEN, OK, UNKNOWN, StepResult
 
-_MOST_SENDERS = 8
+_MAX_SENDERS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,12 +25,12 @@ class Switch:
     uplink: Uplink | None
     """The port of `bridge` on which the guest's frames arrive."""
 
-    def vswitchd(self) -> Verdict:
-        if difference := check.of_vswitchd(self.snapshot):
+    def vswitchd(self) -> StepResult:
+        if difference := check.vswitchd_fault(self.snapshot):
             return BROKEN, str(difference)
         return OK, "it is running"
 
-    def tag(self) -> Verdict:
+    def tag(self) -> StepResult:
         uplink = self.uplink
         if uplink is None:
             return UNKNOWN, "Open vSwitch does not have it"
@@ -44,8 +44,8 @@ class Switch:
             f"port set --enable --host HOST {self.port_id}'"
         )
 
-    def flows(self) -> Verdict:
-        faults = check.of_shared_bridges(self.snapshot, self.bridge)
+    def flows(self) -> StepResult:
+        faults = check.shared_bridge_faults(self.snapshot, self.bridge)
         if broken := steps.first_broken(faults):
             return broken
         if not (self.uplink and self.mac):
@@ -66,9 +66,9 @@ class Switch:
             "names no cause, restart neutron's agent or ovn-controller"
         )
 
-    def port_security(self, bridge: str, devices: list[str]) -> Verdict:
+    def port_security(self, bridge: str, devices: list[str]) -> StepResult:
         """Judge the addresses that the guest is seen to use on `bridge`."""
-        senders = self.host.senders(bridge, devices)[:_MOST_SENDERS]
+        senders = self.host.senders(bridge, devices)[:_MAX_SENDERS]
         # Anyone may ask for DHCP, so that it passes shows nothing.
         senders = [each for each in senders if each != Sender(self.mac)]
         if not (senders and self.uplink):

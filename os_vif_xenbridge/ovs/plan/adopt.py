@@ -11,17 +11,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 import dataclasses
 
-from os_vif_xenbridge import naming
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.snapshot import Layout, Stray
+from os_vif_xenbridge.model.wiring import Kind, Wiring
 from os_vif_xenbridge.ovs.plan import claims, facts, ownership
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
     INSTANCE_KEYS,
     FrozenSnapshot,
+    OvsSnapshot,
     Port,
-    Snapshot,
 )
-from os_vif_xenbridge.snapshot import Layout, Stray
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.xen import names as xen_names
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -32,7 +33,7 @@ class Candidate(Stray):
     carrier: Port | None
     """Another driver's port on the integration bridge, if there is one."""
 
-    def is_in(self, snapshot: Snapshot) -> bool:
+    def is_in(self, snapshot: OvsSnapshot) -> bool:
         return bool(_current(self.live or [self.carrier], snapshot))
 
 
@@ -66,10 +67,10 @@ def candidates(
 def _directly_on(bridge: str, ports: list[Port]) -> Iterator[Candidate]:
     by_nic: dict[str, list[Port]] = {}
     for port in ports:
-        by_nic.setdefault(naming.nic_of(port.name), []).append(port)
+        by_nic.setdefault(xen_names.nic_key(port.name), []).append(port)
     for devices in by_nic.values():
-        is_xens = any(map(claims.is_xens, devices))
-        if is_xens and any(device.is_live for device in devices):
+        is_xen_device = any(map(claims.is_xen_device, devices))
+        if is_xen_device and any(device.is_live for device in devices):
             yield _candidate(devices, bridge, None)
 
 
@@ -84,7 +85,7 @@ def _candidate(
         return next(filter(None, values), "")
 
     live = [device for device in devices if device.is_live]
-    chosen = (d.name for d in live if not naming.xen_nic_id(d.name))
+    chosen = (d.name for d in live if not xen_names.nic_id(d.name))
     ids = (
         [_port_of_carrier(carrier)]
         if carrier
@@ -101,7 +102,7 @@ def _candidate(
         instance_name=first("xen-vm-name"),
         mtu=min((device.mtu for device in live if device.mtu), default=None),
         vif_name=next(chosen, "").removesuffix("-emu"),
-        is_xapis=any("xs-vif-uuid" in d.external_ids for d in devices),
+        is_under_xapi=any("xs-vif-uuid" in d.external_ids for d in devices),
         guest_devices=list(map(facts.device, live)),
         uplinks=list(map(facts.uplink, [carrier] if carrier else live)),
         live=live,
@@ -119,7 +120,7 @@ def _layout(carrier: Port | None) -> Layout:
 
 
 def _credit_to_plugged_ports(
-    found: list[Candidate], plugged: Collection[Wiring], snapshot: Snapshot
+    found: list[Candidate], plugged: Collection[Wiring], snapshot: OvsSnapshot
 ) -> None:
     """A NIC that some port's plug would move is that port's."""
     by_device = {each.devices[0]: each for each in found if each.devices}
@@ -132,7 +133,7 @@ def _credit_to_plugged_ports(
                     by_device[row.name].port_ids = {wiring.port_id}
 
 
-def _far_end(carrier: Port, snapshot: Snapshot) -> Port | None:
+def _far_end(carrier: Port, snapshot: OvsSnapshot) -> Port | None:
     if carrier.type == "patch":
         return snapshot.port(carrier.options.get("peer", ""))
     if carrier.name.startswith("qvo"):
@@ -152,7 +153,7 @@ def _port_of_device(port: Port) -> str:
     return _port_of_carrier(port)
 
 
-def release(old: Candidate, wiring: Wiring, snapshot: Snapshot) -> Plan:
+def release(old: Candidate, wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
     """Let a plug take the devices. Frames still pass the old way."""
     plan = Plan()
     for row in _current(old.live if old.carrier else [], snapshot):
@@ -164,7 +165,7 @@ def release(old: Candidate, wiring: Wiring, snapshot: Snapshot) -> Plan:
     return plan
 
 
-def restore(old: Candidate, wiring: Wiring, snapshot: Snapshot) -> Plan:
+def restore(old: Candidate, wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
     """Take a release back, unless our uplink has stayed."""
     plan = Plan()
     if snapshot.port(wiring.uplink):
@@ -176,7 +177,7 @@ def restore(old: Candidate, wiring: Wiring, snapshot: Snapshot) -> Plan:
     return plan
 
 
-def retire(old: Candidate, snapshot: Snapshot) -> Plan:
+def retire(old: Candidate, snapshot: OvsSnapshot) -> Plan:
     """Remove the old link, and a bridge that nothing will miss."""
     plan = Plan()
     for carrier in _current([old.carrier], snapshot):
@@ -190,7 +191,7 @@ def retire(old: Candidate, snapshot: Snapshot) -> Plan:
     return plan
 
 
-def _is_spare(old: Candidate, snapshot: Snapshot) -> bool:
+def _is_spare(old: Candidate, snapshot: OvsSnapshot) -> bool:
     """A guest whose devices Xen named has the bridge in its configuration.
 
     It could not boot without. XAPI removes its own bridges.
@@ -205,7 +206,9 @@ def _is_spare(old: Candidate, snapshot: Snapshot) -> bool:
     )
 
 
-def _current(rows: Collection[Port | None], snapshot: Snapshot) -> list[Port]:
+def _current(
+    rows: Collection[Port | None], snapshot: OvsSnapshot
+) -> list[Port]:
     """Return those of the rows that have not gone, or passed to another VM."""
     return [
         now

@@ -10,14 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from os_vif_xenbridge.ovs.snapshot import Change, Port, Snapshot
-from os_vif_xenbridge.wiring import DEAD_VLAN, Wiring
+from os_vif_xenbridge.model.wiring import DEAD_VLAN, Wiring
+from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port, RowChange
 
-LONGEST_ROUND = 10
+MAX_ROUND_SECONDS = 10
 """Seconds. An agent that is stopped, or a disabled port, costs this much."""
 
 
-def lost_a_device(wiring: Wiring, written: Sequence[Change]) -> bool:
+def lost_a_device(wiring: Wiring, written: Sequence[RowChange]) -> bool:
     return any(
         isinstance(change.before, Port)
         and isinstance(change.after, Port)
@@ -27,7 +27,7 @@ def lost_a_device(wiring: Wiring, written: Sequence[Change]) -> bool:
     )
 
 
-def is_done_with_devices(wiring: Wiring, snapshot: Snapshot) -> bool:
+def is_done_with_devices(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
     """It tags the uplink only in a round that began after the move."""
     bridge = snapshot.bridge(wiring.integration_bridge)
     uplink = snapshot.port(wiring.uplink)

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 import dataclasses
 from typing import Any
 
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.ovs.snapshot import ALL_VLANS, Change, Port, Record
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.ovs.snapshot import ALL_VLANS, Port, Record, RowChange
 
 
 @dataclasses.dataclass
@@ -16,7 +16,7 @@ class Plan:
     """A difference with neither a change nor a remedy is one to wait out."""
 
     differences: list[Difference] = dataclasses.field(default_factory=list)
-    changes: list[Change] = dataclasses.field(default_factory=list)
+    changes: list[RowChange] = dataclasses.field(default_factory=list)
 
     def note(
         self,
@@ -35,7 +35,7 @@ class Plan:
             f"on {record.bridge}" if isinstance(record, Port) else "present"
         )
         self.note(Code.MISSING, record.label, place, "missing")
-        self.changes.append(Change(None, record))
+        self.changes.append(RowChange(None, record))
 
     def remove(
         self,
@@ -55,7 +55,7 @@ class Plan:
                 is_minor=is_minor,
             )
         )
-        self.changes.append(Change(record, None))
+        self.changes.append(RowChange(record, None))
 
     def adjust(
         self,
@@ -85,7 +85,7 @@ class Plan:
             }
         if not changed:
             return
-        change = Change(record, dataclasses.replace(record, **changed))
+        change = RowChange(record, dataclasses.replace(record, **changed))
         self.changes.append(change)
         self.differences += (
             Difference(

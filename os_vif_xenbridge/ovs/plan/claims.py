@@ -8,19 +8,17 @@ none of these alone moves a device.
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
-from os_vif_xenbridge import naming
-from os_vif_xenbridge.ovs.snapshot import Port, Snapshot
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port
+from os_vif_xenbridge.xen import names as xen_names
 
 CLAIM = "neutron-port-uuid"
 """Names the port without being seen by neutron."""
 
 _VM_KEYS = ("xen-vm-uuid", "xen-vm-name", "xs-vm-uuid", "vm-uuid", "vm-id")
-# What xl adds to a guest's name while it migrates, and for its stub domain.
-_XLS_SUFFIXES = r"(--incoming|--migratedaway|)(-dm|)"
 
 
 class Claims(NamedTuple):
@@ -30,7 +28,7 @@ class Claims(NamedTuple):
 
 
 def on_strays(
-    wiring: Wiring, settled: list[Port], snapshot: Snapshot
+    wiring: Wiring, settled: list[Port], snapshot: OvsSnapshot
 ) -> Claims:
     """:param settled: the devices that are on the interim bridge."""
     found = (
@@ -51,9 +49,11 @@ def on_strays(
         if row.is_live and row.bridge == wiring.integration_bridge
     ]
     doubtful = []
-    if not any(row.is_live and is_xens(row) for row in (*settled, *sure)):
+    if not any(
+        row.is_live and is_xen_device(row) for row in (*settled, *sure)
+    ):
         by_vm = [row for row in unnamed if _is_of_the_instance(row, wiring)]
-        if len({naming.nic_of(row.name) for row in by_vm}) == 1:
+        if len({xen_names.nic_key(row.name) for row in by_vm}) == 1:
             sure += by_vm
         else:
             doubtful = by_vm or [row for row in unnamed if not _vm_of(row)]
@@ -71,15 +71,15 @@ def on_strays(
     return Claims(sure, [row for row in doubtful if row not in sure])
 
 
-def is_xens(row: Port) -> bool:
+def is_xen_device(row: Port) -> bool:
     """A device that was given a ``vifname`` is known by its script's ids."""
-    named_by_xen = naming.nic_of(row.name) != row.name
+    named_by_xen = xen_names.nic_key(row.name) != row.name
     return named_by_xen or "xen-vm-uuid" in row.external_ids
 
 
 def _is_guests(row: Port, wiring: Wiring) -> bool:
     return row.type in ("", "system") and (
-        is_xens(row)
+        is_xen_device(row)
         or "xen-vm-name" in row.external_ids
         or row.name == wiring.vif_name
     )
@@ -90,7 +90,7 @@ def _has_the_id(row: Port, wiring: Wiring) -> bool:
     return row.iface_id == wiring.iface_id or claim == wiring.port_id
 
 
-def _is_anothers(row: Port, snapshot: Snapshot) -> bool:
+def _is_anothers(row: Port, snapshot: OvsSnapshot) -> bool:
     bridge = snapshot.bridge(row.bridge)
     # XenServer falls back on the VIF's own UUID for the iface-id.
     not_neutrons = (None, row.external_ids.get("xs-vif-uuid"))
@@ -114,7 +114,7 @@ def _share_a_nic(row: Port, known: Port) -> bool:
     ours, theirs = _vm_of(known), _vm_of(row)
     shared = ours.keys() & theirs.keys()
     return (
-        naming.nic_of(row.name) == naming.nic_of(known.name)
+        xen_names.nic_key(row.name) == xen_names.nic_key(known.name)
         and row.attached_mac == known.attached_mac
         # A dead row may be of an earlier guest with that domid.
         and (known.is_live or not row.is_live or bool(shared))
@@ -132,10 +132,8 @@ def _has_a_derived_name(row: Port, wiring: Wiring, known: list[Port]) -> bool:
         *(_vm_of(k).get("xen-vm-name") for k in known),
     }
     name = _vm_of(row).get("xen-vm-name", "")
-    return any(
-        name != stem and re.fullmatch(re.escape(stem) + _XLS_SUFFIXES, name)
-        for stem in filter(None, names)
-    )
+    stems = {xen_names.guest_name(name)} - {name, ""}
+    return not stems.isdisjoint(names)
 
 
 def _vm_of(row: Port) -> dict[str, str]:

@@ -3,18 +3,20 @@
 
 from __future__ import annotations
 
-from os_vif_xenbridge import differences, naming
-from os_vif_xenbridge.differences import Code
+from os_vif_xenbridge.model import differences, naming
+from os_vif_xenbridge.model.differences import Code
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
 from os_vif_xenbridge.ovs.plan import claims, ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
-from os_vif_xenbridge.ovs.snapshot import Port, Snapshot
-from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, Wiring
+from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port
 
 
 class Conflicts:
     """Each check notes what it finds in the plan."""
 
-    def __init__(self, wiring: Wiring, snapshot: Snapshot, plan: Plan) -> None:
+    def __init__(
+        self, wiring: Wiring, snapshot: OvsSnapshot, plan: Plan
+    ) -> None:
         self.wiring = wiring
         self.snapshot = snapshot
         self.plan = plan
@@ -26,7 +28,7 @@ class Conflicts:
         wiring = self.wiring
         shared = self.snapshot.bridge(wiring.integration_bridge)
         if shared is None and wiring.is_trunk:
-            shared = self.snapshot.bridge(USUAL_BRIDGE)
+            shared = self.snapshot.bridge(DEFAULT_BRIDGE)
             if shared is None:
                 return wiring.datapath_type or "system"
         if shared is None:
@@ -124,7 +126,7 @@ class Conflicts:
     def other_instance(self, holder: str, devices: list[str]) -> None:
         if devices and holder != self.wiring.instance_id:
             self.plan.differences.append(
-                differences.of_another_instance(self.wiring, holder, devices)
+                differences.other_instance(self.wiring, holder, devices)
             )
 
     def other_carriers(self, guests: list[Port]) -> None:

@@ -3,14 +3,14 @@
 
 from __future__ import annotations
 
-from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.snapshot import GuestDevice, Nic, Uplink
+from os_vif_xenbridge.model.wiring import Kind, Wiring
 from os_vif_xenbridge.ovs.plan import claims, ownership
-from os_vif_xenbridge.ovs.snapshot import BACKEND_KEY, Port, Snapshot
-from os_vif_xenbridge.snapshot import GuestDevice, Nic, Uplink
-from os_vif_xenbridge.wiring import Kind, Wiring
+from os_vif_xenbridge.ovs.snapshot import BACKEND_KEY, OvsSnapshot, Port
 
 
-def describe(nic: Nic, snapshot: Snapshot) -> None:
+def describe(nic: Nic, snapshot: OvsSnapshot) -> None:
     wiring = nic.wiring
     if row := snapshot.port(wiring.uplink):
         nic.uplink = uplink(row)
@@ -32,7 +32,7 @@ def describe(nic: Nic, snapshot: Snapshot) -> None:
 
 
 def live_devices(
-    wiring: Wiring, snapshot: Snapshot
+    wiring: Wiring, snapshot: OvsSnapshot
 ) -> tuple[GuestDevice, ...]:
     """Return every device that OVSDB's rows credit to the port's guest."""
     rows = ownership.guest_devices(wiring.port_id, snapshot)
@@ -40,13 +40,13 @@ def live_devices(
     return tuple(device(row) for row in rows if row.is_live)
 
 
-def _elsewhere(wiring: Wiring, snapshot: Snapshot) -> list[Port]:
+def _elsewhere(wiring: Wiring, snapshot: OvsSnapshot) -> list[Port]:
     return [
         row
         for row in snapshot.carriers(wiring.iface_id)
         if row.is_live
         and row.bridge != wiring.interim_bridge
-        and claims.is_xens(row)
+        and claims.is_xen_device(row)
     ]
 
 

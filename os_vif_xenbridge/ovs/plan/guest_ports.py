@@ -6,7 +6,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 import dataclasses
 
-from os_vif_xenbridge import marks
+from os_vif_xenbridge.model import marks
+from os_vif_xenbridge.model.snapshot import GuestDevice
+from os_vif_xenbridge.model.wiring import Create, Wiring
 from os_vif_xenbridge.ovs.plan import (
     claims,
     conflicts,
@@ -18,18 +20,16 @@ from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
     BACKEND_KEY,
     ON_EVERY_VLAN,
+    OvsSnapshot,
     Port,
     Qos,
-    Snapshot,
 )
-from os_vif_xenbridge.snapshot import GuestDevice
-from os_vif_xenbridge.wiring import Create, Wiring
 
 
 @dataclasses.dataclass(frozen=True)
 class GuestPorts:
     wiring: Wiring
-    snapshot: Snapshot
+    snapshot: OvsSnapshot
     plan: Plan
     ifindexes: Mapping[str, dict[str, str]]
     """For a device that we made, the ``external_ids`` with its ifindex."""
@@ -112,7 +112,7 @@ class GuestPorts:
 
 
 def put_back(
-    wiring: Wiring, devices: Iterable[GuestDevice], snapshot: Snapshot
+    wiring: Wiring, devices: Iterable[GuestDevice], snapshot: OvsSnapshot
 ) -> Plan:
     """Give each device a row on the interim bridge, as its toolstack did."""
     plan = Plan()

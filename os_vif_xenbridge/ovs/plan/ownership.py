@@ -3,11 +3,11 @@
 
 from __future__ import annotations
 
-from os_vif_xenbridge import marks, naming
-from os_vif_xenbridge.ovs.snapshot import Port, Record, Snapshot
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port, Record
 
 
-def marked_records(port_id: str, snapshot: Snapshot) -> list[Record]:
+def marked_records(port_id: str, snapshot: OvsSnapshot) -> list[Record]:
     """Return what bears the port's mark, if this release can read it."""
     found = snapshot.owned_by(port_id)
     for record in found:
@@ -15,7 +15,7 @@ def marked_records(port_id: str, snapshot: Snapshot) -> list[Record]:
     return found
 
 
-def recorded(port_id: str, snapshot: Snapshot) -> str | None:
+def recorded(port_id: str, snapshot: OvsSnapshot) -> str | None:
     """Return one of the port's marks, the interim bridge's for choice."""
     found = marked_records(port_id, snapshot)
     bridge = naming.interim_bridge_name(port_id)
@@ -31,7 +31,7 @@ def is_ours(record: Record, port_id: str, has_marks: bool) -> bool:
     return record.owner == port_id or (record.owner is None and has_marks)
 
 
-def guest_devices(port_id: str, snapshot: Snapshot) -> list[Port]:
+def guest_devices(port_id: str, snapshot: OvsSnapshot) -> list[Port]:
     """Return what is on the interim bridge besides our own ports."""
     bridge = naming.interim_bridge_name(port_id)
     own = (bridge, *link_names(port_id))

@@ -10,8 +10,14 @@ from collections.abc import Collection, Mapping
 import dataclasses
 from typing import Any
 
-from os_vif_xenbridge import marks, naming
-from os_vif_xenbridge.differences import Code
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.differences import Code
+from os_vif_xenbridge.model.wiring import (
+    DEFAULT_BRIDGE,
+    Kind,
+    LinkType,
+    Wiring,
+)
 from os_vif_xenbridge.ovs.plan import conflicts, guest_ports, ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
@@ -21,18 +27,17 @@ from os_vif_xenbridge.ovs.snapshot import (
     UNTAGGED,
     Bridge,
     FrozenSnapshot,
+    OvsSnapshot,
     Port,
     Record,
-    Snapshot,
 )
-from os_vif_xenbridge.wiring import USUAL_BRIDGE, Kind, LinkType, Wiring
 
 _IFINDEX = "xenbridge-ifindex"
 # Or the bridge drops STP, LACP, 802.1X, LLDP and CDP, which a wire carries.
 _FORWARD_BPDU = {"forward-bpdu": "true"}
 # OVSDB has no ranges, and neutron's agent needs 30 ms and 300 kB to load a
 # bridge that lists every VLAN.
-_MOST_BRIDGES_FOR_ALL_VLANS = 100
+_MAX_BRIDGES_FOR_ALL_VLANS = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,11 +57,11 @@ class Context:
     """The rows whose names have passed to another guest's devices."""
 
 
-def plan(wiring: Wiring, context: Context, snapshot: Snapshot) -> Plan:
+def plan(wiring: Wiring, context: Context, snapshot: OvsSnapshot) -> Plan:
     return _Planner(wiring, context, snapshot).run()
 
 
-def reset_flows(wiring: Wiring, snapshot: Snapshot) -> Plan:
+def reset_flows(wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
     """Have the plug that follows change the interim bridge's fail mode back.
 
     At each change of it, ovs-vswitchd gives the bridge that mode's flows.
@@ -68,7 +73,7 @@ def reset_flows(wiring: Wiring, snapshot: Snapshot) -> Plan:
     return reset
 
 
-def bearing_on(wiring: Wiring, snapshot: Snapshot) -> FrozenSnapshot:
+def relevant_rows(wiring: Wiring, snapshot: OvsSnapshot) -> FrozenSnapshot:
     """Copy the few rows on which a plan for this wiring depends."""
     names = [*ownership.link_names(wiring.port_id), wiring.uplink]
     names += wiring.interim_bridge, wiring.vif_name
@@ -78,7 +83,11 @@ def bearing_on(wiring: Wiring, snapshot: Snapshot) -> FrozenSnapshot:
         *snapshot.carriers(wiring.iface_id),
         *snapshot.attached_to(wiring.mac),
     ]
-    bridges = {wiring.interim_bridge, wiring.integration_bridge, USUAL_BRIDGE}
+    bridges = {
+        wiring.interim_bridge,
+        wiring.integration_bridge,
+        DEFAULT_BRIDGE,
+    }
     bridges |= {r.bridge if isinstance(r, Port) else r.name for r in rows}
     for name in bridges:
         rows += filter(None, [snapshot.bridge(name)])
@@ -89,7 +98,7 @@ def bearing_on(wiring: Wiring, snapshot: Snapshot) -> FrozenSnapshot:
 
 class _Planner:
     def __init__(
-        self, wiring: Wiring, context: Context, snapshot: Snapshot
+        self, wiring: Wiring, context: Context, snapshot: OvsSnapshot
     ) -> None:
         self.wiring = wiring
         self.context = context
@@ -121,8 +130,10 @@ class _Planner:
         if not first.changes:
             self._drop_link_that_must_be_made_anew(first)
         # Nothing is dropped for a plug that is going to be refused.
-        is_mendable = all(each.is_mendable for each in self.plan.differences)
-        return first if first.changes and is_mendable else self.plan
+        is_repairable = all(
+            each.is_repairable for each in self.plan.differences
+        )
+        return first if first.changes and is_repairable else self.plan
 
     def _wire(self, datapath: str) -> None:
         self._trunk_bridge(datapath)
@@ -250,7 +261,7 @@ class _Planner:
         the network: the guest's own after a migration, or any in a mirror.
         """
         is_all = (
-            self.snapshot.bridge_count < _MOST_BRIDGES_FOR_ALL_VLANS
+            self.snapshot.bridge_count < _MAX_BRIDGES_FOR_ALL_VLANS
             or self._receives_mirror()
             or (self.interim and self.interim.flood_vlans == ALL_VLANS)
         )

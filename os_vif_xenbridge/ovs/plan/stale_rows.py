@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 import re
 
-from os_vif_xenbridge import marks, naming
-from os_vif_xenbridge.differences import Code
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.differences import Code
+from os_vif_xenbridge.model.wiring import Create, Wiring
 from os_vif_xenbridge.ovs.plan import claims, ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
-from os_vif_xenbridge.ovs.snapshot import Bridge, Change, Port, Snapshot
-from os_vif_xenbridge.wiring import Create, Wiring
+from os_vif_xenbridge.ovs.snapshot import Bridge, OvsSnapshot, Port, RowChange
+from os_vif_xenbridge.xen import names as xen_names
 
 _LIBVIRTS_NAME = re.compile(r"vnet\d+")
 # The second is the kernel's answer for a device that is on a Linux bridge.
@@ -30,17 +31,17 @@ def is_dead(row: Port, rows: Iterable[Port], wiring: Wiring) -> bool:
     if wiring.create is not Create.NOTHING and row.name == wiring.vif_name:
         return False
     is_reused = (
-        claims.is_xens(row)
+        claims.is_xen_device(row)
         or _LIBVIRTS_NAME.fullmatch(row.name)
         or row.name == naming.guest_device_name(wiring.port_id)
     )
     # A dead tap beside a live vif is normal, and Xen removes it when the
     # domain ends.
-    nic = naming.nic_of(row.name)
+    nic = xen_names.nic_key(row.name)
     return bool(is_reused) and all(
         _has_no_device(each)
         for each in rows
-        if naming.nic_of(each.name) == nic
+        if xen_names.nic_key(each.name) == nic
     )
 
 
@@ -53,18 +54,18 @@ def remove_taken(row: Port, plan: Plan) -> None:
     plan.remove(row, found, code=Code.STALE_ROW)
 
 
-def is_removal_of_taken(change: Change) -> bool:
+def is_removal_of_taken(change: RowChange) -> bool:
     """No undo may bring such a row back. No other live one is ever removed."""
     row = change.before
     return (
         change.after is None
         and isinstance(row, Port)
         and row.is_live
-        and claims.is_xens(row)
+        and claims.is_xen_device(row)
     )
 
 
-def among(names: Iterable[str], snapshot: Snapshot) -> Plan:
+def among(names: Iterable[str], snapshot: OvsSnapshot) -> Plan:
     """Remove those of these rows that have no device."""
     plan = Plan()
     for row in filter(None, map(snapshot.port, names)):
@@ -73,7 +74,7 @@ def among(names: Iterable[str], snapshot: Snapshot) -> Plan:
     return plan
 
 
-def sweep(snapshot: Snapshot) -> Plan:
+def sweep(snapshot: OvsSnapshot) -> Plan:
     """Remove the dead rows of every interim bridge."""
     plan = Plan()
     for bridge in snapshot.records():

@@ -11,8 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from os_vif_xenbridge import naming
-from os_vif_xenbridge.ovs.snapshot import Port, Snapshot
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port
 
 NO_NOTE: Mapping[str, None] = dict.fromkeys(
     ("bridge_name", "trunk_id", "subport_ids")
@@ -31,7 +31,7 @@ def is_parents_link(port: Port) -> bool:
     return port.type == "patch" and port.name.startswith(("tpt-", "tpi-"))
 
 
-def is_spare(bridge: str, leaving: set[str], snapshot: Snapshot) -> bool:
+def is_spare(bridge: str, leaving: set[str], snapshot: OvsSnapshot) -> bool:
     """Say whether only the agent's ports will be left on a trunk's bridge."""
     return naming.is_trunk_bridge(bridge) and all(
         port.name == bridge
@@ -41,7 +41,7 @@ def is_spare(bridge: str, leaving: set[str], snapshot: Snapshot) -> bool:
     )
 
 
-def far_ends(bridge: str, snapshot: Snapshot) -> list[Port]:
+def far_ends(bridge: str, snapshot: OvsSnapshot) -> list[Port]:
     """Return the agent's ports that would dangle without this bridge."""
     return [
         far

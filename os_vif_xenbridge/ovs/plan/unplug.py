@@ -6,23 +6,25 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 import dataclasses
 
-from os_vif_xenbridge import marks, naming
 from os_vif_xenbridge.backend import InUseError
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.wiring import Kind, Wiring
 from os_vif_xenbridge.ovs.plan import ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
     ON_DEAD_VLAN,
     Bridge,
-    Change,
+    OvsSnapshot,
     Port,
     Record,
-    Snapshot,
+    RowChange,
     current,
 )
-from os_vif_xenbridge.wiring import Kind, Wiring
 
 
-def plan(port_id: str, in_kernel: Wiring | None, snapshot: Snapshot) -> Plan:
+def plan(
+    port_id: str, in_kernel: Wiring | None, snapshot: OvsSnapshot
+) -> Plan:
     """Remove all that is the port's, going by the marks alone.
 
     :param in_kernel: what the port's Linux devices are marked with. They
@@ -52,7 +54,7 @@ def plan(port_id: str, in_kernel: Wiring | None, snapshot: Snapshot) -> Plan:
 
 
 def require_unused(
-    port_id: str, unused: Collection[str], snapshot: Snapshot
+    port_id: str, unused: Collection[str], snapshot: OvsSnapshot
 ) -> None:
     """Raise if the interim bridge has any other live device than these."""
     rows = ownership.guest_devices(port_id, snapshot)
@@ -60,7 +62,7 @@ def require_unused(
         raise InUseError(f"in use by {', '.join(names)}")
 
 
-def hide_uplink(port_id: str, snapshot: Snapshot) -> Plan:
+def hide_uplink(port_id: str, snapshot: OvsSnapshot) -> Plan:
     """Take the id off an uplink that another device is going to replace.
 
     Neutron's agent would otherwise take its removal for the port's, whatever
@@ -73,7 +75,7 @@ def hide_uplink(port_id: str, snapshot: Snapshot) -> Plan:
     return plan
 
 
-def hand_back(port_id: str, snapshot: Snapshot) -> Plan:
+def hand_back(port_id: str, snapshot: OvsSnapshot) -> Plan:
     """Show neutron the guest's devices in the uplink's place."""
     moves = hide_uplink(port_id, snapshot)
     mark = ownership.recorded(port_id, snapshot)
@@ -88,7 +90,7 @@ def hand_back(port_id: str, snapshot: Snapshot) -> Plan:
     return moves
 
 
-def _owned(port_id: str, snapshot: Snapshot) -> list[Record]:
+def _owned(port_id: str, snapshot: OvsSnapshot) -> list[Record]:
     marked = ownership.marked_records(port_id, snapshot)
     by_name = (
         snapshot.bridge(naming.interim_bridge_name(port_id)),
@@ -104,8 +106,8 @@ def _owned(port_id: str, snapshot: Snapshot) -> list[Record]:
 
 
 def reversal(
-    port_id: str, written: Sequence[Change], snapshot: Snapshot
-) -> list[Change]:
+    port_id: str, written: Sequence[RowChange], snapshot: OvsSnapshot
+) -> list[RowChange]:
     """Return what takes back the part of `written` that is still in force.
 
     Nothing is taken back from a guest that has joined in the meantime.
@@ -132,34 +134,34 @@ def reversal(
 
 
 def _net_effect(
-    written: Sequence[Change],
-) -> dict[str, Change]:
-    net: dict[str, Change] = {}
+    written: Sequence[RowChange],
+) -> dict[str, RowChange]:
+    net: dict[str, RowChange] = {}
     for change in written:
         first = net.get(change.record.label, change)
-        net[change.record.label] = Change(first.before, change.after)
+        net[change.record.label] = RowChange(first.before, change.after)
     return {k: c for k, c in net.items() if c.before or c.after}
 
 
-def _reverse(change: Change, snapshot: Snapshot) -> list[Change]:
+def _reverse(change: RowChange, snapshot: OvsSnapshot) -> list[RowChange]:
     found = current(change.record, snapshot)
     if change.before is None:
         assert change.after is not None
         ours = found and found.owner == change.after.owner
-        return [Change(found, None)] if ours else []
+        return [RowChange(found, None)] if ours else []
     if change.after is None:
-        return [] if found else [Change(None, change.before)]
+        return [] if found else [RowChange(None, change.before)]
     old, new = change.before, change.after
     if isinstance(old, Port) and isinstance(new, Port) and old.type == "patch":
         # As in a plug, a patch port goes a transaction before it returns.
         if found is None:
             peer = snapshot.port(old.options.get("peer", ""))
-            return [Change(None, old)] if peer else []
+            return [RowChange(None, old)] if peer else []
         if (
             isinstance(found, Port)
             and old.bridge != found.bridge == new.bridge
         ):
-            return [Change(found, None)]
+            return [RowChange(found, None)]
     restored = {
         field: old
         for field, old, new in change.settings()
@@ -167,4 +169,4 @@ def _reverse(change: Change, snapshot: Snapshot) -> list[Change]:
     }
     if not (found and restored):
         return []
-    return [Change(found, dataclasses.replace(found, **restored))]
+    return [RowChange(found, dataclasses.replace(found, **restored))]

@@ -12,7 +12,7 @@ from oslo_log import log as logging
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.xapi.client import session
-from os_vif_xenbridge.xapi.client.reader import Request
+from os_vif_xenbridge.xapi.client.reader import XapiCall
 from os_vif_xenbridge.xapi.records import VM
 
 LOG = logging.getLogger(__name__)
@@ -30,8 +30,8 @@ _REMEDIES = {
 }
 
 
-def attach(call: Request, vm: VM, vif: str) -> None:
-    with _advising(vm, "plug"), session.tolerating("DEVICE_ALREADY_ATTACHED"):
+def attach(call: XapiCall, vm: VM, vif: str) -> None:
+    with _advising(vm, "plug"), session.ignoring("DEVICE_ALREADY_ATTACHED"):
         call("VIF.plug", vif)
 
 
@@ -42,20 +42,20 @@ def detach(api: session.Client, vm: VM, vif: str, deadline: Deadline) -> None:
     # Whether the VM stopped or paused, destroying the VIF will tell.
     with (
         _advising(vm, "unplug"),
-        session.tolerating(*_GONE, "VM_BAD_POWER_STATE"),
+        session.ignoring(*_GONE, "VM_BAD_POWER_STATE"),
     ):
-        if not _guest_lets_go(call, vif, patience):
+        if not _try_clean_unplug(call, vif, patience):
             LOG.warning("%s did not release its NIC, so XAPI will take it", vm)
             _cancel_unplugs(call, vm, vif, deadline)
             call("VIF.unplug_force", vif)
 
 
-def _guest_lets_go(call: Request, vif: str, patience: Deadline) -> bool:
+def _try_clean_unplug(call: XapiCall, vif: str, patience: Deadline) -> bool:
     task = call("Async.VIF.unplug", vif)
     status, error = "pending", []
     # A restart of XAPI loses the task.
-    with session.tolerating("HANDLE_INVALID"):
-        for _ in session.polling(patience):
+    with session.ignoring("HANDLE_INVALID"):
+        for _ in patience.polling():
             record = call("task.get_record", task)
             status, error = record["status"], record["error_info"]
             if status != "pending":
@@ -68,30 +68,30 @@ def _guest_lets_go(call: Request, vif: str, patience: Deadline) -> bool:
 
 
 def _cancel_unplugs(
-    call: Request, vm: VM, vif: str, deadline: Deadline
+    call: XapiCall, vm: VM, vif: str, deadline: Deadline
 ) -> None:
     """End every clean unplug, an earlier caller's too.
 
     A forced one would queue behind it, and fire long after we have gone.
     """
-    for _ in session.polling(deadline):
+    for _ in deadline.polling():
         operations = call("VIF.get_current_operations", vif)
         tasks = [task for task, verb in operations.items() if verb == "unplug"]
         if not tasks:
             return
         for task in tasks:
             # It may have ended, or be ending.
-            with session.tolerating("HANDLE_INVALID", "OPERATION_NOT_ALLOWED"):
+            with session.ignoring("HANDLE_INVALID", "OPERATION_NOT_ALLOWED"):
                 call("task.cancel", task)
     raise exceptions.TimedOutError(
         f"{vm} keeps its NIC, and XAPI did not cancel the request in time"
     )
 
 
-def pull_out(call: Request, vif: str) -> None:
+def force_detach(call: XapiCall, vif: str) -> None:
     """Detach a VIF that a failed plug may have attached."""
     if call("VIF.get_currently_attached", vif):
-        with session.tolerating(*_GONE):
+        with session.ignoring(*_GONE):
             call("VIF.unplug_force", vif)
 
 

@@ -8,13 +8,13 @@ import dataclasses
 import re
 from typing import Any
 
-from os_vif_xenbridge import marks, naming
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.xapi import records
 from os_vif_xenbridge.xapi.client import session
-from os_vif_xenbridge.xapi.snapshot import Snapshot
+from os_vif_xenbridge.xapi.snapshot import PoolSnapshot
 
-Request = Callable[..., Any]
+XapiCall = Callable[..., Any]
 """Takes a method's name and its arguments, and ends by a deadline."""
 
 # A query has no way to escape a quote, nor XML to carry the others.
@@ -24,19 +24,19 @@ _GUESTS = " and ".join(f'field "{f}" = "false"' for f in records.NOT_A_GUEST)
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    call: Request
+    call: XapiCall
     host: str
 
-    def pool(self) -> Snapshot:
-        snapshot = Snapshot(self.host)
+    def pool(self) -> PoolSnapshot:
+        snapshot = PoolSnapshot(self.host)
         snapshot.add_vms(self._where("VM", _GUESTS))
         snapshot.add_vifs(self.call("VIF.get_all_records"))
         snapshot.add_networks(self.call("network.get_all_records"))
         return snapshot
 
-    def network(self, port_id: str) -> Snapshot:
+    def network(self, port_id: str) -> PoolSnapshot:
         """Fetch a port's network and the VIFs on it."""
-        snapshot = Snapshot(self.host)
+        snapshot = PoolSnapshot(self.host)
         bridge = naming.interim_bridge_name(port_id)
         snapshot.add_networks(self._where("network", _any("bridge", [bridge])))
         if network := snapshot.networks.get(bridge):
@@ -45,15 +45,15 @@ class Reader:
             )
         return snapshot
 
-    def port(self, port_id: str) -> Snapshot:
+    def port(self, port_id: str) -> PoolSnapshot:
         """Fetch a port's network, the VIFs on it, and their VMs."""
         snapshot = self.network(port_id)
         for ref in {vif.vm for vif in snapshot.vifs.values()}:
-            with session.tolerating("HANDLE_INVALID"):
+            with session.ignoring("HANDLE_INVALID"):
                 snapshot.add_vms({ref: self.call("VM.get_record", ref)})
         return snapshot
 
-    def instance(self, wiring: Wiring) -> Snapshot:
+    def instance(self, wiring: Wiring) -> PoolSnapshot:
         """Fetch all that `port` does, and the instance's VMs and VIFs."""
         snapshot = self.port(wiring.port_id)
         names = [
@@ -66,20 +66,22 @@ class Reader:
         snapshot.add_vms(self._guests_where(" or ".join(terms)))
         if not _is_settled(snapshot, wiring):
             snapshot.add_vms(self._search(snapshot, wiring))
-        if vms := snapshot.bearers(wiring) + snapshot.namesakes(wiring):
+        if vms := snapshot.vms_with_instance_id(
+            wiring
+        ) + snapshot.vms_with_instance_name(wiring):
             refs = {vm.ref for vm in vms}
             snapshot.add_vifs(self._where("VIF", _any("VM", refs)))
         return snapshot
 
     def _search(
-        self, snapshot: Snapshot, wiring: Wiring
+        self, snapshot: PoolSnapshot, wiring: Wiring
     ) -> dict[str, records.Record]:
         """Fetch the guests whose nova_uuid matters, since no query sees it.
 
         Those on other members matter only if they outrank a namesake:
         found or not, they get no VIF from here.
         """
-        if snapshot.namesakes(wiring):
+        if snapshot.vms_with_instance_name(wiring):
             return self._where("VM", _GUESTS)
         hosts = [self.host, records.NULL]
         return self._guests_where(_any("resident_on", hosts))
@@ -91,12 +93,12 @@ class Reader:
         return dict(self.call(f"{table}.get_all_records_where", query))
 
 
-def _is_settled(snapshot: Snapshot, wiring: Wiring) -> bool:
+def _is_settled(snapshot: PoolSnapshot, wiring: Wiring) -> bool:
     """Say whether the instance's own VM is among those fetched."""
     plugged_by_name = (
         vm.name == wiring.instance_name
         and vif.mark.startswith(marks.brief(wiring))
-        for vm in snapshot.namesakes(wiring)
+        for vm in snapshot.vms_with_instance_name(wiring)
         for vif in snapshot.vifs_of(vm)
     )
     return any(plugged_by_name) or any(
@@ -105,7 +107,7 @@ def _is_settled(snapshot: Snapshot, wiring: Wiring) -> bool:
             vm.name.endswith((records.RESCUE, records.BEFORE_RESIZE))
             or snapshot.is_clone(vm)
         )
-        for vm in snapshot.bearers(wiring)
+        for vm in snapshot.vms_with_instance_id(wiring)
     )
 
 

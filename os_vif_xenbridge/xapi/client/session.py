@@ -9,24 +9,22 @@ import dataclasses
 import http.client
 import ssl
 import threading
-import time
 from typing import Any
 from xml.parsers import expat
 import xmlrpc.client
 
 import XenAPI
 
-from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf.settings import Settings, XapiAddress
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.xapi.client import transport
 
 ORIGINATOR = "os-vif-xenbridge"
 
-Dial = Callable[[config.XapiAddress, config.Settings], xmlrpc.client.Transport]
+TransportFactory = Callable[[XapiAddress, Settings], xmlrpc.client.Transport]
 
-_MOST_LOGINS_PER_CALL = 3
-_FIRST_PAUSE = 0.02
-_LONGEST_PAUSE = 0.25
+_MAX_LOGINS_PER_CALL = 3
 _LOGOUT_SECONDS = 2.0
 _MUST_LOG_IN = 401
 _NOT_XAPI = (
@@ -63,7 +61,7 @@ class RefusedError(exceptions.UnavailableError):
 
 
 @contextlib.contextmanager
-def tolerating(*codes: str) -> Iterator[None]:
+def ignoring(*codes: str) -> Iterator[None]:
     try:
         yield
     except RefusedError as error:
@@ -71,24 +69,14 @@ def tolerating(*codes: str) -> Iterator[None]:
             raise
 
 
-def polling(deadline: Deadline) -> Iterator[None]:
-    """Yield at once, and then ever less often while there is time to ask."""
-    pause = _FIRST_PAUSE
-    yield
-    while deadline.remaining() > 2 * pause:
-        time.sleep(pause)
-        yield
-        pause = min(2 * pause, _LONGEST_PAUSE)
-
-
 @dataclasses.dataclass(frozen=True)
 class _Login:
-    address: config.XapiAddress
+    address: XapiAddress
     session: Any
 
 
 class Client:
-    def __init__(self, settings: config.Settings, dial: Dial) -> None:
+    def __init__(self, settings: Settings, dial: TransportFactory) -> None:
         self.address = settings.xapi_address
         self._settings = settings
         self._dial = dial
@@ -96,17 +84,17 @@ class Client:
         self._lock = threading.Lock()
 
     def call(self, deadline: Deadline, method: str, *arguments: object) -> Any:
-        for _ in range(_MOST_LOGINS_PER_CALL):
+        for _ in range(_MAX_LOGINS_PER_CALL):
             login = self._logged_in(deadline)
             with _explained(login.address, method), transport.until(deadline):
                 try:
                     return getattr(login.session.xenapi, method)(*arguments)
                 except Exception as error:
-                    if not self._calls_for_a_new_login(login, error):
+                    if not self._needs_new_login(login, error):
                         raise
             self._forget(login)
         raise exceptions.UnavailableError(
-            f"XAPI at {self.address} dropped {_MOST_LOGINS_PER_CALL} new "
+            f"XAPI at {self.address} dropped {_MAX_LOGINS_PER_CALL} new "
             f"sessions in a row during {method}"
         )
 
@@ -126,7 +114,7 @@ class Client:
             login.session.session.logout(login.session.handle)
         self._forget(login)
 
-    def _calls_for_a_new_login(self, login: _Login, error: Exception) -> bool:
+    def _needs_new_login(self, login: _Login, error: Exception) -> bool:
         match error:
             case xmlrpc.client.Fault():
                 return error.faultCode == _MUST_LOG_IN
@@ -169,9 +157,7 @@ class Client:
         coordinator = dataclasses.replace(self.address, host=host)
         return self._log_in(coordinator, deadline)
 
-    def _log_in(
-        self, address: config.XapiAddress, deadline: Deadline
-    ) -> _Login:
+    def _log_in(self, address: XapiAddress, deadline: Deadline) -> _Login:
         settings = self._settings
         session = XenAPI.Session(
             f"http://{address.authority}/", self._dial(address, settings)
@@ -199,7 +185,7 @@ class Client:
 
 
 @contextlib.contextmanager
-def _explained(address: config.XapiAddress, method: str) -> Iterator[None]:
+def _explained(address: XapiAddress, method: str) -> Iterator[None]:
     """Turn all that a request can raise into one of our errors."""
     try:
         yield

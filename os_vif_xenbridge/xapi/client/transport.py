@@ -19,11 +19,12 @@ from typing import Any
 import weakref
 import xmlrpc.client
 
-from os_vif_xenbridge import config, exceptions, tls
+from os_vif_xenbridge import exceptions, sockets
+from os_vif_xenbridge.conf.settings import Settings, XapiAddress
 from os_vif_xenbridge.deadline import Deadline
 
-_MOST_IDLE_CONNECTIONS = 4
-_LARGEST_REPLY = 48 << 20
+_MAX_IDLE_CONNECTIONS = 4
+_MAX_REPLY_BYTES = 48 << 20
 _PIECE = 1 << 18
 _DROPPED = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
 
@@ -54,12 +55,10 @@ class UnreachableError(OSError):
 class Transport(xmlrpc.client.Transport):
     """Gives each request a connection to itself, and keeps a few open."""
 
-    def __init__(
-        self, address: config.XapiAddress, settings: config.Settings
-    ) -> None:
+    def __init__(self, address: XapiAddress, settings: Settings) -> None:
         super().__init__()
         self._address = address
-        self._tls = None if address.path else tls.for_xapi(settings)
+        self._tls = None if address.path else settings.xapi_tls()
         self._idle: collections.deque[socket.socket] = collections.deque()
         weakref.finalize(self, _close_all, self._idle)
 
@@ -69,7 +68,9 @@ class Transport(xmlrpc.client.Transport):
         # XAPI closes a connection that has been idle. That looks just like
         # a lost reply, so every caller must bear being heard twice.
         try:
-            reply = self._exchange(self._connection_at_hand(), request_body)
+            reply = self._exchange(
+                self._idle_or_new_connection(), request_body
+            )
         except _DROPPED:
             reply = self._exchange(self._connect(), request_body)
         return _parse(reply)
@@ -77,7 +78,7 @@ class Transport(xmlrpc.client.Transport):
     def close(self) -> None:
         _close_all(self._idle)
 
-    def _connection_at_hand(self) -> socket.socket:
+    def _idle_or_new_connection(self) -> socket.socket:
         try:
             return self._idle.pop()
         except IndexError:
@@ -87,10 +88,10 @@ class Transport(xmlrpc.client.Transport):
         address = self._address
         try:
             if self._tls is None:
-                return _connect_unix(address.path)
-            where = (address.host, address.port)
-            with socket.create_connection(where, _time_left()) as plain:
-                plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return sockets.connect_unix(address.path, _time_left())
+            with sockets.connect_tcp(
+                address.host, address.port, _time_left()
+            ) as plain:
                 plain.settimeout(_time_left())
                 return self._tls.wrap_socket(
                     plain, server_hostname=address.host
@@ -113,22 +114,11 @@ class Transport(xmlrpc.client.Transport):
             # The others have most likely met the same fate.
             self.close()
             raise
-        if is_last or len(self._idle) >= _MOST_IDLE_CONNECTIONS:
+        if is_last or len(self._idle) >= _MAX_IDLE_CONNECTIONS:
             connection.close()
         else:
             self._idle.append(connection)
         return reply
-
-
-def _connect_unix(path: str) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.settimeout(_time_left())
-        connection.connect(path)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
 
 
 def _read_reply(connection: socket.socket) -> tuple[bytes, bool]:
@@ -138,15 +128,15 @@ def _read_reply(connection: socket.socket) -> tuple[bytes, bool]:
         response.begin()
         if response.status != http.HTTPStatus.OK:
             raise OSError(f"the answer has HTTP status {response.status}")
-        if (response.length or 0) <= _LARGEST_REPLY:
+        if (response.length or 0) <= _MAX_REPLY_BYTES:
             # A reply need not state its length.
             body = response.read(
-                None if response.length else _LARGEST_REPLY + 1
+                None if response.length else _MAX_REPLY_BYTES + 1
             )
-            if len(body) <= _LARGEST_REPLY:
+            if len(body) <= _MAX_REPLY_BYTES:
                 return body, response.will_close
     raise exceptions.UnavailableError(
-        f"XAPI's reply is over the limit of {_LARGEST_REPLY >> 20} MiB"
+        f"XAPI's reply is over the limit of {_MAX_REPLY_BYTES >> 20} MiB"
     )
 
 

@@ -12,13 +12,14 @@ from collections.abc import Callable
 import functools
 import time
 
-from os_vif_xenbridge import exceptions, marks
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import Call, StaleSnapshotError
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model import marks
+from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.xapi import records
 from os_vif_xenbridge.xapi.client import hotplug, session
-from os_vif_xenbridge.xapi.client.reader import Reader, Request
+from os_vif_xenbridge.xapi.client.reader import Reader, XapiCall
 from os_vif_xenbridge.xapi.records import VIF, VM, Network
 
 _NETWORK_CONFIG = {
@@ -100,15 +101,15 @@ class Writer:
 
     def attach(self, vm: VM, vif: str) -> None:
         # XAPI leaves a VIF marked as attached when plugging it fails.
-        self._to_undo(lambda call: hotplug.pull_out(call, vif))
-        with session.tolerating("VM_BAD_POWER_STATE"):
+        self._to_undo(lambda call: hotplug.force_detach(call, vif))
+        with session.ignoring("VM_BAD_POWER_STATE"):
             hotplug.attach(self._call, vm, vif)
             return
         raise StaleSnapshotError
 
     def discard(self, vif: VIF) -> None:
         """Destroy a detached VIF that the port has outgrown, for good."""
-        with session.tolerating("HANDLE_INVALID"):
+        with session.ignoring("HANDLE_INVALID"):
             self._call("VIF.destroy", vif.ref)
 
     def mark(self, vif: VIF) -> None:
@@ -121,7 +122,7 @@ class Writer:
         self._set_key(vif, records.MTU_KEY, vif.own_mtu, "")
 
     def move(self, vif: VIF) -> None:
-        def move_back(call: Request) -> None:
+        def move_back(call: XapiCall) -> None:
             if call("VIF.get_network", vif.ref) != vif.network:
                 call("VIF.move", vif.ref, vif.network)
 
@@ -133,7 +134,7 @@ class Writer:
         set_key(self._call, "VIF", vif.ref, key, new)
 
     def _create(self, table: str, duplicate: str, **record: object) -> str:
-        with session.tolerating(duplicate):
+        with session.ignoring(duplicate):
             return str(self._call(f"{table}.create", record))
         raise StaleSnapshotError
 
@@ -145,21 +146,21 @@ class Writer:
                 f"{self._wiring.port_id}; detach one of its NICs first"
             )
 
-    def _remove_new_vif(self, call: Request, vm: VM, device: int) -> None:
+    def _remove_new_vif(self, call: XapiCall, vm: VM, device: int) -> None:
         snapshot = Reader(call, self._host).network(self._wiring.port_id)
         for vif in snapshot.vifs_of(vm):
             if vif.device == device:
                 call("VIF.destroy", vif.ref)
 
-    def _to_undo(self, step: Callable[[Request], object]) -> None:
+    def _to_undo(self, step: Callable[[XapiCall], object]) -> None:
         def undo(deadline: Deadline) -> None:
-            with session.tolerating("HANDLE_INVALID"):
+            with session.ignoring("HANDLE_INVALID"):
                 step(functools.partial(self._api.call, deadline))
 
         self._undo.append(undo)
 
 
-def remember_device(call: Request, vm: VM, vif: VIF, mark: str) -> None:
+def remember_device(call: XapiCall, vm: VM, vif: VIF, mark: str) -> None:
     """Note the VIF's number on the VM, to give the port again one day."""
     port_id = marks.owner(mark)
     for device, owner in vm.former_devices.items():
@@ -169,11 +170,13 @@ def remember_device(call: Request, vm: VM, vif: VIF, mark: str) -> None:
         set_key(call, "VM", vm.ref, f"{records.DEVICE_KEY}{vif.device}", mark)
 
 
-def set_key(call: Request, table: str, ref: str, key: str, value: str) -> None:
+def set_key(
+    call: XapiCall, table: str, ref: str, key: str, value: str
+) -> None:
     """Set one key of ``other_config``; remove it if the value is empty."""
     call(f"{table}.remove_from_other_config", ref, key)
     if value:
-        with session.tolerating("MAP_DUPLICATE_KEY"):
+        with session.ignoring("MAP_DUPLICATE_KEY"):
             call(f"{table}.add_to_other_config", ref, key, value)
 
 
@@ -182,7 +185,7 @@ def drop_network_if_empty(reader: Reader, port_id: str) -> bool:
     snapshot = reader.network(port_id)
     network = snapshot.network_of(port_id)
     if network and not snapshot.vifs_of(network):
-        with session.tolerating("HANDLE_INVALID", "NETWORK_CONTAINS_VIF"):
+        with session.ignoring("HANDLE_INVALID", "NETWORK_CONTAINS_VIF"):
             reader.call("network.destroy", network.ref)
             return True
     return False

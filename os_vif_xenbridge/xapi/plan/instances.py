@@ -7,24 +7,24 @@ instance's ``nova_uuid``, so the id alone does not say.
 
 from __future__ import annotations
 
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.xapi import records
 from os_vif_xenbridge.xapi.records import VM
-from os_vif_xenbridge.xapi.snapshot import Snapshot
+from os_vif_xenbridge.xapi.snapshot import PoolSnapshot
 
 
-def candidates(snapshot: Snapshot, wiring: Wiring) -> list[VM]:
+def candidates(snapshot: PoolSnapshot, wiring: Wiring) -> list[VM]:
     """Return the VMs that belong to an instance, clones left out."""
-    bearers = [
+    vms_with_instance_id = [
         vm
-        for vm in snapshot.bearers(wiring)
+        for vm in snapshot.vms_with_instance_id(wiring)
         if vm.name == wiring.instance_name or not snapshot.is_clone(vm)
     ]
-    return bearers or snapshot.namesakes(wiring)
+    return vms_with_instance_id or snapshot.vms_with_instance_name(wiring)
 
 
 def own_and_rescue(
-    snapshot: Snapshot, wiring: Wiring
+    snapshot: PoolSnapshot, wiring: Wiring
 ) -> tuple[list[VM], list[VM]]:
     """Return the VMs that pass for the instance, and for its rescuer."""
     vms = candidates(snapshot, wiring)
@@ -43,7 +43,7 @@ def in_need_of_the_port(own: list[VM], rescue: list[VM]) -> list[VM]:
     return [vm for vm in vms if vm.host][:1] or vms
 
 
-def present_vm(snapshot: Snapshot, wiring: Wiring) -> VM | None:
+def present_vm(snapshot: PoolSnapshot, wiring: Wiring) -> VM | None:
     """Return the VM that an instance is just now."""
     vms = in_need_of_the_port(*own_and_rescue(snapshot, wiring))
     # In the middle of a resize the instance has only its former VM.

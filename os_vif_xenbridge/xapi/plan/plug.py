@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator
 import dataclasses
 import itertools
 
-from os_vif_xenbridge import marks
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.wiring import Wiring
+from os_vif_xenbridge.model import marks
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.xapi import records
 from os_vif_xenbridge.xapi.client.writer import Writer
 from os_vif_xenbridge.xapi.plan import instances
 from os_vif_xenbridge.xapi.records import VIF, VM, Network
-from os_vif_xenbridge.xapi.snapshot import Snapshot
+from os_vif_xenbridge.xapi.snapshot import PoolSnapshot
 
 
 @dataclasses.dataclass(frozen=True)
-class Change:
+class RecordChange:
     difference: Difference
     summary: str = ""
     apply: Callable[[Writer], None] | None = None
@@ -27,32 +27,34 @@ class Change:
 
 def _conflict(
     code: Code, subject: str, wanted: str, found: str, remedy: str
-) -> Change:
-    return Change(Difference(code, subject, wanted, found, remedy))
+) -> RecordChange:
+    return RecordChange(Difference(code, subject, wanted, found, remedy))
 
 
-def plan(snapshot: Snapshot, wiring: Wiring) -> list[Change]:
+def plan(snapshot: PoolSnapshot, wiring: Wiring) -> list[RecordChange]:
     return list(_Planner(snapshot, wiring).changes())
 
 
 class _Planner:
-    def __init__(self, snapshot: Snapshot, wiring: Wiring) -> None:
+    def __init__(self, snapshot: PoolSnapshot, wiring: Wiring) -> None:
         self._snapshot = snapshot
         self._wiring = wiring
         self._network = snapshot.networks.get(wiring.interim_bridge)
         self._subject = f"XAPI network {wiring.interim_bridge}"
 
-    def changes(self) -> Iterator[Change]:
+    def changes(self) -> Iterator[RecordChange]:
         own, rescue = instances.own_and_rescue(self._snapshot, self._wiring)
         if obstacles := list(self._obstacles(own, rescue)):
             yield from obstacles
             return
-        yield from self._of_network()
+        yield from self._network_changes()
         for vm in instances.in_need_of_the_port(own, rescue):
             if not self._snapshot.is_elsewhere(vm):
-                yield from self._of_vm(vm)
+                yield from self._vm_changes(vm)
 
-    def _obstacles(self, own: list[VM], rescue: list[VM]) -> Iterator[Change]:
+    def _obstacles(
+        self, own: list[VM], rescue: list[VM]
+    ) -> Iterator[RecordChange]:
         for rivals in (own, rescue):
             if len(rivals) > 1:
                 yield _conflict(
@@ -67,7 +69,7 @@ class _Planner:
             yield from self._other_owner(self._network)
             yield from self._other_instances(own + rescue)
 
-    def _other_owner(self, network: Network) -> Iterator[Change]:
+    def _other_owner(self, network: Network) -> Iterator[RecordChange]:
         owner = network.port_id
         if owner != self._wiring.port_id:
             yield _conflict(
@@ -78,9 +80,9 @@ class _Planner:
                 "remove that network, or use a port whose id starts otherwise",
             )
         elif later := marks.later_format(network.mark):
-            yield Change(later)
+            yield RecordChange(later)
 
-    def _other_instances(self, vms: list[VM]) -> Iterator[Change]:
+    def _other_instances(self, vms: list[VM]) -> Iterator[RecordChange]:
         """Two instances with one port would share its address and network."""
         for vif in self._snapshot.vifs_of(self._network):
             holder = self._snapshot.vms.get(vif.vm)
@@ -99,16 +101,16 @@ class _Planner:
                     "unplug the port where that VM is",
                 )
 
-    def _of_network(self) -> Iterator[Change]:
+    def _network_changes(self) -> Iterator[RecordChange]:
         network, mtu = self._network, self._wiring.mtu
         if network is None:
-            yield Change(
+            yield RecordChange(
                 Difference(Code.MISSING, self._subject, "present", "missing"),
                 f"added {self._subject}",
                 lambda writer: writer.create_network(),
             )
         elif network.mtu != mtu:
-            yield Change(
+            yield RecordChange(
                 Difference(
                     Code.MTU, self._subject, f"MTU {mtu}", f"MTU {network.mtu}"
                 ),
@@ -116,7 +118,7 @@ class _Planner:
                 lambda writer: writer.set_mtu(network),
             )
 
-    def _of_vm(self, vm: VM) -> Iterator[Change]:
+    def _vm_changes(self, vm: VM) -> Iterator[RecordChange]:
         subject = f"VIF of {vm} for port {self._wiring.port_id}"
         vifs = [v for v in self._snapshot.vifs_of(vm) if self._is_for_port(v)]
         fitting = [vif for vif in vifs if vif.mac == self._wiring.mac]
@@ -125,7 +127,7 @@ class _Planner:
             if vif is not kept:
                 yield self._surplus(subject, vif)
         if kept:
-            yield from self._of_vif(subject, kept)
+            yield from self._vif_changes(subject, kept)
         if kept and (kept.is_attached or not vm.host):
             return
         code, found = Code.MISSING, "missing"
@@ -135,36 +137,36 @@ class _Planner:
             remedy = "unpause the VM and plug again"
             yield _conflict(code, subject, "attached", found, remedy)
         elif kept:
-            yield Change(
+            yield RecordChange(
                 Difference(code, subject, "attached", found),
                 f"attached VIF {kept.uuid}",
                 lambda writer: writer.attach(vm, kept.ref),
             )
         else:
             device = self._device_for(vm, vifs)
-            yield Change(
+            yield RecordChange(
                 Difference(code, subject, "present", found),
                 f"added VIF {device} to {vm}",
                 lambda writer: writer.create_vif(vm, device),
             )
 
-    def _surplus(self, subject: str, vif: VIF) -> Change:
+    def _surplus(self, subject: str, vif: VIF) -> RecordChange:
         wanted = f"the only one, with address {self._wiring.mac}"
         found = f"device {vif.device}, with address {vif.mac}"
         if vif.is_attached:
             remedy = "stop the VM, or unplug the port, and plug again"
             return _conflict(Code.LEFTOVER, subject, wanted, found, remedy)
-        return Change(
+        return RecordChange(
             Difference(Code.LEFTOVER, subject, wanted, found),
             f"removed VIF {vif.uuid}",
             lambda writer: writer.discard(vif),
         )
 
-    def _of_vif(self, subject: str, vif: VIF) -> Iterator[Change]:
+    def _vif_changes(self, subject: str, vif: VIF) -> Iterator[RecordChange]:
         # First, so that no crash leaves an unmarked VIF on our network.
         if vif.mark != records.vif_mark(self._wiring):
             found = repr(vif.mark) if vif.mark else "none"
-            yield Change(
+            yield RecordChange(
                 Difference(
                     Code.SETTING, subject, "our mark", found, harmless=True
                 ),
@@ -174,13 +176,13 @@ class _Planner:
         if vif.iface_id:
             # Neutron would see the port on the devices too (bug 1732624).
             wanted = f"no {records.IFACE_ID_KEY}"
-            yield Change(
+            yield RecordChange(
                 Difference(Code.SETTING, subject, wanted, repr(vif.iface_id)),
                 f"cleared the iface-id of VIF {vif.uuid}",
                 lambda writer: writer.drop_iface_id(vif),
             )
         if vif.own_mtu not in ("", str(self._wiring.mtu)):
-            yield Change(
+            yield RecordChange(
                 Difference(
                     Code.MTU, subject, "its network's MTU", vif.own_mtu
                 ),
@@ -198,7 +200,7 @@ class _Planner:
             )
         if not self._is_on_network(vif):
             place = f"on {self._wiring.interim_bridge}"
-            yield Change(
+            yield RecordChange(
                 Difference(
                     Code.MISPLACED, subject, place, "on another network"
                 ),

@@ -3,14 +3,15 @@
 
 from __future__ import annotations
 
-from os_vif_xenbridge import exceptions, marks
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model import marks
 from os_vif_xenbridge.xapi import records
 from os_vif_xenbridge.xapi.records import VIF, VM
-from os_vif_xenbridge.xapi.snapshot import Snapshot
+from os_vif_xenbridge.xapi.snapshot import PoolSnapshot
 
 
 def vifs_to_remove(
-    snapshot: Snapshot, port_id: str, instance_id: str | None
+    snapshot: PoolSnapshot, port_id: str, instance_id: str | None
 ) -> list[tuple[VM, VIF]]:
     """Return the port's VIFs on the instance and on its rescue VM.
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from os_vif_xenbridge.testing import certificates, guests, ports
-from os_vif_xenbridge.testing.xapi import dom0, fake, servers
+from tests.support.xapi import dom0, fake, servers
 
 
 class Pool:

@@ -13,12 +13,12 @@ import types
 
 import os_vif
 
-from os_vif_xenbridge import naming, vifs, wiring
+from os_vif_xenbridge import vifs
 from os_vif_xenbridge.backend import Call, Part, Target
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import backend
-from os_vif_xenbridge.linux.privsep import sysfs
-from os_vif_xenbridge.snapshot import Nic
+from os_vif_xenbridge.linux import backend, sysfs
+from os_vif_xenbridge.model import naming, wiring
+from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.testing import commands, guests, loading, ports
 
 KINDS = ["linuxbridge", "hybrid", "ovs"]
@@ -74,7 +74,7 @@ def wiring_of(port):
 
 
 def call(seconds=30):
-    return Call(Deadline.after(seconds))
+    return Call("", Deadline.after(seconds))
 
 
 def target(port_id):

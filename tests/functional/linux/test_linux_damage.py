@@ -8,10 +8,11 @@ from os_vif import exception
 import pyroute2
 import pytest
 
-from os_vif_xenbridge import exceptions, marks, wiring
+from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import plan
-from os_vif_xenbridge.linux.privsep import links, privileged, sysfs
+from os_vif_xenbridge.linux import plan, sysfs
+from os_vif_xenbridge.linux.privsep import links, privileged
+from os_vif_xenbridge.model import marks, wiring
 from os_vif_xenbridge.testing import commands, ports
 from tests.functional.linux import rig
 
@@ -301,7 +302,7 @@ def plug_dies_after(requests, nic):
     with pyroute2.IPRoute() as route:
         change = links.Writer(MortalRoute(route, requests), Deadline.after(30))
         try:
-            privileged._mend(nic, change)
+            privileged._apply_wiring(nic, change)
         except Death:
             return True
     return False

@@ -11,7 +11,8 @@ from os_vif import exception
 import pytest
 
 from os_vif_xenbridge import exceptions, linux
-from os_vif_xenbridge.linux.privsep import helper, netlink
+from os_vif_xenbridge.linux import netlink
+from os_vif_xenbridge.linux.privsep import helper
 from os_vif_xenbridge.testing import commands, namespaces, ports
 from tests.functional.linux import rig
 
@@ -133,7 +134,7 @@ def meddle_after_each_change(monkeypatch, meddle):
 
     def call_then_meddle(self, subject, deadline, name, *arguments):
         call(self, subject, deadline, name, *arguments)
-        if name == "mend":
+        if name == "apply_wiring":
             meddle()
 
     monkeypatch.setattr(helper.Helper, "call", call_then_meddle)

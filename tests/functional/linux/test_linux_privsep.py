@@ -14,7 +14,8 @@ from os_vif import exception
 from oslo_config import cfg
 import pytest
 
-from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf import opts
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux.privsep import privileged
 from os_vif_xenbridge.testing import commands, ports, privsep
@@ -56,12 +57,12 @@ def frozen(pid):
 
 @contextlib.contextmanager
 def helper_option(name, value):
-    assert privileged.CONTEXT.cfg_section == config.PRIVSEP_GROUP
-    cfg.CONF.set_override(name, value, config.PRIVSEP_GROUP)
+    assert privileged.CONTEXT.cfg_section == opts.PRIVSEP_GROUP
+    cfg.CONF.set_override(name, value, opts.PRIVSEP_GROUP)
     try:
         yield
     finally:
-        cfg.CONF.clear_override(name, config.PRIVSEP_GROUP)
+        cfg.CONF.clear_override(name, opts.PRIVSEP_GROUP)
 
 
 @pytest.fixture
@@ -194,7 +195,7 @@ def test_a_helper_that_does_not_start(load_plugin, command, timeout, cause):
 def test_probe_finds_a_helper_without_its_capability(load_plugin, tmp_path):
     load_plugin()
     path = tmp_path / "helper.conf"
-    path.write_text(f"[{config.PRIVSEP_GROUP}]\ncapabilities = CAP_CHOWN\n")
+    path.write_text(f"[{opts.PRIVSEP_GROUP}]\ncapabilities = CAP_CHOWN\n")
     with (
         helper_option(
             "helper_command", f"privsep-helper --config-file {path}"

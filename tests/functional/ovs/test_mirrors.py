@@ -64,7 +64,7 @@ def test_a_sensor_hears_both_sides(ovs, sensor, vlan):
 def test_on_a_large_host_only_a_sensor_gets_every_vlan(
     ovs, sensor, monkeypatch
 ):
-    monkeypatch.setattr(plug, "_MOST_BRIDGES_FOR_ALL_VLANS", 1)
+    monkeypatch.setattr(plug, "_MAX_BRIDGES_FOR_ALL_VLANS", 1)
     port, nic = sensor()
     assert ovs.row("Bridge", port.bridge)["flood_vlans"] == 0
     port.plug()

@@ -14,7 +14,7 @@ from os_vif_xenbridge.testing import (
     openvswitch,
     ports,
 )
-from os_vif_xenbridge.testing.xapi import dom0, fake, servers
+from tests.support.xapi import dom0, fake, servers
 
 VLAN = 3
 

@@ -21,9 +21,9 @@ from os_vif_xenbridge.testing import (
     openvswitch,
     ports,
 )
-from os_vif_xenbridge.testing.xapi import fake, servers
 from os_vif_xenbridge.xapi.backend import XapiBackend
 from tests.support import processes
+from tests.support.xapi import fake, servers
 
 LOGIN = "session.login_with_password"
 

@@ -8,8 +8,8 @@ import os_vif.exception
 import pytest
 
 from os_vif_xenbridge.testing import guests, ports
-from os_vif_xenbridge.testing.xapi import dom0, fake, servers
 from tests.support import command, traffic
+from tests.support.xapi import dom0, fake, servers
 
 
 @pytest.fixture

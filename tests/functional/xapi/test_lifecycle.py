@@ -5,7 +5,7 @@ import os_vif.exception
 import pytest
 
 from os_vif_xenbridge.testing import guests, ports
-from os_vif_xenbridge.testing.xapi.database import Refusal
+from tests.support.xapi.database import Refusal
 
 
 def both(domid, device=0):

@@ -3,7 +3,7 @@
 
 import pytest
 
-from os_vif_xenbridge.hotplug import install, status
+from os_vif_xenbridge.ops import install, script_status
 from tests.support import command
 
 PROFILE = """
@@ -72,17 +72,17 @@ def test_a_root_that_cannot_be_written_fails_by_name(run, tmp_path):
 
 def test_status_from_nothing_to_an_upgrade(run, tmp_path):
     script = tmp_path / install.SCRIPT
-    assert status.status(tmp_path)[0] == "unused"
+    assert script_status.status(tmp_path)[0] == "unused"
     run()
-    assert "lacks Xen's vif-common.sh" in status.status(tmp_path)[1]
+    assert "lacks Xen's vif-common.sh" in script_status.status(tmp_path)[1]
     write(script.with_name("vif-common.sh"))
-    assert status.status(tmp_path)[0] == "ok"
+    assert script_status.status(tmp_path)[0] == "ok"
     write(script, script.read_text() + "# An older one.\n")
-    assert status.status(tmp_path)[0] == "warning"
+    assert script_status.status(tmp_path)[0] == "warning"
     script.chmod(0o644)
-    assert "not executable" in status.status(tmp_path)[1]
+    assert "not executable" in script_status.status(tmp_path)[1]
     assert run() == {"installed", "unchanged"}
-    assert status.status(tmp_path)[0] == "ok"
+    assert script_status.status(tmp_path)[0] == "ok"
 
 
 @pytest.mark.parametrize("rule", PROFILE.strip().split("\n  "))
@@ -93,10 +93,10 @@ def test_status_names_the_rule_that_apparmor_lacks(run, tmp_path, rule):
     write(profiles / "usr.sbin.libvirtd", PROFILE.replace(rule, f"# {rule}"))
     loaded = tmp_path / "sys/kernel/security/apparmor/profiles"
     write(loaded, "libvirtd (complain)\n")
-    assert status.status(tmp_path)[0] == "ok"
+    assert script_status.status(tmp_path)[0] == "ok"
     write(loaded, "libvirtd (enforce)\n")
-    state, detail = status.status(tmp_path)
+    state, detail = script_status.status(tmp_path)
     assert state == "failed"
     assert f"add '{rule}'" in detail
     write(profiles / "local/usr.sbin.libvirtd", rule)
-    assert status.status(tmp_path)[0] == "ok"
+    assert script_status.status(tmp_path)[0] == "ok"

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 import pytest
 
-from os_vif_xenbridge import exceptions, linux, marks, naming, wiring
-from os_vif_xenbridge.differences import Code
+from os_vif_xenbridge import exceptions, linux
 from os_vif_xenbridge.linux import plan
-from os_vif_xenbridge.linux.privsep.sysfs import Link, Type
+from os_vif_xenbridge.linux.sysfs import Link, Type
+from os_vif_xenbridge.model import marks, naming, wiring
+from os_vif_xenbridge.model.differences import Code
 
 PORT = "11111111-2222-3333-4444-555555555555"
 OTHER = "11111111-2222-3333-4444-666666666666"
@@ -261,7 +262,7 @@ def test_what_is_said_of_a_wrong_device(prefix, changes, action, code, words):
 
     assert (change.action.name, change.difference.code) == (action, code)
     assert words in str(change.difference)
-    assert change.difference.is_mendable == (action != "REFUSE")
+    assert change.difference.is_repairable == (action != "REFUSE")
 
 
 @pytest.mark.parametrize(
@@ -347,7 +348,7 @@ def test_the_longest_mark_fits_in_an_alias(kind):
         longest["linux_bridge"] = "b" * 15
     nic = nic_of(kind, **longest)
     alias = plan.alias(dataclasses.replace(nic, instance_name="n" * 255))
-    assert len(alias.encode()) <= plan.LONGEST_ALIAS
+    assert len(alias.encode()) <= plan.MAX_ALIAS_BYTES
     assert marks.decode(alias) == nic
 
 

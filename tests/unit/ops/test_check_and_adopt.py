@@ -6,9 +6,8 @@ import re
 
 import pytest
 
-from os_vif_xenbridge.differences import Code, Difference
-from os_vif_xenbridge.ops import adopt, check
-from os_vif_xenbridge.snapshot import (
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
     HostSnapshot,
     Layout,
@@ -16,8 +15,9 @@ from os_vif_xenbridge.snapshot import (
     Stray,
     Uplink,
 )
+from os_vif_xenbridge.model.wiring import Kind
+from os_vif_xenbridge.ops import adopt, check
 from os_vif_xenbridge.testing import loading
-from os_vif_xenbridge.wiring import Kind
 from tests.unit.ovs.hosts import wiring
 
 ONE = wiring()
@@ -51,8 +51,10 @@ def running(mtu=1500):
     ],
 )
 def test_findings_and_whether_repair_mends_them(kind, facts, found):
-    findings = check.of_nic(Nic(wiring(kind=kind), **facts), is_remote=False)
-    assert {each.code: each.is_mendable for each in findings} == found
+    findings = check.nic_faults(
+        Nic(wiring(kind=kind), **facts), is_remote=False
+    )
+    assert {each.code: each.is_repairable for each in findings} == found
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_who_may_share_an_interim_bridge(second, codes):
         GuestDevice("vif1.0", 1500, "one", "db"),
         GuestDevice(name, 1500, *guest),
     ]
-    found = check.of_devices(Nic(ONE, devices=devices))
+    found = check.device_faults(Nic(ONE, devices=devices))
     assert [each.code for each in found] == codes
 
 
@@ -97,7 +99,7 @@ def stray(**fields):
 
 def verdicts(*strays, **fields):
     snapshot = HostSnapshot(strays=list(strays), **fields)
-    return adopt.judge(snapshot, loading.settings(), per_port_bridge=True)
+    return adopt.plan(snapshot, loading.settings(), per_port_bridge=True)
 
 
 def test_a_stray_with_all_its_ids_gets_the_usual_wiring():
@@ -110,7 +112,7 @@ def test_a_stray_with_all_its_ids_gets_the_usual_wiring():
         ({"layout": Layout.LINUX_BRIDGE}, "does not record the port"),
         ({"layout": Layout.HYBRID}, "iptables"),
         ({"layout": Layout.PER_PORT_BRIDGE}, "turn off per_port_bridge"),
-        ({"is_xapis": True}, "set xenapi_url"),
+        ({"is_under_xapi": True}, "set xenapi_url"),
         ({"devices": ["vif1.0", "vif1.1"]}, "not one NIC's"),
         ({"port_ids": set()}, f"--instance {ONE.instance_id}"),
         ({"port_ids": {"a", "b"}}, "ports a and b"),

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 import pytest
 
 from os_vif_xenbridge import backend, exceptions
-from os_vif_xenbridge.ops import gc
-from os_vif_xenbridge.snapshot import (
+from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
     HostSnapshot,
     Layout,
     Nic,
     Stray,
 )
+from os_vif_xenbridge.ops import gc
 from tests.unit.ovs.hosts import wiring
 
 NOW = 10_000

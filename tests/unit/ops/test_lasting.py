@@ -3,8 +3,8 @@
 
 import pytest
 
-from os_vif_xenbridge.ops import lasting
-from os_vif_xenbridge.snapshot import Layout, Stray
+from os_vif_xenbridge.model.snapshot import Layout, Stray
+from os_vif_xenbridge.xen import guest_files
 from tests.unit.ovs.hosts import wiring
 
 ONE = wiring(mtu=1450)
@@ -51,8 +51,8 @@ def test_advice(tmp_path, files, start, end):
         bridge="br-int",
         instance_name="my db",
     )
-    advice = lasting.advice(stray, ONE, tmp_path)
+    advice = guest_files.advice(stray, ONE, tmp_path)
     assert advice.startswith(start.format(root=tmp_path))
     assert advice.endswith(end.format(root=tmp_path))
-    stray.is_xapis = True
-    assert lasting.advice(stray, ONE, tmp_path) == ""
+    stray.is_under_xapi = True
+    assert guest_files.advice(stray, ONE, tmp_path) == ""

@@ -6,8 +6,8 @@ import dataclasses
 import pytest
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model.snapshot import GuestDevice, HostSnapshot, Nic
 from os_vif_xenbridge.ops import lookup
-from os_vif_xenbridge.snapshot import GuestDevice, HostSnapshot, Nic
 from tests.unit.ovs.hosts import wiring
 
 

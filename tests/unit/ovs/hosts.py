@@ -5,10 +5,15 @@ import dataclasses
 
 from hypothesis import strategies as st
 
-from os_vif_xenbridge import marks, naming
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.wiring import Create, Kind, LinkType, Wiring
 from os_vif_xenbridge.ovs.plan import plug
-from os_vif_xenbridge.ovs.snapshot import Bridge, Change, FrozenSnapshot, Port
-from os_vif_xenbridge.wiring import Create, Kind, LinkType, Wiring
+from os_vif_xenbridge.ovs.snapshot import (
+    Bridge,
+    FrozenSnapshot,
+    Port,
+    RowChange,
+)
 
 NOW = 1_700_000_000
 TRUNK = "tbr-0a1b2c3d-4"
@@ -72,7 +77,7 @@ class Switch:
 
     def refusals(self, wanted):
         found = self.planner(wanted).differences
-        return [each.code for each in found if not each.is_mendable]
+        return [each.code for each in found if not each.is_repairable]
 
     def commit(self, changes):
         """Apply them, and have ovs-vswitchd take up each new port."""
@@ -91,13 +96,13 @@ class Switch:
         assert all(self.rows.bridge(p.bridge) for p in self.rows.ports())
 
     def put(self, *rows):
-        self.rows = self.rows.after(Change(None, row) for row in rows)
+        self.rows = self.rows.after(RowChange(None, row) for row in rows)
 
     def edit(self, row, **fields):
         self.put(dataclasses.replace(row, **fields))
 
     def drop(self, row):
-        self.rows = self.rows.after([Change(row, None)])
+        self.rows = self.rows.after([RowChange(row, None)])
 
     def settings(self):
         """Return all that a client can write, by each row's label."""

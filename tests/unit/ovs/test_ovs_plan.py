@@ -3,12 +3,13 @@
 
 import pytest
 
-from os_vif_xenbridge import exceptions, marks, naming
-from os_vif_xenbridge.differences import Code
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.differences import Code
+from os_vif_xenbridge.model.snapshot import Layout
+from os_vif_xenbridge.model.wiring import Create, Kind, LinkType
 from os_vif_xenbridge.ovs.plan import adopt, unplug
 from os_vif_xenbridge.ovs.snapshot import Bridge
-from os_vif_xenbridge.snapshot import Layout
-from os_vif_xenbridge.wiring import Create, Kind, LinkType
 from tests.unit.ovs.hosts import (
     NOW,
     TRUNK,
@@ -438,7 +439,7 @@ def test_which_nics_are_strays():
             s.layout,
             s.port_ids,
             s.vif_name,
-            s.is_xapis,
+            s.is_under_xapi,
             s.instance_name,
         )
         for s in found

@@ -3,9 +3,9 @@
 
 from hypothesis import assume, given
 
-from os_vif_xenbridge import marks
+from os_vif_xenbridge.model import marks
+from os_vif_xenbridge.model.wiring import Kind, LinkType
 from os_vif_xenbridge.ovs.plan import plug, unplug
-from os_vif_xenbridge.wiring import Kind, LinkType
 from tests.unit.ovs import hosts
 
 
@@ -110,5 +110,5 @@ def test_an_unplug_leaves_nothing_of_the_port(case):
 @given(hosts.cases())
 def test_the_rows_that_bear_on_a_port_give_the_same_plan(case):
     switch, wanted = case
-    few = plug.bearing_on(wanted, switch.rows)
+    few = plug.relevant_rows(wanted, switch.rows)
     assert switch.planner(wanted, few) == switch.planner(wanted)

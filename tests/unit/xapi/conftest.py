@@ -6,13 +6,14 @@ import copy
 
 import pytest
 
-from os_vif_xenbridge import backend, host, naming, vifs, wiring
+from os_vif_xenbridge import backend, host, vifs
 from os_vif_xenbridge.backend import Part
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.snapshot import HostSnapshot, Nic
+from os_vif_xenbridge.model import naming, wiring
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.testing import loading, ports
-from os_vif_xenbridge.testing.xapi import fake
 from os_vif_xenbridge.xapi.backend import XapiBackend
+from tests.support.xapi import fake
 
 
 class PaperSwitch:
@@ -78,7 +79,7 @@ class Member:
         self.xapi.start(vm, self.ref)
 
     def differences(self, port):
-        nic = self.host.look_at(Nic(self.nic(port)), without=[Part.OVS])
+        nic = self.host.read_nic(Nic(self.nic(port)), without=[Part.OVS])
         return nic.differences
 
     def snapshot(self, *ports, strays=()):

@@ -4,7 +4,7 @@
 import pytest
 import XenAPI
 
-from os_vif_xenbridge.testing.xapi.database import Refusal
+from tests.support.xapi.database import Refusal
 
 
 @pytest.fixture

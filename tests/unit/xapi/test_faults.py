@@ -8,7 +8,7 @@ import pytest
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.testing import ports
-from os_vif_xenbridge.testing.xapi.database import Refusal
+from tests.support.xapi.database import Refusal
 
 
 def halted(xapi, member, vm, port):

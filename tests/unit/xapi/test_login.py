@@ -6,10 +6,11 @@ import traceback
 
 import pytest
 
-from os_vif_xenbridge import config, exceptions
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf.settings import XapiAddress
 from os_vif_xenbridge.testing import ports
-from os_vif_xenbridge.testing.xapi import fake
-from os_vif_xenbridge.testing.xapi.database import Refusal
+from tests.support.xapi import fake
+from tests.support.xapi.database import Refusal
 
 LOGIN = "session.login_with_password"
 
@@ -136,7 +137,7 @@ def test_a_refusal_that_quotes_the_password(xapi, here, port, code, caplog):
     ],
 )
 def test_urls(url, meaning):
-    assert str(config.XapiAddress.parse(url)) == meaning
+    assert str(XapiAddress.parse(url)) == meaning
 
 
 @pytest.mark.parametrize(
@@ -155,7 +156,7 @@ def test_urls(url, meaning):
 )
 def test_a_bad_url_is_refused_and_not_quoted(url):
     with pytest.raises(exceptions.InvalidOptionError, match="url") as info:
-        config.XapiAddress.parse(url)
+        XapiAddress.parse(url)
     assert "hunter2" not in str(info.value)
 
 

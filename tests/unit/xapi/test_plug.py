@@ -6,7 +6,7 @@ import pytest
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.testing import ports
-from os_vif_xenbridge.testing.xapi.database import Refusal
+from tests.support.xapi.database import Refusal
 
 
 def test_what_a_plug_stores(xapi, here, vm, quiet):

@@ -3,8 +3,8 @@
 
 import pytest
 
-from os_vif_xenbridge.differences import Code
-from os_vif_xenbridge.snapshot import Layout, Stray
+from os_vif_xenbridge.model.differences import Code
+from os_vif_xenbridge.model.snapshot import Layout, Stray
 from os_vif_xenbridge.testing import ports
 
 

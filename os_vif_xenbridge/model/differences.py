@@ -1,0 +1,126 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The ways in which a host can differ from what it should be. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+import dataclasses
+import enum
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model.wiring import Wiring
+
+
+class Code(str, enum.Enum):
+    """Code branches on these, and never on a difference's words.
+
+    The values are public: docs/troubleshooting.md lists them.
+    """
+
+    # What something should be.
+    MISSING = "missing"
+    LEFTOVER = "leftover"
+    MISPLACED = "misplaced"
+    WRONG_TYPE = "wrong-type"
+    DOWN = "down"
+    DETACHED = "detached"
+    NAME_TAKEN = "name-taken"
+    NO_INTEGRATION_BRIDGE = "no-integration-bridge"
+    DEAD_VLAN = "dead-vlan"
+    LOCAL_PORT_UP = "local-port-up"
+    EXPOSED = "exposed"
+    UNBRIDGED = "unbridged"
+    DEVICE_DOWN = "device-down"
+    BLOCKED = "blocked"
+    VSWITCHD_DOWN = "vswitchd-down"
+    STALE_ROW = "stale-row"
+    WRONG_KIND = "wrong-kind"
+
+    # What something should have.
+    SETTING = "setting"
+    MTU = "mtu"
+    NO_OFPORT = "no-ofport"
+    DATAPATH = "datapath"
+    SECOND_CARRIER = "second-carrier"
+    LATER_FORMAT = "later-format"
+    DAMAGED_MARK = "damaged-mark"
+    NEEDS_DOM0 = "needs-dom0"
+    AMBIGUOUS_DEVICE = "ambiguous-device"
+    AMBIGUOUS_VM = "ambiguous-vm"
+    OTHER_INSTANCE = "other-instance"
+    LIMIT_ON_PATCH = "limit-on-patch"
+    NO_DEVICES = "no-devices"
+    FAILS_OPEN = "fails-open"
+    NO_CARRIER = "no-carrier"
+    WRONG_MAC = "wrong-mac"
+    SECOND_VM = "second-vm"
+    NO_FLOWS = "no-flows"
+    MIRROR_ON_PATCH = "mirror-on-patch"
+    NO_HOST_RULES = "no-host-rules"
+    FIREWALL_OFF = "firewall-off"
+
+
+_CODES_WITH_HAVE = frozenset(list(Code)[list(Code).index(Code.SETTING) :])
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    code: Code
+    subject: str
+    wanted: str
+    found: str
+    remedy: str = ""
+    """What a person must do, if a plug cannot."""
+    harmless: bool = False
+    """A plug tidies it up, but no traffic suffers from it."""
+    is_minor: bool = False
+    """Worth a warning, though no traffic suffers from it yet."""
+
+    @property
+    def is_repairable(self) -> bool:
+        return not self.remedy
+
+    def __str__(self) -> str:
+        verb, does = (
+            ("have", "has") if self.code in _CODES_WITH_HAVE else ("be", "is")
+        )
+        sentence = (
+            f"{self.subject} should {verb} {self.wanted}, but {does} "
+            f"{self.found}"
+        )
+        return f"{sentence}; {self.remedy}" if self.remedy else sentence
+
+    def as_error(self) -> exceptions.ConflictError:
+        error = exceptions.ConflictError(str(self))
+        error.difference = self
+        return error
+
+
+def other_instance(
+    wiring: Wiring, holder: str, devices: Iterable[str]
+) -> Difference:
+    """Two instances with one port would share its address and network."""
+    return Difference(
+        Code.OTHER_INSTANCE,
+        f"port {wiring.port_id}",
+        f"devices of instance {wiring.instance_id} only",
+        f"{', '.join(devices)} of instance {holder}",
+        "stop that guest or unplug the port, and plug again",
+    )
+
+
+def unbridged(device: str, bridge: str, remedy: str = "") -> Difference:
+    return Difference(
+        Code.UNBRIDGED,
+        f"device {device}",
+        f"on {bridge}",
+        "on no bridge",
+        remedy,
+    )
+
+
+def require_repairable(differences: Iterable[Difference]) -> None:
+    """Raise if any of the differences is beyond a plug."""
+    for difference in differences:
+        if not difference.is_repairable:
+            raise difference.as_error()

@@ -1,0 +1,281 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Facts about ports, from neutron's API through openstacksdk."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+import contextlib
+import dataclasses
+import functools
+import socket
+from typing import Any
+from urllib import parse
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
+from os_vif_xenbridge.ops.neutron import credentials
+
+_NOT_GUESTS = ("network:", "trunk:")
+# More would make the URL too long for some proxies.
+_VALUES_IN_A_FILTER = 50
+_MAX_PAGES = 1000
+
+_Json = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NeutronPort:
+    id: str
+    mac: str
+    network_id: str = ""
+    device_id: str = ""
+    device_owner: str = ""
+    is_enabled: bool = True
+    status: str = ""
+    host: str = ""
+    """Empty while it is unbound."""
+    vnic_type: str = "normal"
+    vif_type: str = ""
+    vif_details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    revision: int | None = None
+
+    @property
+    def is_for_a_guest(self) -> bool:
+        return not self.device_owner.startswith(_NOT_GUESTS)
+
+    @property
+    def bridges(self) -> tuple[str | None, str | None]:
+        """Return the integration bridge and Linux bridge, as nova has them."""
+        named = self.vif_details.get("bridge_name")
+        if self.vif_type == "bridge":
+            return None, named or naming.device_name("brq", self.network_id)
+        if self.vif_type != "ovs":
+            raise exceptions.ConflictError(
+                f"port {self.id} has binding:vif_type {self.vif_type!r} on "
+                f"{self.host}, and not ovs or bridge: see that neutron's "
+                "agent runs there, and is connected to the port's network"
+            )
+        is_hybrid = self.vif_details.get("ovs_hybrid_plug")
+        qbr = naming.device_name("qbr", self.id) if is_hybrid else None
+        return named or DEFAULT_BRIDGE, qbr
+
+
+class Neutron:
+    """:param host: what neutron calls this host, if that is configured.
+    :param or_only_cloud: with no cloud named, take clouds.yaml's only one.
+    """
+
+    def __init__(
+        self,
+        cloud: str | None,
+        host: str,
+        timeout: float,
+        or_only_cloud: bool = False,
+    ) -> None:
+        self._api = _connect(cloud, timeout, or_only_cloud)
+        self._configured_host = host
+        self._mtus: dict[str, int | None] = {}
+
+    @functools.cached_property
+    def host(self) -> str:
+        """An agent goes by the short name, and OVN often by the full one."""
+        if self._configured_host:
+            return self._configured_host
+        for name_of_host in (socket.gethostname, socket.getfqdn):
+            if self._has_agents(host=name_of_host()):
+                return name_of_host()
+        self._require_admin()
+        raise exceptions.UsageError(
+            f"neutron has no agent on {socket.gethostname()!r}: set host in "
+            "[DEFAULT] to this host's name in 'openstack network agent list'"
+        )
+
+    def port(self, name_or_id: str) -> NeutronPort | None:
+        key = "name"
+        if naming.UUID.fullmatch(name_or_id.lower()):
+            key, name_or_id = "id", name_or_id.lower()
+        # Neutron takes an empty filter for none.
+        found = self._ports(**{key: name_or_id}) if name_or_id else []
+        if len(found) > 1:
+            raise exceptions.UsageError(
+                f"{len(found)} ports are called {name_or_id!r}, such as "
+                f"{found[0].id} and {found[1].id}: give the id"
+            )
+        return found[0] if found else None
+
+    def ports_having(
+        self, field: str, values: Collection[str]
+    ) -> list[NeutronPort]:
+        """Return every project's ports that have one of the values."""
+        self._require_admin()
+        return [_port(each) for each in self._having(field, values)]
+
+    def deleted(self, port_ids: Collection[str]) -> set[str]:
+        """Return the ports of which neutron itself says that they are gone."""
+        self._require_admin()
+        # To another cloud, every port here is unknown.
+        if not self._has_agents(host=self.host):
+            raise exceptions.UsageError(
+                f"this neutron has no agent on {self.host!r}: is it this "
+                "host's cloud?"
+            )
+        listed = self._having("id", port_ids, fields="id")
+        # A list can be short for many reasons, so it only saves requests.
+        unlisted = set(port_ids) - {each.get("id") for each in listed}
+        return set(filter(self._is_deleted, sorted(unlisted)))
+
+    def mtu(self, port: NeutronPort) -> int | None:
+        if (network_id := port.network_id) not in self._mtus:
+            with _asking(f"show network {network_id}"):
+                self._mtus[network_id] = self._api.get_network(network_id).mtu
+        return self._mtus[network_id] or None
+
+    def update(
+        self, port: NeutronPort, *, host: str, device_owner: str
+    ) -> NeutronPort:
+        """Fail if anyone has changed the port since it was read."""
+        changes = {}
+        if host != port.host:
+            changes["binding:host_id"] = host
+        if device_owner != port.device_owner:
+            changes["device_owner"] = device_owner
+        if not changes:
+            return port
+        headers = {}
+        if port.revision is not None:
+            headers["If-Match"] = f"revision_number={port.revision}"
+        with _asking(f"change the binding of port {port.id}"):
+            reply = self._api.put(
+                f"/ports/{port.id}", json={"port": changes}, headers=headers
+            )
+            return _port(_body(reply)["port"])
+
+    def _is_deleted(self, port_id: str) -> bool:
+        with _asking(f"show port {port_id}"):
+            reply = self._api.get(f"/ports/{port_id}", params={"fields": "id"})
+            # A proxy, or a wrong endpoint, answers 404 too.
+            if reply.status_code == 404 and "PortNotFound" in reply.text:
+                return True
+            _body(reply)
+            return False
+
+    def _ports(self, **filters: str) -> list[NeutronPort]:
+        return [_port(each) for each in self._list("ports", filters)]
+
+    def _has_agents(self, **filters: str) -> bool:
+        return any(True for _ in self._list("agents", filters))
+
+    def _having(
+        self, field: str, values: Collection[str], **more: str
+    ) -> Iterator[_Json]:
+        ordered = sorted(values)
+        for start in range(0, len(ordered), _VALUES_IN_A_FILTER):
+            some = ordered[start : start + _VALUES_IN_A_FILTER]
+            yield from self._list("ports", {field: some, **more})
+
+    def _list(self, name: str, query: Mapping[str, object]) -> Iterator[_Json]:
+        """Openstacksdk stops at an empty page, though more may follow."""
+        with _asking(f"list its {name}"):
+            for _ in range(_MAX_PAGES):
+                page = _body(self._api.get(f"/{name}", params=query))
+                yield from page[name]
+                if (following := _next_query(page, name)) is None:
+                    return
+                if following == query:
+                    break
+                query = following
+        raise exceptions.UnavailableError(
+            f"neutron: cannot list its {name}: the pages do not end"
+        )
+
+    def _require_admin(self) -> None:
+        """Others get a shorter list of ports, and no error; and no agents."""
+        if not self._has_agents():
+            raise _not_admin()
+
+
+def _not_admin() -> exceptions.UsageError:
+    return exceptions.UsageError(
+        "these credentials cannot see every project's ports and their "
+        "bindings: use an admin's"
+    )
+
+
+def _body(reply: Any) -> _Json:
+    from openstack import exceptions as sdk
+
+    sdk.raise_from_response(reply)
+    return dict(reply.json())
+
+
+def _next_query(page: _Json, name: str) -> Mapping[str, object] | None:
+    """Behind a proxy, the link's host may not be one that we can reach."""
+    for link in page.get(f"{name}_links") or ():
+        if link["rel"] == "next":
+            return parse.parse_qs(parse.urlsplit(link["href"]).query)
+    return None
+
+
+def _port(found: _Json) -> NeutronPort:
+    if "binding:host_id" not in found:
+        raise _not_admin()
+    with _asking("read a port"):
+        return NeutronPort(
+            id=found["id"],
+            mac=found["mac_address"].lower(),
+            network_id=found["network_id"],
+            device_id=found.get("device_id") or "",
+            device_owner=found.get("device_owner") or "",
+            is_enabled=found.get("admin_state_up", True),
+            status=found.get("status", ""),
+            host=found["binding:host_id"] or "",
+            vnic_type=found.get("binding:vnic_type", "normal"),
+            vif_type=found.get("binding:vif_type", ""),
+            vif_details=found.get("binding:vif_details") or {},
+            revision=found.get("revision_number"),
+        )
+
+
+def _connect(cloud: str | None, timeout: float, or_only_cloud: bool) -> Any:
+    # It is an extra, and takes a second to import.
+    try:
+        from keystoneauth1 import exceptions as keystone
+        import openstack
+    except ImportError as error:
+        raise exceptions.UsageError(
+            f"--from-neutron needs os-vif-xenbridge[neutron]: {error}"
+        ) from None
+    with _asking("connect"):
+        try:
+            if or_only_cloud and not cloud:
+                cloud = credentials.only_cloud()
+            region = credentials.cloud_region(cloud, timeout)
+            return openstack.connection.Connection(config=region).network
+        except (
+            openstack.exceptions.ConfigException,
+            keystone.AuthPluginException,
+            TypeError,  # The cloud has a key that its auth_type does not take.
+        ) as error:
+            raise exceptions.UsageError(
+                f"no credentials for neutron ({error}): give --os-cloud, or "
+                "set the OS_* variables"
+            ) from None
+
+
+@contextlib.contextmanager
+def _asking(what: str) -> Iterator[None]:
+    from keystoneauth1.exceptions import ClientException
+    from openstack.exceptions import SDKException
+
+    try:
+        yield
+    except (ClientException, SDKException) as error:
+        cause = " ".join(str(error).split())
+        raise exceptions.UnavailableError(
+            f"neutron: cannot {what}: {cause}"
+        ) from None
+    except (KeyError, TypeError, ValueError) as error:
+        raise exceptions.UnavailableError(
+            f"neutron: cannot {what}: the reply is not valid ({error!r})"
+        ) from None

@@ -1,0 +1,220 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The fake's hosts and VMs, as far as they bear on networking."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+import contextlib
+import copy
+import itertools
+
+from tests.support.xapi import networking
+from tests.support.xapi.database import NULL, Refusal
+from tests.support.xapi.dom0 import PaperDom0
+
+_MAX_EMULATED_NICS = 8
+
+
+class Lifecycle(networking.Networking):
+    def __init__(self) -> None:
+        super().__init__()
+        self.coordinator = NULL
+        self._domids = itertools.count(1)
+
+    def add_host(self, name: str, dom0: PaperDom0 | None = None) -> str:
+        """Add a member. The first is the coordinator, at 127.0.0.1."""
+        address = f"127.0.0.{len(self.hosts) + 1}"
+        host = self.hosts.add(name_label=name, address=address)
+        self.dom0[host] = dom0 or PaperDom0()
+        if self.coordinator == NULL:
+            self.coordinator = host
+        self.add_vm(
+            f"Control domain on host: {name}",
+            is_control_domain=True,
+            power_state="Running",
+            resident_on=host,
+            domid="0",
+        )
+        return host
+
+    def reboot_host(self, host: str) -> None:
+        """Halt the host's guests, and delete every bridge, even br-int."""
+        for vm in self.vms.having(resident_on=host, is_control_domain=False):
+            self.shut_down(vm)
+        self.dom0[host].delete_bridges()
+
+    def add_vm(
+        self, name: str, nova_uuid: str | None = None, **fields: object
+    ) -> str:
+        record: dict[str, object] = {
+            "name_label": name,
+            "other_config": {"nova_uuid": nova_uuid} if nova_uuid else {},
+            "power_state": "Halted",
+            "resident_on": NULL,
+            "domid": "-1",
+            "is_a_template": False,
+            "is_a_snapshot": False,
+            "is_control_domain": False,
+            "snapshot_of": NULL,
+            "ha_restart_priority": "",
+            "current_operations": {},
+            "VIFs": [],
+        }
+        vm = self.vms.add(**(record | fields))
+        self.guests[vm] = networking.Guest()
+        return vm
+
+    def add_network(self, bridge: str = "", **other_config: str) -> str:
+        """Add a managed network, as an administrator would."""
+        return self.create_network(
+            {"bridge": bridge, "other_config": other_config}
+        )
+
+    def add_vif(
+        self,
+        vm: str,
+        network: str,
+        device: int = 0,
+        mac: str = "",
+        other_config: Mapping[str, str] | None = None,
+    ) -> str:
+        return self.create_vif(
+            {
+                "VM": vm,
+                "network": network,
+                "device": str(device),
+                "MAC": mac,
+                "MTU": "1500",
+                "other_config": other_config or {},
+                "qos_algorithm_type": "",
+                "qos_algorithm_params": {},
+            }
+        )
+
+    def destroy_vm(self, vm: str) -> None:
+        if not self.vms[vm]["is_a_snapshot"]:
+            self._require_state(vm, "Halted")
+        for vif in list(self.vms[vm]["VIFs"]):
+            self._delete_vif(vif)
+        del self.vms[vm], self.guests[vm]
+
+    def start(self, vm: str, host: str) -> None:
+        with self.starting(vm, host):
+            pass
+
+    @contextlib.contextmanager
+    def starting(self, vm: str, host: str) -> Iterator[None]:
+        """Hold a start after it has read the VIFs. The VM is still Halted."""
+        self._require_state(vm, "Halted")
+        if self.vms[vm]["is_a_template"]:
+            raise Refusal("VM_IS_TEMPLATE", vm, "start")
+        self._attach_networks(vm, host)
+        vifs = list(self.vms[vm]["VIFs"])
+        self.vms[vm]["current_operations"] = {"OpaqueRef:start": "start"}
+        for vif in vifs:
+            self.vifs[vif].update(
+                currently_attached=True,
+                current_operations={"OpaqueRef:start": "attach"},
+            )
+        yield
+        self._build_domain(vm, host)
+        for vif in filter(self.vifs.__contains__, vifs):
+            self.vifs[vif]["current_operations"] = {}
+        self.vms[vm]["current_operations"] = {}
+
+    def shut_down(self, vm: str) -> None:
+        self._end_domain(vm, "Halted")
+        for vif in self.vms[vm]["VIFs"]:
+            self.vifs[vif]["currently_attached"] = False
+
+    def reboot(self, vm: str) -> None:
+        self._require_state(vm, "Running")
+        host = self.vms[vm]["resident_on"]
+        self.shut_down(vm)
+        self.start(vm, host)
+
+    def pause(self, vm: str) -> None:
+        self._require_state(vm, "Running")
+        self.vms[vm]["power_state"] = "Paused"
+
+    def unpause(self, vm: str) -> None:
+        self._require_state(vm, "Paused")
+        self.vms[vm]["power_state"] = "Running"
+
+    def suspend(self, vm: str) -> None:
+        """Save the VM. Its VIFs go on counting as attached."""
+        self._require_state(vm, "Running")
+        self._end_domain(vm, "Suspended")
+
+    def resume(self, vm: str, host: str) -> None:
+        self._require_state(vm, "Suspended")
+        self._attach_networks(vm, host)
+        self._build_domain(vm, host)
+
+    def migrate(self, vm: str, host: str) -> None:
+        self._require_state(vm, "Running")
+        for vif in self.vms[vm]["VIFs"]:
+            ref = self.vifs[vif]["network"]
+            if not self._is_agile(ref, host):
+                raise Refusal("VM_REQUIRES_NETWORK", vm, ref)
+        self._attach_networks(vm, host)
+        self._end_domain(vm, "Suspended")
+        self._build_domain(vm, host)
+
+    def snapshot(self, vm: str, name: str) -> str:
+        made = self._copy(
+            vm, name, is_a_snapshot=True, is_a_template=True, snapshot_of=vm
+        )
+        self._copy_vifs(vm, made, keep_macs=True)
+        return made
+
+    def clone(self, vm: str, name: str) -> str:
+        made = self._copy(vm, name)
+        self._copy_vifs(vm, made, keep_macs=False)
+        return made
+
+    def revert(self, snapshot: str) -> None:
+        vm = self.vms[snapshot]["snapshot_of"]
+        self.shut_down(vm)
+        for vif in list(self.vms[vm]["VIFs"]):
+            self._delete_vif(vif)
+        self._copy_vifs(snapshot, vm, keep_macs=True)
+
+    def _copy(self, vm: str, name: str, **fields: object) -> str:
+        other_config = copy.copy(self.vms[vm]["other_config"])
+        return self.add_vm(name, None, other_config=other_config, **fields)
+
+    def _copy_vifs(self, source: str, target: str, keep_macs: bool) -> None:
+        for vif in self.vms[source]["VIFs"]:
+            mac = self.vifs[vif]["MAC"] if keep_macs else ""
+            self.create_vif(self.vifs[vif] | {"VM": target, "MAC": mac})
+
+    def _is_agile(self, network: str, host: str) -> bool:
+        record = self.networks[network]
+        users = (self.vms[self.vifs[vif]["VM"]] for vif in record["VIFs"])
+        return (
+            not record["managed"]
+            or record["other_config"].get("assume_network_is_shared") == "true"
+            or any(vm["resident_on"] == host for vm in users)
+        )
+
+    def _attached_vifs(self, vm: str) -> list[str]:
+        vifs = self.vms[vm]["VIFs"]
+        attached = (v for v in vifs if self.vifs[v]["currently_attached"])
+        return sorted(attached, key=lambda v: int(self.vifs[v]["device"]))
+
+    def _build_domain(self, vm: str, host: str) -> None:
+        domid = str(next(self._domids))
+        self.vms[vm].update(
+            power_state="Running", resident_on=host, domid=domid
+        )
+        for position, vif in enumerate(self._attached_vifs(vm)):
+            self._add_devices(vif, emulate=position < _MAX_EMULATED_NICS)
+
+    def _end_domain(self, vm: str, power_state: str) -> None:
+        if self.vms[vm]["resident_on"] != NULL:
+            for vif in self._attached_vifs(vm):
+                self._remove_devices(vif)
+        self.vms[vm].update(
+            power_state=power_state, resident_on=NULL, domid="-1"
+        )
