@@ -56,8 +56,6 @@ def plugging(rounds, pythons, kind, count):
         (who, python, "benchmarks.plugging", who, kind, str(count), mode)
         for mode in ("serial", "threads")
         for who, python in pythons.items()
-        # The first release is there for its CPU time alone.
-        if (who, mode) != ("release", "threads")
     ]
     return medians(rounds, runs)
 
@@ -84,17 +82,15 @@ def compared(results, phase):
 
 def report_ovs(arguments):
     pythons = dict.fromkeys(NAMES, sys.executable)
-    pythons["release"] = arguments.release_python
     by_count = {}
     for count, rounds in arguments.nics:
         results = by_count[count] = plugging(
             rounds or arguments.rounds, pythons, "ovs", count
         )
-        ours, release = results["ours"], results["release"]
+        ours = results["ours"]
         table(
-            f"{count} NICs: {ours['cpu_ms']:.2f} ms of our CPU for each plug "
-            f"(the first release: {release['cpu_ms']:.2f} ms), and "
-            f"{ours['memory_mb']:.1f} MB more memory in all",
+            f"{count} NICs: {ours['cpu_ms']:.2f} ms of our CPU for each plug, "
+            f"and {ours['memory_mb']:.1f} MB more memory in all",
             HEADINGS,
             [compared(results, phase) for phase in PHASES],
         )
@@ -250,7 +246,6 @@ def main():
         "--plot", metavar="FILE", help="time against NIC count"
     )
     parser.add_argument("--old-python", help=argparse.SUPPRESS)
-    parser.add_argument("--release-python", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for part in arguments.only:
         parts[part](arguments)

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """What the three back ends have in common.
 
-Each takes a snapshot of its part of the host, plans the changes that would
-make that the wiring, applies them, and plans again until nothing is left.
+Each takes a snapshot of its part of the host, plans the changes that give a
+port its wiring, applies them, and plans again until nothing is left.
 """
 
 from __future__ import annotations
@@ -63,12 +63,15 @@ class Call:
     stray: Stray | None = None
     """Another driver's wiring, which this plug replaces."""
     is_repair: bool = False
-    """Also mend what costs a plug too much to look for."""
+    """Also fix what is too slow to check in every plug."""
     devices: list[GuestDevice] = dataclasses.field(default_factory=list)
     """Devices that are known to be the guest's, and may be on no bridge."""
     undo: list[DeferredStep] = dataclasses.field(default_factory=list)
-    """Run in reverse if a back end fails. Each step is added before its
-    change, so it must cope with one that was never made."""
+    """Run in reverse order if a back end fails.
+
+    Each step is added before its change, so it must accept that the change was
+    never made.
+    """
     finish: list[DeferredStep] = dataclasses.field(default_factory=list)
     """Run once every back end has succeeded."""
     changes: list[str] = dataclasses.field(default_factory=list)
@@ -120,16 +123,16 @@ class Target:
 
     port_id: str
     kind: Kind
-    """Says whether there is an Open vSwitch to ask, if `recorded` cannot."""
+    """Decides whether to ask Open vSwitch, if `recorded` is None."""
     instance_id: str | None = None
     recorded: Wiring | None = None
     """What the port's Linux devices are marked with."""
     is_orphan: bool = False
-    """Raise `InUseError` sooner than take a VIF from a VM."""
+    """Raise `InUseError` instead of taking a VIF from a VM."""
     only_if_unused: bool = False
     """Raise `InUseError` if a guest runs on the port."""
     unused: Collection[str] = ()
-    """Devices on the interim bridge that are no running guest's."""
+    """Devices on the interim bridge that no running guest uses."""
     is_replaced: bool = False
     """Another wiring follows, so neutron must not see the port go."""
     undoes_adoption: bool = False
@@ -137,19 +140,19 @@ class Target:
 
 
 class Backend(Protocol[S]):
-    """Every method is safe from many threads, and ends by its deadline."""
+    """A back end. Every method is thread-safe and ends by its deadline."""
 
     def holds(self, wiring: Wiring) -> bool:
-        """Say whether any of the wiring is this back end's."""
+        """Return True if this back end has a part of the wiring."""
 
     def snapshot(self, deadline: Deadline, only: Wiring | None) -> S | None:
-        """Read the host, or what bears on one wiring. None if unused."""
+        """Read the host, or the part for one wiring. None if not in use."""
 
     def marks(self, snapshot: S) -> dict[str, str]:
         """Return each mark that holds a whole wiring, by the object's name."""
 
     def compare(self, snapshot: S, nic: Nic) -> list[Difference]:
-        """Return what `plug` would mend or refuse."""
+        """Return what `plug` would fix or refuse."""
 
     def describe(
         self, snapshot: S, host: HostSnapshot, deadline: Deadline
@@ -163,13 +166,13 @@ class Backend(Protocol[S]):
         """Return the wiring that the port is marked with just now."""
 
     def plug(self, wiring: Wiring, call: Call) -> None:
-        """Mend every difference, and return once the result works."""
+        """Fix every difference, and return when the port works."""
 
     def unplug(self, target: Target, call: Call) -> None:
         """Remove all that is marked as the port's."""
 
     def probe(self, deadline: Deadline) -> str:
-        """Say that changes can be made, or raise."""
+        """Check that changes can be made. Return a status line, or raise."""
 
     def close(self) -> None:
         """Release connections and threads. A later call reopens them."""

@@ -37,7 +37,7 @@ class Deadline:
             pause = min(2 * pause, max_pause)
 
     def with_time_to_undo(self) -> Deadline:
-        """Return a later deadline if this one leaves an undo too little."""
+        """Return this deadline, extended if needed to allow an undo."""
         return Deadline(max(self.at, time.monotonic() + _UNDO_MAX_SECONDS))
 
     def leaving_time_to_undo(self) -> Deadline:

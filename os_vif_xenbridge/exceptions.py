@@ -23,19 +23,19 @@ class InvalidVIFError(XenbridgeError):
 
 
 class ConflictError(XenbridgeError):
-    """The host's state rules the wiring out until someone changes it."""
+    """The state of the host prevents the wiring until someone changes it."""
 
     difference: Any = None
     """Private: the same cause as a `Difference`, if it is one."""
 
 
 class UnavailableError(XenbridgeError):
-    """A service that the plugin needs is out of reach, or refused."""
+    """A service that the plugin needs is unreachable, or refused."""
 
 
 class TimedOutError(XenbridgeError):
-    """The wiring did not come to work within ``timeout``."""
+    """The port did not work within ``timeout``."""
 
 
 class UsageError(XenbridgeError):
-    """Private: a command's argument, or a file that one names, is no good."""
+    """Private: an argument of a command, or a file it names, is invalid."""

@@ -39,7 +39,7 @@ from os_vif_xenbridge.xapi.backend import XapiBackend
 
 LOG = logging.getLogger(__name__)
 
-# OVSDB's marks rank first, since an alias may have lost the VM's name.
+# Read OVSDB's marks first, because a link alias may lack the VM's name.
 _READING_ORDER = (Part.OVS, Part.LINUX, Part.XAPI)
 
 _Taken = dict[Part, Any]
@@ -47,7 +47,10 @@ _Taken = dict[Part, Any]
 
 
 class Host:
-    """:param ends_by: when every call must end, whatever ``timeout`` says."""
+    """The back ends of one hypervisor.
+
+    :param ends_by: a deadline for every call, used instead of ``timeout``.
+    """
 
     def __init__(
         self, settings: Settings, ends_by: Deadline | None = None
@@ -159,7 +162,7 @@ class Host:
         wiring: Wiring | None,
         only_if: Callable[[Nic], bool] | None = None,
     ) -> list[str]:
-        """Return the devices that only seem to be a running guest's."""
+        """Raise if a guest runs on the port. Return the stale devices."""
         if wiring is None:
             return []
         nic = self.read_nic(
@@ -216,7 +219,7 @@ class Host:
     def dry_run(
         self, wiring: Wiring, stray: Stray | None = None
     ) -> list[Difference]:
-        """Return what a plug would mend, or raise what it would."""
+        """Return what a plug would fix, or raise what it would raise."""
         wiring = self._as_plugged(wiring, self._deadline())
         nic = self.read_nic(Nic(wiring, stray))
         differences.require_repairable(nic.differences)
@@ -351,7 +354,7 @@ class Host:
 
 
 def _add_nics(by_name: dict[str, str], host: HostSnapshot) -> None:
-    """Take each port's first good mark, the interim bridge's for choice."""
+    """Add a NIC for each marked port. Prefer the interim bridge's mark."""
     for name in sorted(by_name, key=lambda name: not name.startswith("xbr")):
         port_id = marks.owner(by_name[name])
         if port_id is None or port_id in host.nics:

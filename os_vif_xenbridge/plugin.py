@@ -36,7 +36,7 @@ class XenBridgePlugin(plugin.PluginBase):
 
     @property
     def host(self) -> Host:
-        """Return this process's. A child must not use its parent's sockets."""
+        """Return this process's host. A child cannot share sockets."""
         pid = os.getpid()
         if pid not in self._hosts:
             new = Host(Settings.read(self.config))

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Take a failed plug back, without one back end holding up another."""
+"""Undo a failed plug. A stuck back end does not block the others."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def run(
 ) -> None:
     """Undo each back end's steps, last first, and return by the deadline.
 
-    Each waits for the one before it for no more than a share of the time.
-    What a short timeout leaves unfinished goes on after the return, since a
-    guest may be cut off until it is done.
+    Each back end waits for the previous one for a share of the time. An
+    unfinished undo continues after the return, because a guest may be cut off
+    until it is done.
     """
     limit = deadline.with_time_to_undo()
     pending = [steps for steps in by_backend if steps]

@@ -28,7 +28,7 @@ def ovs(network):
 
 @pytest.fixture
 def load_plugin():
-    """Load the plugin anew with exactly the given options."""
+    """Load the plugin again with exactly the given options."""
     with contextlib.ExitStack() as stack:
 
         def load(**options):

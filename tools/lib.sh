@@ -7,6 +7,8 @@ TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XENBRIDGE_CACHE:-$TOP/.cache}
 PATH=$PATH:/usr/sbin:/sbin
 cd "$TOP" || exit
+# The tests start thousands of Pythons.
+unset PYTHONDONTWRITEBYTECODE
 
 function say {
     echo "==> $*" >&2
@@ -25,15 +27,32 @@ function installed_packages {
         sed -n 's/^installed //p' | sort -u
 }
 
-# need_packages NAME...: install Debian packages, but none of their services.
-function need_packages {
-    local before missing
-    before=$(installed_packages)
-    mapfile -t missing < <(printf '%s\n' "$@" | sort -u |
-        comm -23 - <(echo "$before"))
+# one_at_a_time LOCK COMMAND...: suites that run side by side share their
+# set-up.
+function one_at_a_time {
+    mkdir -p "$CACHE"
+    {
+        flock 9
+        "${@:2}"
+    } 9>"$CACHE/$1.lock"
+}
+
+function missing_packages {
+    printf '%s\n' "$@" | sort -u | comm -23 - <(installed_packages)
+}
+
+function install_missing_packages {
+    local missing
+    mapfile -t missing < <(missing_packages "$@")
     ((${#missing[@]})) || return 0
     say "Installing ${missing[*]} (their services stay off)"
     as_root "$TOP/tools/install-packages" "${missing[@]}"
+}
+
+# need_packages NAME...: install Debian packages, but none of their services.
+function need_packages {
+    [[ -z $(missing_packages "$@") ]] ||
+        one_at_a_time packages install_missing_packages "$@"
 }
 
 # What os_vif_xenbridge.testing runs.
@@ -45,30 +64,38 @@ function need_rig {
 # Unpack Xen's hotplug scripts below XENBRIDGE_XEN_SCRIPTS. Installing their
 # package would change how this host boots.
 function need_xen_scripts {
-    local target=$CACHE/xen-scripts
-    export XENBRIDGE_XEN_SCRIPTS=$target
+    export XENBRIDGE_XEN_SCRIPTS=$CACHE/xen-scripts
     need_packages xenstore-utils
-    [[ -d $target/etc/xen/scripts ]] && return
-    say "Unpacking Xen's scripts in ${target#"$TOP"/}"
-    mkdir -p "$target"
-    (cd "$target" && apt-get download -qq xen-utils-common)
-    dpkg-deb --extract "$target"/xen-utils-common_*.deb "$target"
+    one_at_a_time xen-scripts unpack_xen_scripts "$XENBRIDGE_XEN_SCRIPTS"
+}
+
+function unpack_xen_scripts {
+    [[ -d $1/etc/xen/scripts ]] && return
+    say "Unpacking Xen's scripts in ${1#"$TOP"/}"
+    mkdir -p "$1"
+    (cd "$1" && apt-get download -qq xen-utils-common)
+    dpkg-deb --extract "$1"/xen-utils-common_*.deb "$1"
 }
 
 # need_venv NAME PIP_ARGUMENT...: set VENV to a virtual environment with these
 # installed. It is made again when the arguments or setup.cfg change.
 function need_venv {
-    local python=${PYTHON:-python3} wanted
     VENV=$CACHE/venv-$1
-    shift
-    # An editable install has no bytecode, and root's runs must leave none.
+    one_at_a_time "venv-$1" make_venv "${@:2}"
+}
+
+function make_venv {
+    local python=${PYTHON:-python3} wanted options=()
+    # An editable install has no bytecode, and runs under sudo write none.
     "$python" -m compileall -q os_vif_xenbridge
     wanted=$(echo "$TOP $python $*" | cat - setup.cfg | sha256sum)
     [[ -f $VENV/made-for && $(<"$VENV/made-for") == "$wanted" ]] && return
     "$python" -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
     say "Installing $* into ${VENV#"$TOP"/}"
     "$python" -m venv --clear "$VENV"
-    if ! "$VENV/bin/pip" install "$@" >"$VENV/pip.log" 2>&1; then
+    # Root's tests compile the small part of the libraries that they use.
+    ((EUID)) || options=(--no-compile)
+    if ! "$VENV/bin/pip" install "${options[@]}" "$@" >"$VENV/pip.log" 2>&1; then
         cat "$VENV/pip.log" >&2
         return 1
     fi
@@ -79,19 +106,22 @@ function need_dev_venv {
     need_venv dev --editable '.[test,lint]'
 }
 
-# Unpack the first release below XENBRIDGE_RELEASE, and install it in
-# XENBRIDGE_RELEASE_VENV.
-function need_release {
-    local commit=ebc3ef8
+# Unpack each past release as XENBRIDGE_RELEASES/VERSION, and install it in
+# VERSION/venv.
+function need_releases {
+    local version commit release
+    export XENBRIDGE_RELEASES=$CACHE/releases
     need_packages git
-    export XENBRIDGE_RELEASE=$CACHE/release-$commit
-    if [[ ! -d $XENBRIDGE_RELEASE ]]; then
-        mkdir -p "$XENBRIDGE_RELEASE.part"
-        git archive "$commit" | tar -xC "$XENBRIDGE_RELEASE.part"
-        mv "$XENBRIDGE_RELEASE.part" "$XENBRIDGE_RELEASE"
-    fi
-    need_venv release "$XENBRIDGE_RELEASE"
-    export XENBRIDGE_RELEASE_VENV=$VENV
+    while read -r version commit; do
+        release=$XENBRIDGE_RELEASES/$version
+        if [[ ! -d $release ]]; then
+            mkdir -p "$release.part"
+            git archive "$commit" | tar -xC "$release.part"
+            mv "$release.part" "$release"
+        fi
+        need_venv "$version" "$release"
+        ln -sfn "$VENV" "$release/venv"
+    done < <(grep -v '^#' releasenotes/releases)
 }
 
 # in_sandbox COMMAND...: run as root in new network, mount and PID namespaces,

@@ -20,9 +20,12 @@ function need_nova {
 
 # Also fetches what the tests install, since the sandbox reaches no index.
 function need_nova34 {
-    local into
     need_nova nova34 'nova==34.*'
-    into=$VENV/downloads
+    one_at_a_time nova-downloads download_nova
+}
+
+function download_nova {
+    local into=$VENV/downloads
     [[ -d $into ]] && return
     say "Downloading nova's wheel and source"
     "$VENV/bin/pip" download -qq --no-deps -d "$into.part" \

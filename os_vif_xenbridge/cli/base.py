@@ -24,7 +24,7 @@ from os_vif_xenbridge.ops.neutron.client import Neutron
 class Command(command.Command):
     EXAMPLE: ClassVar[str]
     TROUBLE: ClassVar[str] = ""
-    """What exit status 1 means, if the command has it."""
+    """The meaning of exit status 1, if the command uses it."""
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
@@ -149,7 +149,7 @@ def add_ports(parser: argparse.ArgumentParser, more_help: str = "") -> None:
 
 
 def cells(row: Iterable[object], args: argparse.Namespace) -> list[object]:
-    """Keep lists and nulls for JSON and YAML, and spell them for the rest."""
+    """Format a row. Only JSON and YAML keep lists and nulls."""
     if args.formatter in ("json", "yaml"):
         return list(row)
     return [_as_text(value) for value in row]

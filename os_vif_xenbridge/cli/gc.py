@@ -34,7 +34,7 @@ class Gc(base.Action):
             type=base.seconds,
             default=_AN_HOUR,
             metavar="SECONDS",
-            help="Spare what was plugged less than this long before the "
+            help="Keep what was plugged less than this long before the "
             "list was saved (default: %(default)s).",
         )
         parser.add_argument(

@@ -43,7 +43,7 @@ class Install(base.Table):
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        """It needs neither the options nor the host."""
+        # This command needs neither the options nor the host.
         yield
 
     def rows(self, args: argparse.Namespace) -> Any:

@@ -44,7 +44,7 @@ class Xenbridge(app.App):
                 name, f"{__package__}.{target}", self.NAME
             )
         super().__init__(
-            "See, check and mend the wiring of a Xen host's guest NICs.",
+            "Show, check and repair the wiring of a Xen host's guest NICs.",
             metadata.version("os-vif-xenbridge"),
             commands,
             deferred_help=True,
@@ -76,16 +76,19 @@ class Xenbridge(app.App):
         super().configure_logging()
         if self.options.verbose_level > 1 or self.options.debug:
             return
-        # oslo.privsep narrates its start-up.
+        # oslo.privsep logs its start-up at INFO.
         root = logging.getLogger()
         root.setLevel(logging.WARNING)
         logging.getLogger("os_vif_xenbridge").setLevel(logging.INFO)
         for handler in root.handlers:
             if not isinstance(handler, logging.FileHandler):
                 handler.addFilter(_is_for_the_terminal)
+                if self.options.verbose_level:
+                    # The option debug is read later, and sets our logger.
+                    handler.setLevel(logging.DEBUG)
 
     def interact(self) -> None:
-        """Offer no shell, in which a forgotten command would hang a script."""
+        # An interactive shell would hang a script that forgot the command.
         self.parser.error("name a command; 'xenbridge --help' lists them")
 
     def run_subcommand(self, argv: list[str]) -> int:
@@ -100,9 +103,13 @@ class Xenbridge(app.App):
 
 
 def _is_for_the_terminal(record: logging.LogRecord) -> bool:
-    """The table already says what was changed."""
-    is_change = record.name == "os_vif_xenbridge.host"
-    return not is_change or record.levelno > logging.INFO
+    """Drop the summary of a change, which the table already has."""
+    logger = logging.getLogger(record.name)
+    return (
+        record.name != "os_vif_xenbridge.host"
+        or record.levelno > logging.INFO
+        or logger.isEnabledFor(logging.DEBUG)
+    )
 
 
 def _import_ovs_without_eventlet() -> None:
@@ -120,7 +127,7 @@ def _import_ovs_without_eventlet() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     if not sys.warnoptions:
-        # The libraries' deprecations are nothing that an operator can mend.
+        # An operator cannot fix the libraries' deprecation warnings.
         warnings.simplefilter("ignore")
     _import_ovs_without_eventlet()
     return Xenbridge().run(list(sys.argv[1:] if argv is None else argv))

@@ -15,7 +15,10 @@ from os_vif_xenbridge.ops import check, inventory
 
 
 def failure_registry() -> CollectorRegistry:
-    """Counts of zero would read as good health, so there are none."""
+    """Return the metrics of a failed check.
+
+    There are no counts, because zero findings would look healthy.
+    """
     return _registry(could_look=False)
 
 
@@ -33,7 +36,7 @@ def text(registry: CollectorRegistry) -> str:
 
 
 def write(registry: CollectorRegistry, path: str) -> None:
-    """The collector never sees half of it."""
+    """Replace the file atomically."""
     try:
         prometheus_client.write_to_textfile(path, registry)
     except OSError as error:

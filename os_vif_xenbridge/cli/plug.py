@@ -120,7 +120,7 @@ class Plug(base.HostCommand):
         wiring = decision.wiring
         if dry_run:
             for difference in decision.dry_run(self.host):
-                LOG.info("would mend: %s", difference)
+                LOG.info("would fix: %s", difference)
             return wiring
         decision.apply(self.host)
         if decision.reason:

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Read the ports that neutron has, as ``openstack port list`` gives them.
+"""Read the output of ``openstack port list``.
 
-A port that is missing from the list may be removed, so whatever is in doubt
-is refused.
+A port that is missing from the list may be removed, so unclear input is
+refused.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _HAS_ID = re.compile(r"\w{8}(-\w{4}){3}-\w{12}")
 _HOW = "save 'openstack port list -f value -c ID'"
 
 _Entries = Iterator[tuple[str, object]]
-"""Where each supposed id stands, and the id."""
+"""Pairs of a position in the file and the id found there."""
 
 
 def read(path: str) -> gc.PortList:
@@ -103,7 +103,7 @@ def _from_lines(text: str) -> _Entries:
 
 
 def _require_whole_drawing(lines: list[str]) -> None:
-    """A drawn table has a rule around its headings, and one at its end."""
+    """Raise if an ASCII table lacks one of its three border lines."""
     edge = "".join(
         line.lstrip()[0]
         for line in lines
@@ -123,12 +123,12 @@ def _from_table(
     )
     for cells in rows:
         value = cells[column] if column < len(cells) else delimiter.join(cells)
-        # It also runs a port's other addresses on below, with no id.
+        # A port's other addresses continue on lines that have no id.
         runs_on = delimiter == "|" and not value.strip()
         if not (runs_on or _is_filler("".join(cells))):
             yield f"line {start + rows.line_num}", value
 
 
 def _is_filler(line: str) -> bool:
-    """Say whether it is blank, a comment, or a rule of a drawn table."""
+    """Return True for a blank line, a comment or a table border."""
     return line.lstrip().startswith("#") or not line.strip("+-,; \t")

@@ -11,7 +11,7 @@ from os_vif_xenbridge.ops.batch import Outcome
 
 
 class Repair(base.Action):
-    """Mend what check finds, going by the marks on the host."""
+    """Fix what check finds, using the marks on the host."""
 
     EXAMPLE = "repair --dry-run"
 

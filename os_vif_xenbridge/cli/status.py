@@ -14,7 +14,7 @@ from os_vif_xenbridge.ops import script_status as hotplug
 
 
 class Status(base.Table):
-    """Say whether a plug could work now."""
+    """Check whether a plug could work now."""
 
     COLUMNS = status.PartStatus._fields
     EXAMPLE = "status"

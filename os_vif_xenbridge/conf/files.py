@@ -69,7 +69,7 @@ def _default_files() -> list[str]:
 
 
 def _with_ovsdb(settings: Settings) -> Settings:
-    """Unless the files say where it is, look where ovs-vsctl does."""
+    """Default to the socket of ovs-vsctl, unless a file names an address."""
     found = cfg.CONF.get_location("ovsdb_connection", opts.GROUP)
     if found and found.location.is_user_controlled:
         return dataclasses.replace(settings, names_ovsdb=True)
@@ -88,7 +88,7 @@ def misspellings() -> list[str]:
 
 
 def host_name() -> str:
-    """Return what the files say that OpenStack calls this host."""
+    """Return ``[DEFAULT] host``, the name of this host in OpenStack."""
     return str(cfg.CONF.host or "")
 
 
@@ -101,7 +101,7 @@ def compute_driver() -> str:
 
 
 def plugins_ovsdb() -> str:
-    """Return where the plugin looks, which knows of no stock socket."""
+    """Return the plugin's OVSDB address, which ignores the stock socket."""
     return str(cfg.CONF[opts.GROUP].ovsdb_connection)
 
 

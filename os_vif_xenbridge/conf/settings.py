@@ -93,7 +93,7 @@ class Settings:
     xenapi_ca_file: str
     xenapi_insecure: bool
     names_ovsdb: bool = False
-    """``ovsdb_connection`` was set, or the host is seen to have an OVSDB."""
+    """``ovsdb_connection`` is set, or the host has an OVSDB."""
 
     @classmethod
     def read(cls, group: cfg.ConfigOpts.GroupAttr) -> Settings:
@@ -103,7 +103,7 @@ class Settings:
         self._check_ovsdb()
         if self.xenapi_url:
             self._check_xapi()
-        # NaN slips through oslo.config's range checks.
+        # NaN passes oslo.config's range checks.
         if not math.isfinite(self.timeout):
             raise invalid_option("timeout", f"{self.timeout} is not a number")
         if not self.replug_holdoff <= self.timeout / 2:
@@ -117,7 +117,7 @@ class Settings:
 
     @functools.cached_property
     def is_remote(self) -> bool:
-        """Say whether the hypervisor is another machine."""
+        """Return True if the hypervisor is another machine."""
         return bool(self.xenapi_url) and not self.xapi_address.path
 
     def ovsdb_tls(self) -> ssl.SSLContext:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find the misspelt options that oslo.config passes over in silence."""
+"""Find misspelt options, which oslo.config ignores."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _OUR_SECTIONS = (opts.GROUP, opts.PRIVSEP_GROUP)
 
 
 def misspellings(conf: cfg.ConfigOpts) -> list[str]:
-    """Return a sentence for each, from the files that `conf` has read."""
+    """Return a message for each mistake in the files that `conf` read."""
     if "config_file" not in conf:
         return []
     paths = [os.path.expanduser(path) for path in conf.config_file or ()]
@@ -29,7 +29,7 @@ def misspellings(conf: cfg.ConfigOpts) -> list[str]:
 
 def _in_file(path: str) -> Iterator[str]:
     sections: dict[str, dict[str, Any]] = {}
-    # It has been read once. If that no longer works, the next start says so.
+    # If the file has become unreadable, the next start reports that.
     with contextlib.suppress(OSError, ValueError, cfg.ParseError):
         cfg.ConfigParser(path, sections).parse()
     known = [opt.name for opt in opts.OPTS]

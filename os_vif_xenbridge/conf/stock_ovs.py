@@ -24,7 +24,7 @@ def is_open_to_us() -> bool:
 
 
 def is_stopped() -> bool:
-    """Say whether it has run here, and has no socket now."""
+    """Return True if Open vSwitch has a database here, but no socket."""
     try:
         socket().stat()
     except OSError as error:
@@ -34,7 +34,10 @@ def is_stopped() -> bool:
 
 
 def has_had_br_int() -> bool:
-    """A Linux bridge host may have a database that neutron never used."""
+    """Return True if the database file mentions br-int.
+
+    A Linux bridge host may have a database that neutron never used.
+    """
     with contextlib.suppress(OSError):
         return f'"{DEFAULT_BRIDGE}"'.encode() in _database().read_bytes()
     return False

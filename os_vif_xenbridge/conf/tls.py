@@ -34,7 +34,7 @@ def ovsdb_context(
 
 
 def client_context(ciphers: str) -> ssl.SSLContext:
-    """:param ciphers: empty for Python's own choice."""
+    """Return a client context. Empty `ciphers` means Python's default."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ciphers:
         try:

@@ -31,7 +31,7 @@ class Arrival:
         return cls(key, backend.mac, backend.guest)
 
     def fits(self, wiring: Wiring) -> bool:
-        """Say whether the guest's configuration asks for just this wiring."""
+        """Return True if the guest's configuration asks for this wiring."""
         key = self.key
         return (
             self.mac == wiring.mac
@@ -52,7 +52,10 @@ class Arrival:
         )
 
     def require_mac(self, mac: str, is_from_neutron: bool) -> None:
-        """Neutron's port security would drop every frame from another one."""
+        """Raise if the guest's NIC has another MAC address than the port.
+
+        Neutron's port security would drop every frame from another one.
+        """
         if self.mac == mac:
             return
         port_id = self.key.port_id

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find out from the host whether neutron's OVS agent filters in iptables.
+"""Find out whether neutron's OVS agent filters with iptables.
 
 If it does, a plain OVS port has no security groups.
 """
@@ -38,8 +38,8 @@ _HYBRID_DRIVERS = ("iptables_hybrid", "OVSHybridIptablesFirewallDriver")
 def firewall_on_host(deadline: Deadline) -> AgentFirewall | None:
     """Return the best evidence, or None if the host has none.
 
-    Chains outlive a change of driver, and files outlive the agent. But at
-    boot, guests start before the agent does.
+    A running agent is best: chains remain after a change of driver, and files
+    remain after the agent is removed. At boot, guests start before the agent.
     """
     if running := list(_from_processes()):
         return max(running)
@@ -86,7 +86,7 @@ def _from_files(
 
 
 def _files(root: pathlib.Path, paths: Sequence[str]) -> Iterator[pathlib.Path]:
-    """Yield them as oslo.config reads them: a later one wins."""
+    """Yield the files in oslo.config's order, where a later one wins."""
     for path in (root / each.lstrip("/") for each in paths):
         with contextlib.suppress(PermissionError):
             files = sorted(path.glob("*.conf")) if path.is_dir() else [path]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The Linux back end: look, ask the helper for a change, look again."""
+"""The Linux back end: read sysfs, and make changes through privsep."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class LinuxBackend:
         _warn_about_bridge_interface(wiring)
 
     def unplug(self, target: Target, call: Call) -> None:
-        """With no device to remove, start no privsep helper."""
+        """Remove the port's devices. Start no helper if there are none."""
         allowed = list(target.unused) if target.only_if_unused else None
         removed = self._remove_all(target.port_id, call, (), allowed)
         # An earlier unplug may have died between the devices and the rules.
@@ -168,17 +168,17 @@ class LinuxBackend:
         return nic.unbridged
 
     def has_local_port(self, port_id: str) -> bool:
-        """Say whether an OVS interim bridge's own device is in the kernel."""
+        """Return True if an OVS interim bridge's local device exists."""
         link = sysfs.link(naming.interim_bridge_name(port_id))
         return link is not None and plan.is_local_port(port_id, link)
 
     def blocks_local_port(self, port_id: str) -> bool:
-        """Say whether some other device has that device's name."""
+        """Return True if another device has the local device's name."""
         link = sysfs.link(naming.interim_bridge_name(port_id))
         return link is not None and not plan.is_local_port(port_id, link)
 
     def remove_local_port(self, port_id: str, call: Call) -> None:
-        """Delete the tap of a bridge that went while ovs-vswitchd was dead."""
+        """Delete the tap of a bridge deleted while ovs-vswitchd was down."""
         link = sysfs.link(naming.interim_bridge_name(port_id))
         if link and plan.is_local_tap(port_id, link):
             change = f"removed device {link.name}"
@@ -215,7 +215,7 @@ class LinuxBackend:
     def _put_back(
         self, wiring: Wiring, call: Call, deadline: Deadline
     ) -> None:
-        """Return the guest's devices that have fallen off the bridge."""
+        """Attach the guest's devices that are on no bridge."""
         present = guests.on_linux_bridge(wiring)
         loose = self.devices_without_master()
         found = self.unbridged_devices(wiring, present, loose, deadline)
@@ -229,10 +229,9 @@ class LinuxBackend:
             self._apply(call, changes, "put_back", wiring.port_id, names)
 
     def _converge(self, wiring: Wiring, deadline: Deadline) -> None:
-        """Start over until one look finds every device right and ready.
+        """Apply changes until one read finds every device right and ready.
 
-        That needs no lock against other processes, and mends whatever
-        vanishes or is replaced meanwhile.
+        This also handles a device that is deleted or replaced meanwhile.
         """
         with netlink.Watch() as watch:
             while True:
@@ -254,8 +253,7 @@ class LinuxBackend:
         deadline: Deadline,
     ) -> None:
         differences.require_repairable(change.difference for change in changes)
-        # Any error says what was last seen, of neutron's device if that is
-        # among the faulty.
+        # An error names one difference. Prefer that of neutron's device.
         worst = min(changes, key=lambda change: change.device != wiring.uplink)
         subject = str(worst.difference)
         if unwanted := [
@@ -286,7 +284,7 @@ class LinuxBackend:
     def _remove_new(
         self, wiring: Wiring, before: Links, call: Call, deadline: Deadline
     ) -> None:
-        # With a guest on it, even a new link is a running guest's wiring.
+        # Keep even a new link if a guest is on the bridge.
         if set(sysfs.members(wiring.interim_bridge)) <= {wiring.inner_end}:
             undo = call.until(deadline)
             removed = self._remove_all(wiring.port_id, undo, before, None)
@@ -340,7 +338,7 @@ class LinuxBackend:
 
 
 def _obstacle(wiring: Wiring, found: Links) -> tuple[str, str] | None:
-    """Return a device that is set up right but not ready yet, and why."""
+    """Return a device that is configured but not ready, and the reason."""
     for device in plan.devices(wiring):
         seen = ifindex.read_state(device.name, device.bridge)
         if seen.obstacle:
@@ -353,7 +351,7 @@ def _obstacle(wiring: Wiring, found: Links) -> tuple[str, str] | None:
 
 
 def _warn_about_bridge_interface(wiring: Wiring) -> None:
-    """Enslaving a host's NIC is the agent's job: its addresses must move."""
+    # Only the agent can add a host NIC, because its addresses must move too.
     name, bridge = wiring.bridge_interface, wiring.linux_bridge
     if name and not any(
         name in (member, member.partition(".")[0])

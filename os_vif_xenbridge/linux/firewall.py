@@ -57,7 +57,8 @@ def _chains(program: str) -> list[_Chain]:
     # br_netfilter, and so change what all of the host's bridges forward.
     across = f"{interim} --dst-group {plan.INTERIM_GROUP:#x} -j ACCEPT"
     return [
-        # Or a guest could fill the conntrack table before its group applies.
+        # Otherwise a guest could fill the conntrack table before its group
+        # applies.
         _Chain("raw", "PREROUTING", [f"{interim} -j CT --notrack"]),
         # Not in filter, where other programs put an ACCEPT first.
         _Chain("mangle", "INPUT", to_host),
@@ -82,7 +83,7 @@ def is_absent(deadline: Deadline) -> bool:
 
 
 def is_needed() -> bool:
-    """Say whether the host has a Linux interim bridge or a qbr of ours."""
+    """Return True if the host has a Linux interim bridge or our qbr."""
     groups = (str(plan.INTERIM_GROUP), str(plan.HYBRID_GROUP))
     return any(
         sysfs.attribute(name, "netdev_group") in groups
@@ -184,7 +185,7 @@ def _restore(
 def _run(
     command: list[str], deadline: Deadline, text: str = ""
 ) -> subprocess.CompletedProcess[str]:
-    """A program that is not installed fails as it would in a shell."""
+    """Run a program. Exit status 127 means that it is not installed."""
     path = os.pathsep.join((*os.get_exec_path(), "/usr/sbin", "/sbin"))
     if not (program := shutil.which(command[0], path=path)):
         cause = f"{command[0]} is not installed"

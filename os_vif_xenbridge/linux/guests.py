@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find out whose each guest's device is, from the kernel and xenstore.
+"""Find the guest that owns each device, from the kernel and xenstore.
 
 A device's name says only which domid it has, and domids are used again.
 """
@@ -23,7 +23,7 @@ _NOT_GUESTS = ("xbr", "xbi", "xbu", "qbr", "qvb", "qvo", "brq")
 
 
 def exists(wiring: Wiring, device: str) -> bool:
-    """Say whether an OVS row's device is there, with a guest behind it."""
+    """Return True if an OVS row's device exists and a guest uses it."""
     if wiring.makes_tap and device == wiring.vif_name:
         # The tap that we made is there whether or not its guest is.
         tap = sysfs.link(device)
@@ -60,7 +60,7 @@ def without_master(names: Iterable[str]) -> list[str]:
 
 
 def identify(nic: Nic, loose: Collection[str], backends: Backends) -> None:
-    """Set a NIC's stale devices apart, and name the guest of the others."""
+    """Find a NIC's stale devices, and the guest of its other devices."""
     wiring = nic.wiring
     nic.stale = stale(wiring, [*nic.devices, *nic.elsewhere], backends)
     nic.devices, nic.elsewhere = (
@@ -71,7 +71,7 @@ def identify(nic: Nic, loose: Collection[str], backends: Backends) -> None:
 
 
 def named(device: GuestDevice, backends: Backends) -> GuestDevice:
-    """Xenstore has the guest's name of today, which `xl rename` changes."""
+    """Return the device with its guest's current identity from xenstore."""
     if (backend := backends.get(device.name)) is None:
         return device
     return dataclasses.replace(
@@ -87,7 +87,7 @@ def named(device: GuestDevice, backends: Backends) -> GuestDevice:
 def stale(
     wiring: Wiring, devices: Iterable[GuestDevice], backends: Backends
 ) -> list[str]:
-    """Return the devices that are not those that their OVS rows describe."""
+    """Return the devices whose OVS rows describe an earlier device."""
     return [
         device.name
         for device in devices
@@ -118,7 +118,7 @@ def unbridged(
     loose: Collection[str],
     backends: Backends,
 ) -> list[GuestDevice]:
-    """Return those of the loose devices that surely belong on this port.
+    """Return the loose devices that certainly belong to this port.
 
     :param present: the devices that are on its interim bridge.
     """
@@ -145,7 +145,10 @@ def unbridged(
 def _adopted(
     wiring: Wiring, present: Sequence[GuestDevice], live: Backends
 ) -> list[str]:
-    """An adopted guest's configuration still names its old bridge."""
+    """Return the loose devices of an adopted guest.
+
+    An adopted guest's configuration still names its old bridge.
+    """
     fitting = [
         name
         for name, backend in live.items()

@@ -50,7 +50,10 @@ def _has_carrier(device: str) -> bool:
 
 
 def _blocked_ports(nic: Nic) -> Iterator[Difference]:
-    """A port with no carrier is disabled too, and is told of otherwise."""
+    """Yield a difference for each bridge port that does not forward.
+
+    A port with no carrier is reported elsewhere.
+    """
     own = [each.name for each in plan.devices(nic.wiring) if each.bridge]
     for name in (*nic.device_names, *own):
         state = sysfs.attribute(name, "brport/state")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The two things that the caller's own process asks of netlink.
+"""The two netlink requests that the caller's own process makes.
 
 They use a plain socket. From 0.9 on, pyroute2 runs an asyncio loop in each
 call, and two green threads cannot both do that (Launchpad bug 2109396).
@@ -29,9 +29,9 @@ _ERROR = struct.Struct("i")
 
 
 def ifindex(device: str) -> int | None:
-    """Return a device's ifindex; None only if the kernel says "no such".
+    """Return a device's ifindex, or None if it does not exist.
 
-    The kernel answers once any change to a device under way is complete.
+    The kernel answers only after any running change to a device is complete.
     """
     body = _LINK.pack(socket.AF_UNSPEC, 0, 0, 0, 0)
     body += _NAME.pack(_NAME.size, _IFLA_IFNAME, os.fsencode(device))
@@ -50,7 +50,7 @@ def ifindex(device: str) -> int | None:
 
 
 class Watch:
-    """Sleeps until some device changes. Look again after each `wait`."""
+    """Waits until any device changes. Read the state after each `wait`."""
 
     def __init__(self) -> None:
         self._events: socket.socket | None = None
@@ -84,7 +84,7 @@ def _take_event(events: socket.socket, patience: float) -> bool:
     except (TimeoutError, BlockingIOError):
         return False
     except OSError as error:
-        # Events were lost, which is as good a reason to look again.
+        # Lost events also mean that something has changed.
         if error.errno != errno.ENOBUFS:
             raise
     return True

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The kernel devices that a NIC should have, against those found. No I/O."""
+"""Compare the kernel devices of a NIC with its wiring. No I/O."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from os_vif_xenbridge.model.differences import Code, Difference
 from os_vif_xenbridge.model.wiring import Create, Kind, LinkType, Wiring
 
 MAX_ALIAS_BYTES = 254
-"""The kernel takes 255 bytes, and pyroute2 spends one on a NUL."""
+"""The kernel takes 255 bytes, and pyroute2 uses one for a NUL."""
 
 UNFINISHED = 0x78627200
 """The device group of a shared bridge between its creation and going up.
@@ -56,7 +56,7 @@ _LABELS = {
 
 @dataclasses.dataclass(frozen=True)
 class Device:
-    """A device of the port's own, as it should be."""
+    """The wanted state of one of the port's devices."""
 
     name: str
     kind: Type
@@ -116,12 +116,12 @@ def _veth(one: str, its: str, other: str, others: str) -> list[Device]:
 
 
 def shared_bridge(wiring: Wiring) -> str:
-    """Return the network's bridge, which is neutron's whoever made it."""
+    """Return the network's bridge, which belongs to neutron."""
     return wiring.linux_bridge if wiring.kind is Kind.LINUX_BRIDGE else ""
 
 
 def alias(wiring: Wiring) -> str:
-    """Return the mark, less the VM's name if that would not fit."""
+    """Return the mark, without the VM's name if that does not fit."""
     mark = marks.encode(wiring)
     if len(mark) > MAX_ALIAS_BYTES:
         return marks.encode(dataclasses.replace(wiring, instance_name=""))
@@ -129,7 +129,7 @@ def alias(wiring: Wiring) -> str:
 
 
 def is_ours(port_id: str, name: str, mark: str, address: str) -> bool:
-    """Go by the mark, or by the derived MAC if there is no legible one."""
+    """Check the mark, or the derived MAC if there is no readable mark."""
     return marks.owner(mark) == port_id or (
         marks.owner(mark) is None
         and address == naming.derived_mac(port_id, name)
@@ -141,10 +141,10 @@ def owns(port_id: str, link: Link) -> bool:
 
 
 def is_local_port(port_id: str, link: Link) -> bool:
-    """Say whether ``xbr<id>`` is an OVS interim bridge's own device.
+    """Return True if the link is an OVS interim bridge's local device.
 
-    ovs-vswitchd makes it promiscuous first, and may die before it has set
-    the derived MAC.
+    ovs-vswitchd makes it promiscuous first, and may die before it has set the
+    derived MAC.
     """
     is_new = (
         link.kind is Type.TAP
@@ -155,12 +155,12 @@ def is_local_port(port_id: str, link: Link) -> bool:
 
 
 def is_local_tap(port_id: str, link: Link) -> bool:
-    """Only the userspace datapath's kind can be deleted through netlink."""
+    """Return True for a local device that netlink can delete."""
     return link.kind is Type.TAP and is_local_port(port_id, link)
 
 
 def recorded(port_id: str, aliases: Iterable[str]) -> Wiring | None:
-    """Return the wiring in the first of the port's marks that is whole."""
+    """Return the wiring from the port's first undamaged mark."""
     own = (mark for mark in aliases if marks.owner(mark) == port_id)
     return next(filter(None, map(marks.decode_if_whole, own)), None)
 
@@ -212,8 +212,8 @@ def _device_changes(
     elif (
         name == wiring.uplink and shared_bridge(wiring) and _was_set_down(link)
     ):
-        # This is how the agent disables a port. It looks again only at a new
-        # ifindex, so raising this device would enable the port for good.
+        # The agent disables a port this way, and checks it again only if the
+        # ifindex changes. So replace the device instead of setting it up.
         yield _change(name, Code.DOWN, "up", "down")
     else:
         yield from _setting_changes(link, _settings(wiring, device))
@@ -227,7 +227,7 @@ def _former_instance_change(wiring: Wiring, link: Link) -> DeviceChange | None:
         difference = differences.other_instance(wiring, holder, running)
         return DeviceChange(link.name, Action.REFUSE, difference)
     if holder and link.name == wiring.interim_bridge:
-        # Nothing but a new device tells gc that the port is young again.
+        # gc takes the port's age from this device, so it must be new.
         was = f"left by instance {holder}"
         return _change(link.name, Code.LEFTOVER, "new", was)
     return None
@@ -307,7 +307,7 @@ def _shared_bridge_changes(
 def _change(
     device: str, code: Code, wanted: str, found: str, remedy: str = ""
 ) -> DeviceChange:
-    """A device that is not as it should be is removed, to be made anew."""
+    """Return the change that creates, removes or refuses a device."""
     action = Action.CREATE if code is Code.MISSING else Action.REMOVE
     difference = Difference(code, f"device {device}", wanted, found, remedy)
     return DeviceChange(
@@ -320,7 +320,10 @@ def _are_peers(link: Link, other: Link | None) -> bool:
 
 
 def _was_set_down(link: Link) -> bool:
-    """One request marks a device and raises it, so a marked one was up."""
+    """Return True if someone set the device down after we configured it.
+
+    One request both marks a device and sets it up.
+    """
     return not link.up and marks.owner(link.alias) is not None
 
 

@@ -47,7 +47,10 @@ def _wrong_kind(nic: Nic, on_host: AgentFirewall) -> Difference:
 
 
 def _bypassing_iptables(wiring: Wiring) -> Iterator[Difference]:
-    """A ``qbr…`` is ours, and a plug makes it independent of the sysctls."""
+    """Yield the reasons why the port's bridge bypasses iptables.
+
+    A plug can fix that for a ``qbr…``, which is ours.
+    """
     bridge = wiring.linux_bridge
     subject, wanted = f"bridge {bridge}", "its frames filtered by iptables"
     sysctls = {
@@ -77,7 +80,7 @@ def _bypassing_iptables(wiring: Wiring) -> Iterator[Difference]:
 
 
 def _is_outside_our_rules(wiring: Wiring) -> bool:
-    """A bridge that an earlier release made is in no device group."""
+    """Return True if a bridge lacks its group, as before release 2.0."""
     groups = {wiring.interim_bridge: plan.INTERIM_GROUP}
     if wiring.kind is Kind.HYBRID:
         groups[wiring.linux_bridge] = plan.HYBRID_GROUP

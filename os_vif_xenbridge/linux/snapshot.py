@@ -38,10 +38,10 @@ def recorded(port_id: str) -> Wiring | None:
 
 
 def examine(wiring: Wiring) -> tuple[Links, list[plan.DeviceChange]]:
-    """Return a NIC's devices and the plan, with its drastic part certain.
+    """Return a NIC's devices and the plan for them.
 
-    sysfs can show another process's request half carried out. netlink waits
-    for that to end, so ask it and look again before removing or refusing.
+    sysfs can show another process's request half done. Netlink waits for the
+    request to end. So ask it and read again before a removal or a refusal.
     """
     suspected: list[plan.DeviceChange] = []
     for _ in range(_MAX_READS):
@@ -86,7 +86,7 @@ class KernelSnapshot:
         return {name: alias for name, alias in aliases if marks.owner(alias)}
 
     def owned(self, port_id: str) -> Links:
-        """Return the devices that bear the port's mark or derived MAC."""
+        """Return the devices that have the port's mark or derived MAC."""
         links = _read(self._candidates(port_id))
         return {k: v for k, v in links.items() if plan.owns(port_id, v)}
 
@@ -98,7 +98,7 @@ class KernelSnapshot:
         return _read(names + self._candidates(wiring.port_id, known=names))
 
     def describe(self, host: HostSnapshot, deadline: Deadline) -> None:
-        """Add the guests' devices, and whose xenstore says that they are."""
+        """Add the guests' devices, with their owners from xenstore."""
         nics = host.nics.values()
         for nic in nics:
             _describe(nic)
@@ -152,7 +152,7 @@ class KernelSnapshot:
         ]
 
     def _by_owner(self, names: list[str]) -> dict[str | None, list[str]]:
-        """Under None are those that only a derived MAC could show as ours."""
+        """Group devices by their marks. None holds possible derived MACs."""
         by_owner = collections.defaultdict(list)
         for name in names:
             mark, address = self._identity(name)
@@ -196,9 +196,9 @@ def _name_guest(stray: Stray, backends: guests.Backends) -> None:
 
 
 def _may_have_derived_mac(name: str, address: str) -> bool:
-    """Rule out most strangers, so as not to hash each for every port.
+    """Return False for most foreign devices, without computing a hash.
 
-    libvirt's taps begin with fe too, but ours are never up with ARP on.
+    libvirt's taps also begin with fe, but ours are never up with ARP on.
     """
     if not address.startswith("fe:"):
         return False

@@ -72,7 +72,7 @@ class Link:
     stp: bool = False
     multicast_snooping: bool = False
     calls_iptables: bool = False
-    """Whether the bridge does so whatever the host's sysctls say."""
+    """The bridge calls iptables whatever the host's sysctls say."""
 
 
 def names() -> list[str]:
@@ -101,7 +101,7 @@ def ifindex(device: str) -> int | None:
 
 
 def first_seen(device: str) -> float:
-    """Return when sysfs was first asked of a device, which a plug does."""
+    """Return when the device was first read in sysfs, as a plug does."""
     status = _unless_gone(os.stat, f"{_NET}/{device}")
     return status.st_mtime if status else 0
 
@@ -112,17 +112,17 @@ def bridge_of(device: str) -> str:
 
 
 def has_master(device: str) -> bool:
-    """Say whether a Linux bridge or the kernel's OVS datapath holds it."""
+    """Return True if it is on a Linux bridge or the OVS kernel datapath."""
     return os.path.islink(f"{_NET}/{device}/master")
 
 
 def is_disabled_port(device: str) -> bool:
-    """Say whether its bridge has yet to notice the device's carrier."""
+    """Return True if its bridge has not noticed the carrier yet."""
     return attribute(device, "brport/state") == _BR_STATE_DISABLED
 
 
 def link(device: str) -> Link | None:
-    """Read a device whole, and never a mix of it and its replacement."""
+    """Read a device. Read again if it is replaced meanwhile."""
     while (index := ifindex(device)) is not None:
         found = _link(device, index)
         if ifindex(device) == index:
@@ -139,8 +139,8 @@ def _link(device: str, index: int) -> Link:
     is_bridge = kind is Type.BRIDGE
     is_interim = is_bridge and device.startswith("xbr")
     is_tap = kind in (Type.TAP, Type.MULTIQUEUE_TAP)
-    # These two tell how far a device's setting up has come, so they are
-    # read before the flags, which can then only be more recent.
+    # These two show how far the set-up has come. Read them before the flags,
+    # so that the flags are not older.
     group = number("netdev_group")
     alias = attribute(device, "ifalias") or ""
     flags = number("flags")

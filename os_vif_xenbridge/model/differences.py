@@ -12,7 +12,7 @@ from os_vif_xenbridge.model.wiring import Wiring
 
 
 class Code(str, enum.Enum):
-    """Code branches on these, and never on a difference's words.
+    """The kind of a difference. Code uses this, and never the message.
 
     The values are public: docs/troubleshooting.md lists them.
     """
@@ -72,9 +72,9 @@ class Difference:
     remedy: str = ""
     """What a person must do, if a plug cannot."""
     harmless: bool = False
-    """A plug tidies it up, but no traffic suffers from it."""
+    """A plug fixes it, but it does not affect traffic."""
     is_minor: bool = False
-    """Worth a warning, though no traffic suffers from it yet."""
+    """It needs a warning, but does not affect traffic yet."""
 
     @property
     def is_repairable(self) -> bool:
@@ -99,7 +99,7 @@ class Difference:
 def other_instance(
     wiring: Wiring, holder: str, devices: Iterable[str]
 ) -> Difference:
-    """Two instances with one port would share its address and network."""
+    """Return the difference for a port that another instance uses."""
     return Difference(
         Code.OTHER_INSTANCE,
         f"port {wiring.port_id}",
@@ -120,7 +120,7 @@ def unbridged(device: str, bridge: str, remedy: str = "") -> Difference:
 
 
 def require_repairable(differences: Iterable[Difference]) -> None:
-    """Raise if any of the differences is beyond a plug."""
+    """Raise if a plug cannot fix one of the differences."""
     for difference in differences:
         if not difference.is_repairable:
             raise difference.as_error()

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The ownership mark: one line of text that says whose an object is.
+"""The ownership mark: one line of text that names an object's owner.
 
-The same line serves OVSDB, link aliases and XAPI. docs/host-format.md is
-its specification; every later release must read what this one writes.
+The same line serves OVSDB, link aliases and XAPI. docs/host-format.md is its
+specification; every later release must read what this one writes.
 """
 
 from __future__ import annotations
@@ -39,14 +39,14 @@ def former_instance(mark: str, wiring: Wiring) -> str | None:
 
 
 def made_by(keys: Mapping[str, str]) -> int:
-    """Return a time by which an object was made; 0 if its keys do not say."""
+    """Return the latest time at which an object was made; 0 if unknown."""
     since = keys.get(SINCE_KEY, "")
     # The stored time is rounded down.
     return int(since) + 1 if since.isdecimal() else 0
 
 
 def brief(wiring: Wiring) -> str:
-    """Return only the part of the mark that says whose the object is."""
+    """Return the part of the mark that names the port and the instance."""
     return f"{_PREFIX} port={wiring.port_id} vm={wiring.instance_id}"
 
 
@@ -77,7 +77,7 @@ def encode(wiring: Wiring) -> str:
 
 
 def later_format(mark: str) -> Difference | None:
-    """Return what stops us at an object that a later release has marked."""
+    """Return a difference if a later release wrote the mark."""
     prefix = mark.partition(" ")[0]
     if prefix == _PREFIX or not owner(mark):
         return None
@@ -96,7 +96,7 @@ def require_known_format(mark: str) -> None:
 
 
 def names_ovs_bridge(mark: str) -> bool:
-    """Say so even of a mark that cannot be decoded."""
+    """Return True if the mark names an OVS bridge, even if it is damaged."""
     return "ovs" in (word.partition("=")[0] for word in mark.split())
 
 
@@ -131,7 +131,7 @@ def decode(mark: str) -> Wiring:
 
 
 def decode_if_whole(mark: str) -> Wiring | None:
-    """Pass over a damaged mark, which the next plug will write anew."""
+    """Decode a mark. Return None if it is damaged: a plug rewrites it."""
     require_known_format(mark)
     try:
         return decode(mark)

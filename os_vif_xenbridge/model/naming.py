@@ -49,11 +49,11 @@ def is_trunk_bridge(name: str) -> bool:
 
 
 def derived_mac(port_id: str, device: str) -> str:
-    """Return the MAC address with which a device of ours is created.
+    """Return the MAC address with which we create a device.
 
-    It tells our devices from a stranger's while they bear no mark. The
-    high first octet keeps a shared Linux bridge, which takes the lowest
-    address among its ports, from changing its own.
+    It identifies our devices before they have a mark. A shared Linux bridge
+    takes the lowest address among its ports, so the high first octet keeps the
+    bridge's address stable.
     """
     digest = hashlib.sha256(f"{port_id} {device}".encode()).digest()
     return "fe:" + digest[:5].hex(":")

@@ -18,12 +18,12 @@ from os_vif_xenbridge.model.wiring import DEAD_VLAN, Create, Wiring
 
 @dataclasses.dataclass(frozen=True)
 class GuestDevice:
-    """One that exists: never a dead row."""
+    """A guest's device that exists. A dead OVS row is not one."""
 
     name: str
     mtu: int | None
     instance_id: str = ""
-    """What the toolstack says of it, like the next two. Empty if unknown."""
+    """From the toolstack, like the next two. Empty if unknown."""
     instance_name: str = ""
     mac: str = ""
     is_up: bool | None = None
@@ -35,7 +35,7 @@ class GuestDevice:
 
 
 class AgentFirewall(NamedTuple):
-    """What this host shows of how neutron enforces security groups on OVS."""
+    """How neutron enforces security groups on this host's OVS ports."""
 
     needs_hybrid: bool
     evidence: str
@@ -43,13 +43,13 @@ class AgentFirewall(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Uplink:
-    """A port of the integration bridge, which is neutron's to wire."""
+    """The port on the integration bridge that neutron wires."""
 
     name: str
     vlan: int | None = None
     """Its tag, unless OVN has bound it and so ignores that."""
     needs_no_tag: bool = False
-    """OVN has bound it, or it is a trunk's."""
+    """OVN has bound it, or it is on a trunk bridge."""
 
     @property
     def is_wired(self) -> bool:
@@ -100,7 +100,7 @@ class Stray:
     bridge: str
     integration_bridge: str = ""
     port_ids: set[str] = field(default_factory=set)
-    """Every neutron port that something records it as."""
+    """Every neutron port that some record assigns it to."""
     mac: str = ""
     instance_id: str = ""
     instance_name: str = ""
@@ -111,11 +111,11 @@ class Stray:
     guest_devices: list[GuestDevice] = field(default_factory=list)
     """What is known of `devices`."""
     uplinks: list[Uplink] = field(default_factory=list)
-    """Its devices themselves, or the other driver's port."""
+    """Its own devices, or the other driver's port."""
     is_known_by_mac: bool = False
-    """Its port is the one that neutron has here with its address."""
+    """Its port was found in neutron by its MAC address."""
     doubt: str = ""
-    """Why neutron could not tell its port."""
+    """Why its port could not be found in neutron."""
     needs_hybrid: str = ""
     """The evidence that a plain OVS port would have no security groups."""
 
@@ -125,7 +125,7 @@ class Stray:
 
     @property
     def is_exposed(self) -> bool:
-        """Say whether neutron sees its devices, and not one port for both."""
+        """Return True if neutron sees the guest's devices directly."""
         return self.layout in (Layout.DIRECT, Layout.LINUX_BRIDGE)
 
     def __str__(self) -> str:
@@ -140,15 +140,15 @@ class Nic:
     stray: Stray | None = None
     """What it would replace, in the dry run of an adoption."""
     differences: list[Difference] = field(default_factory=list)
-    """What a plug would mend or refuse."""
+    """What a plug would fix or refuse."""
     devices: list[GuestDevice] = field(default_factory=list)
     """The guest's devices on the interim bridge."""
     unbridged: list[GuestDevice] = field(default_factory=list)
-    """The guest's devices that have fallen off it. A plug puts them back."""
+    """The guest's devices that are on no bridge. A plug attaches them."""
     elsewhere: list[GuestDevice] = field(default_factory=list)
     """The devices on other OVS bridges that carry the port's id."""
     stale: list[str] = field(default_factory=list)
-    """Devices that look like the guest's, but are another or a dead one's."""
+    """Devices that seem to be the guest's, but belong to another guest."""
     absent: list[str] = field(default_factory=list)
     """Rows that have an ofport, though the kernel shows no guest on them."""
     faults: list[Difference] = field(default_factory=list)
@@ -175,12 +175,12 @@ class Nic:
 
     @property
     def is_in_use(self) -> bool:
-        """Say whether a guest runs on the port, with a network or without."""
+        """Return True if a guest runs on the port, even with no network."""
         return bool(self.all_devices or self.is_running)
 
     @property
     def is_under_nova(self) -> bool:
-        """Nova wires a port as its binding says, and undoes any other way."""
+        """Return True if nova plugged the port, and so controls its kind."""
         return self.wiring.create is not Create.NOTHING or any(
             naming.is_guest_device_name(each.name) for each in self.all_devices
         )
@@ -200,7 +200,7 @@ class Nic:
 
     @property
     def name(self) -> str:
-        """Return the guest's, as its devices have it or else the mark."""
+        """Return the guest's name, from its devices or else from the mark."""
         names = (d.instance_name for d in self.all_devices)
         return next(filter(None, names), self.wiring.instance_name)
 
@@ -224,14 +224,14 @@ class HostSnapshot:
     """When each XAPI network of ours that has no VIF was made."""
     strays: list[Stray] = field(default_factory=list)
     unbridged: list[str] = field(default_factory=list)
-    """The Xen devices that are up, not bridged or routed, and no port's."""
+    """Xen devices that are up, on no bridge, and of no plugged port."""
     datapaths: dict[str, str] = field(default_factory=dict)
-    """That of each OVS bridge."""
+    """The datapath type of each OVS bridge."""
     fails_open: bool = False
     """With no controller, the integration bridge is a plain switch."""
     ovs_ports: set[str] = field(default_factory=set)
     vswitchd_fault: str = ""
-    """How it failed to answer. `host.Host.inspect` fills in these three."""
+    """Why it did not answer. `host.Host.inspect` sets these three."""
     flowless: set[str] = field(default_factory=set)
     """The integration bridges that have no flows."""
     flows_unseen: str = ""

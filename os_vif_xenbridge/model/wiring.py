@@ -63,9 +63,9 @@ class Wiring:
     mac: str
     mtu: int
     iface_id: str
-    """What neutron knows the uplink by; nearly always the port id."""
+    """The uplink's ``iface-id``. Nearly always the port id."""
     instance_name: str = ""
-    """Free text, to find the VM by."""
+    """Free text, used to find the VM."""
     integration_bridge: str = ""
     """br-int or a trunk's bridge. The Linux bridge kind has none."""
     linux_bridge: str = ""
@@ -77,9 +77,9 @@ class Wiring:
     isolate: bool = True
     create: Create = Create.NOTHING
     datapath_type: str = ""
-    """The datapath that the caller insists on, if any. Never stored."""
+    """The datapath that the caller requires, if any. Never stored."""
     bridge_interface: str = ""
-    """What the caller would have on `linux_bridge`. Never stored."""
+    """The host NIC that the caller wants on `linux_bridge`. Never stored."""
 
     def __post_init__(self) -> None:
         _require(naming.UUID, self.port_id, "port id", "a UUID")

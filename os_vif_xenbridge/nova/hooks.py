@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The parts of nova that the driver relies on, none of them a stable API.
+"""The parts of nova that the driver uses. None is a stable API.
 
-Were one renamed, our override would never be called, or libvirt would never
-see a field that we set, and guests would boot without a network.
+If nova renamed one, our override would never be called, or libvirt would never
+see a field that we set. Guests would then boot without a network.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def require_manager(virtapi: Any) -> None:
 
 
 def signature(owner: object, name: str) -> inspect.Signature:
-    """Look through nova's decorators, of which some hide the arguments."""
+    """Return a method's signature, looking through nova's decorators."""
     method = getattr(type(owner), name)
     return inspect.signature(safe_utils.get_wrapped_function(method))
 

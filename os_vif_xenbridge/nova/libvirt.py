@@ -79,7 +79,7 @@ class LibvirtDriver(libvirt_driver.LibvirtDriver):  # type: ignore[misc]
             ) from error
 
     def _finish_attach(self, instance: Any) -> None:
-        """What a hypervisor needs after the hot plug. KVM needs nothing."""
+        """Finish a hot plug. KVM needs nothing."""
 
     def _undo_attach(self, context: Any, instance: Any, vif: Any) -> None:
         try:
@@ -116,12 +116,12 @@ class LibvirtDriver(libvirt_driver.LibvirtDriver):  # type: ignore[misc]
 
 
 class DrainingLibvirtDriver(LibvirtDriver):
-    """The way back: keeps up the interim bridges in use, and adds none."""
+    """Keeps the interim bridges that are in use, and adds no new ones."""
 
     wires_new_nics = False
 
 
 def _require_valid_options() -> None:
-    """Fail at start-up, and not at some tenant's first boot."""
+    """Check the options at start-up, instead of at the first boot."""
     cfg.CONF.register_opts(opts.OPTS, opts.GROUP)
     Settings.read(cfg.CONF[opts.GROUP])

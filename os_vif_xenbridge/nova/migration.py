@@ -3,10 +3,10 @@
 
 The destination plugs the NIC, but the source writes its XML, and either may
 run nova's own driver. So the destination offers an interim bridge in its
-check, the source answers in its own, and the bridge is used only if both
-spoke. The words travel in each VIF's ``meta``, which nova carries through
-the migration and neither stores nor shows to neutron. Hosts of different
-releases must understand each other, so the words are fixed.
+check, and the source answers in its check. The bridge is used only if both
+did. The values travel in each VIF's ``meta``, which nova passes through the
+migration but does not store. They are fixed, because hosts of different
+releases must understand each other.
 """
 
 from __future__ import annotations
@@ -33,8 +33,8 @@ def answer(instance: Any, data: Any) -> None:
         _say(migrating, _AGREED if is_offered else _NOT_OFFERED)
 
 
-def verdict(vif: Any) -> bool | None:
-    """Say whether a VIF arrives on an interim bridge; None if it stays."""
+def agreement(vif: Any) -> bool | None:
+    """Return True if a VIF arrives on an interim bridge; None if it stays."""
     word = vif.get_meta(_KEY)
     return None if word is None else bool(word == _AGREED)
 

@@ -16,17 +16,17 @@ from oslo_log import log as logging
 
 LOG = logging.getLogger(__name__)
 
-_LONGEST_NAME = 255
+_MAX_NAME_LENGTH = 255
 
 
 def record(instance: Any, reason: str, details: str = "") -> None:
-    """Add a failed event to the action that is under way, if there is one.
+    """Add a failed event to the running action, if there is one.
 
-    :param reason: for the owner, so it must say nothing of this host.
+    :param reason: for the owner, so it must not describe this host.
     :param details: for administrators.
     """
     LOG.warning("%s", details or reason, instance=instance)
-    name = utils.safe_truncate(f"xenbridge: {reason}", _LONGEST_NAME)
+    name = utils.safe_truncate(f"xenbridge: {reason}", _MAX_NAME_LENGTH)
     try:
         if _action_lacks(instance, name):
             _add_failed_event(instance, name, details or reason)
@@ -38,7 +38,10 @@ def record(instance: Any, reason: str, details: str = "") -> None:
 
 
 def _action_lacks(instance: Any, name: str) -> bool:
-    """Nova would never finish a second host's event of the same name."""
+    """Return True if an action is running, and has no such event.
+
+    Nova would never finish a second host's event of the same name.
+    """
     context = instance.obj_context
     action = objects.InstanceAction.get_by_request_id(
         context, instance.uuid, context.request_id

@@ -33,7 +33,7 @@ def exit_on_error() -> Iterator[None]:
 
 
 def shorten(record: logging.LogRecord) -> None:
-    """Rewrite the last words of a nova-compute that a bad option stopped.
+    """Shorten the log record of a nova-compute stopped by a bad option.
 
     Nova reads every option, to log it, before it loads the driver.
     """

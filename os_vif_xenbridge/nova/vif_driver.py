@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Sends each VIF either to the plugin or nova's usual way."""
+"""Sends each VIF to the plugin, or to nova's usual code."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
             super().plug(instance, vif)
 
     def unplug(self, instance: Any, vif: Any) -> None:
-        """Remove either wiring: the domain that would say which may be gone.
+        """Remove both wirings, because the domain may no longer exist.
 
         Each plugin succeeds for a port that it never plugged.
         """
@@ -79,27 +79,27 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
             ) from error
 
     def _belongs_on_interim_bridge(self, instance: Any, vif: Any) -> bool:
-        """A NIC keeps the wiring that its domain's definition names.
+        """Return True for a new NIC, or one defined on its interim bridge.
 
-        Rewiring it would cut a running guest off, and nova finds a NIC to
-        detach by comparing our XML with the domain's. A hard reboot drops
-        the definition, and a live migration writes a new one.
+        Rewiring a NIC would cut a running guest off, and nova finds a NIC to
+        detach by comparing our XML with the domain's. A hard reboot drops the
+        definition, and a live migration writes a new one.
         """
-        verdict = migration.verdict(vif)
-        if verdict is not None:
-            return verdict
+        agreement = migration.agreement(vif)
+        if agreement is not None:
+            return agreement
         if defined := self._defined(instance, vif):
             bridge = naming.interim_bridge_name(vif["id"])
             return any(nic.source_dev == bridge for nic in defined)
         return self._wires_new_nics
 
     def _device_name(self, instance: Any, vif: Any) -> str | None:
-        """Name the guest's device, unless its definition leaves that open.
+        """Return the device's name, or None if the definition has another.
 
         With no name, our XML matches the NIC whatever libvirt has called it.
         """
         name = naming.guest_device_name(vif["id"])
-        if migration.verdict(vif):
+        if migration.agreement(vif):
             return name
         defined = {nic.target_dev for nic in self._defined(instance, vif)}
         return None if defined and name not in defined else name
@@ -154,7 +154,7 @@ def _plug(instance: Any, vif: Any) -> None:
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Say whether a plug raised this, and so has left nothing to undo."""
+    """Return True if a plug raised this, and so has undone its work."""
     return isinstance(
         error, exception.VirtualInterfacePlugException
     ) or isinstance(error.__cause__, os_vif_exception.PlugException)

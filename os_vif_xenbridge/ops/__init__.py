@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What an operator asks of a host, as functions of one snapshot of it."""
+"""The operator's tasks, one to a module. Each returns typed results."""

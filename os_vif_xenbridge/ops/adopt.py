@@ -61,7 +61,7 @@ def adopt(
 def only(
     chosen: Sequence[str | Stray], adoptions: Sequence[Adoption]
 ) -> tuple[list[Adoption], list[Outcome]]:
-    """Return the chosen NICs' adoptions, and a word on those that need none."""
+    """Return the chosen NICs' adoptions, and outcomes for the rest."""
     kept = [
         adoption
         for adoption in adoptions
@@ -74,7 +74,7 @@ def only(
 
 
 def advice(adoptions: Sequence[Adoption]) -> dict[str, str]:
-    """Say what makes each port's adoption last."""
+    """Return, by port, what the operator must do to keep the adoption."""
     return {
         wiring.port_id: guest_files.advice(stray, wiring)
         for stray, wiring, _ in adoptions
@@ -85,7 +85,7 @@ def advice(adoptions: Sequence[Adoption]) -> dict[str, str]:
 def plan(
     snapshot: HostSnapshot, settings: Settings, per_port_bridge: bool
 ) -> list[Adoption]:
-    """Say what becomes of each stray.
+    """Decide what to do with each stray.
 
     :param per_port_bridge: that option of os-vif's own plugin is on.
     """
@@ -105,8 +105,7 @@ def plan(
         except exceptions.InvalidVIFError as error:
             return Adoption(stray, obstacle=str(error))
 
-    # An old link without a guest is ours to remove only if it is what an
-    # interrupted adoption has left.
+    # Remove an old link with no guest only if an interrupted adoption left it.
     return [
         adoption(stray)
         for stray in strays
@@ -171,7 +170,10 @@ def _identity_obstacle(stray: Stray, snapshot: HostSnapshot) -> str:
 
 
 def _for_its_guest(plugged: Wiring, stray: Stray) -> Wiring:
-    """A plug finds devices that carry no id only by their guest."""
+    """Return the wiring, with the stray's guest as its instance.
+
+    A plug finds devices that carry no id only by their guest.
+    """
     if not (stray.is_known_by_mac and stray.instance_id):
         return plugged
     return dataclasses.replace(

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Work on many ports, whatever becomes of each."""
+"""Work on many ports. A failure of one does not stop the others."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def each(
         started = [pool.submit(attempt, p) for p in dict.fromkeys(port_ids)]
         _show_progress(started)
     finally:
-        # After Ctrl-C, finish what is begun and begin nothing more.
+        # After Ctrl-C, finish the running steps and start no more.
         pool.shutdown(cancel_futures=True)
     return [future.result() for future in started]
 

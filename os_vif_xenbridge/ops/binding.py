@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Plug a port as neutron describes it, and see neutron take it up."""
+"""Bind a port in neutron, and wait until it is active."""
 
 from __future__ import annotations
 

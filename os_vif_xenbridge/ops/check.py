@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What is wrong on a host: a plug's differences, and what a plug leaves out.
+"""Find what is wrong on a host.
 
-A plug does not judge what is neutron's or the toolstack's to get right, but
-an operator whose guest has no network needs to hear of that too.
+This covers a plug's differences, and also faults of neutron or the toolstack,
+which a plug does not check.
 """
 
 from __future__ import annotations
@@ -30,19 +30,19 @@ _WARNINGS = {
 }
 
 FIREWALL_CODES = (Code.WRONG_KIND, Code.FIREWALL_OFF, Code.NO_HOST_RULES)
-# The port needs no guest for these to do harm, or gives no later warning.
+# These do harm even if no guest is running.
 _ERRORS_WHEN_IDLE = (Code.STALE_ROW, Code.WRONG_KIND, Code.FIREWALL_OFF)
 
 
 class Finding(NamedTuple):
     port_id: str | None
     difference: Difference
-    """`repair` mends it, unless it has a remedy."""
+    """`repair` fixes it, unless it has a remedy."""
     severity: str
 
 
 def is_error(difference: Difference) -> bool:
-    """Say whether it would cost a running guest its traffic or isolation."""
+    """Return True if it costs a running guest traffic or isolation."""
     return not (
         difference.harmless
         or difference.is_minor
@@ -114,7 +114,10 @@ def shared_bridge_faults(
 
 
 def fail_mode_fault(snapshot: HostSnapshot) -> Difference | None:
-    """Every start of XAPI resets it, and neutron's agent does not notice."""
+    """Report an integration bridge that is not in secure mode.
+
+    Every start of XAPI resets it, and neutron's agent does not notice.
+    """
     if not (snapshot.has_xapi and snapshot.fails_open):
         return None
     return Difference(
@@ -227,7 +230,7 @@ def _stray_faults(
 
 
 def unbridged(device: str) -> Difference:
-    """Xenstore does not show it to belong to any port that is plugged."""
+    """Report a device that is on no bridge, and of no plugged port."""
     return differences.unbridged(
         device,
         "an interim bridge",

@@ -15,9 +15,9 @@ LOG = logging.getLogger(__name__)
 
 
 def convert(host: Host, old: Wiring, new: Wiring) -> None:
-    """The guest has no network until neutron's agent has wired the port.
+    """Replace the wiring. If the new one fails, restore the old one.
 
-    If the new wiring fails, the port gets the old one again.
+    The guest has no network until neutron's agent has wired the port.
     """
     nic = host.read_nic(Nic(old))
     require_convertible(nic, new)

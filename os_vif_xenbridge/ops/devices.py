@@ -20,7 +20,7 @@ def state_faults(devices: Sequence[GuestDevice]) -> Iterator[Difference]:
                 "down",
                 f"run 'ip link set {device.name} up' in dom0",
             )
-    # The vif of a guest that has no PV driver never has one.
+    # The vif never has a carrier if the guest has no PV driver.
     if devices and all(d.is_up and d.has_carrier is False for d in devices):
         yield Difference(
             Code.NO_CARRIER,
@@ -59,7 +59,7 @@ def identity_faults(
 
 
 def _guest_of(nic: str, devices: Sequence[GuestDevice]) -> str:
-    """A stub domain, and a migration within the host, are the same guest."""
+    """Return a key for the guest, which its stub domain shares."""
     for device in devices:
         if device.instance_name:
             return xen_names.guest_name(device.instance_name)

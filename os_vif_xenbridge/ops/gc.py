@@ -25,7 +25,7 @@ class PortList:
     ids: frozenset[str]
     saved_at: float
     is_confirmed: bool = False
-    """Neutron has said of each missing port of this host that it is gone."""
+    """Neutron has confirmed that each missing port is deleted."""
 
     @classmethod
     def from_neutron(
@@ -40,7 +40,7 @@ class PortList:
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
-    """Without a list, the host must be under XAPI."""
+    """Decides what is an orphan. Without a list, it needs XAPI."""
 
     valid: PortList | None
     min_age: int
@@ -82,14 +82,14 @@ def orphans(snapshot: HostSnapshot, policy: Policy) -> list[str]:
     suspects = sorted(p for p in ages if not policy.is_listed(p))
     old = [port_id for port_id in suspects if policy.is_old(ages[port_id])]
     if young := len(suspects) - len(old):
-        LOG.info("ports spared as too young for --min-age: %d", young)
+        LOG.info("ports kept as too young for --min-age: %d", young)
     return old
 
 
 def remove(
     host: Host, snapshot: HostSnapshot, policy: Policy
 ) -> list[Outcome]:
-    """Judge each orphan again when its turn comes, and then remove it."""
+    """Check each orphan again under its lock, and remove it."""
 
     def is_still_orphan(now: Nic) -> bool:
         before = snapshot.nics.get(now.wiring.port_id)
@@ -112,12 +112,12 @@ def remove(
 
 
 def _require_complete(valid: PortList, snapshot: HostSnapshot) -> None:
-    """Refuse a list of servers, of one project's ports, or cut short."""
+    """Raise if the list lacks the port of a running guest."""
     running = {
         port_id
         for port_id, nic in snapshot.nics.items()
         if nic.is_in_use
-        # One that was surely plugged later says nothing of the list.
+        # A port that was plugged later cannot be in the list.
         and nic.plugged_at - 1 <= valid.saved_at
     }
     running.update(

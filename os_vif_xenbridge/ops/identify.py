@@ -18,7 +18,7 @@ from os_vif_xenbridge.ops.neutron.client import Neutron, NeutronPort
 
 
 def identify(snapshot: HostSnapshot, neutron: Neutron) -> None:
-    """Give each stray its port and its network's MTU, or else a doubt."""
+    """Set each stray's port and MTU, or the reason why they are unknown."""
     unnamed = [s for s in snapshot.strays if s.mac and not s.port_ids]
     named = {stray.port_id for stray in snapshot.strays if stray.port_id}
     by_mac = collections.defaultdict(list)

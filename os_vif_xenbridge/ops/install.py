@@ -136,6 +136,6 @@ def _remove(path: pathlib.Path, file: File, dry_run: bool) -> str:
         return "would-remove"
     path.unlink()
     if path.parent.name.endswith(".d"):
-        with contextlib.suppress(OSError):  # It holds someone else's too.
+        with contextlib.suppress(OSError):  # It may hold other files.
             path.parent.rmdir()
     return "removed"

@@ -43,7 +43,7 @@ def summary(snapshot: HostSnapshot, port_id: str) -> Summary:
 
 
 def findings(snapshot: HostSnapshot, port_id: str) -> list[Difference]:
-    """Return the port's own, and those of the switch that it depends on."""
+    """Return the port's findings, and those of its switch."""
     found, wiring = (
         check.port_faults(snapshot, port_id),
         snapshot.nics[port_id].wiring,
@@ -64,7 +64,7 @@ def path(wiring: Wiring) -> list[str]:
 
 
 def snapshot_on(host: Host, bridge: str | None) -> HostSnapshot:
-    """Refuse a mistyped bridge, on which there would be nothing to find."""
+    """Take a snapshot. Raise if the named bridge does not exist."""
     snapshot = host.snapshot(DEFAULT_BRIDGE if bridge is None else bridge)
     if bridge is not None and bridge not in snapshot.datapaths:
         raise exceptions.UsageError(f"Open vSwitch has no bridge {bridge!r}")

@@ -28,7 +28,10 @@ class Evidence(NamedTuple):
 def evidence(
     host: Host, port_id: str, bound: NeutronPort | None
 ) -> Evidence | None:
-    """:param bound: the port, if neutron has it bound to this host."""
+    """Return the best evidence for the port's kind, or None.
+
+    :param bound: the port, if neutron has it bound to this host.
+    """
     neutrons = binding_evidence(bound) if bound else None
     if neutrons and neutrons.kind is not Kind.OVS:
         return neutrons

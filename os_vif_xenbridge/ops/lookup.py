@@ -40,7 +40,7 @@ class _Entry(NamedTuple):
 
     @property
     def label(self) -> str:
-        """A port, and the devices that have strayed from it, are one NIC."""
+        """Return a key that a port shares with its stray devices."""
         return f"port {min(self.port_ids)}" if self.port_ids else str(self.nic)
 
 
@@ -74,7 +74,7 @@ def one_port(snapshot: HostSnapshot, word: str) -> str:
 
 
 def ports_or_id(snapshot: HostSnapshot, word: str) -> list[str]:
-    """Take an unknown UUID for a port's, so that an unplug can be repeated."""
+    """Like `ports`, but accept an unknown UUID, so unplug can repeat."""
     if naming.UUID.fullmatch(word.lower()):
         return _plugged(snapshot, _find(snapshot, word)) or [word.lower()]
     return ports(snapshot, word)

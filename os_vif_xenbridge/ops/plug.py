@@ -19,7 +19,7 @@ from os_vif_xenbridge.xen.guest_config import BridgeKey
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlugRequest:
-    """None stands for what was left out."""
+    """The arguments of a plug. None means not given."""
 
     port_id: str
     mac: str
@@ -73,7 +73,7 @@ class Decision:
 def decide(
     host: Host, request: PlugRequest, bound: NeutronPort | None = None
 ) -> Decision:
-    """What the request leaves out comes from evidence, or from the mark.
+    """Complete a request from the evidence and the port's mark.
 
     :param bound: the port, if neutron has it bound to this host.
     """
@@ -91,8 +91,8 @@ def decide(
         raise exceptions.ConflictError(
             f"port {wiring.port_id} must be plugged as {wiring.kind.value}, "
             f"since {evidence.source}: give the guest "
-            f"bridge={BridgeKey.from_wiring(wiring)}, or 'xenbridge plug' no --bridge "
-            "and no --linux-bridge"
+            f"bridge={BridgeKey.from_wiring(wiring)}, or 'xenbridge plug' no "
+            "--bridge and no --linux-bridge"
         )
     before = found.kind if found else request.kind
     return Decision(
@@ -132,7 +132,7 @@ def _as_evidence_says(
 
 
 def _contradicts(request: PlugRequest, right: PlugRequest) -> bool:
-    """A request that names no bridge says nothing of the kind."""
+    """Return True if the request names bridges of the wrong kind."""
     names_one = request.bridge is not None or request.linux_bridge is not None
     return names_one and request.kind is not right.kind
 
@@ -191,7 +191,7 @@ def from_scratch(request: PlugRequest, settings: Settings) -> Wiring:
 
 
 def _is_of_its_kind(request: PlugRequest, found: Wiring) -> bool:
-    """If not, the plug is refused until the port has been unplugged."""
+    """Return True if the request's bridges fit the plugged kind."""
     return (request.bridge is None or found.needs_ovs) and (
         request.linux_bridge is None or found.kind is not Kind.OVS
     )

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Mend what `check` finds, going by the marks on the host."""
+"""Fix what `check` finds, using the marks on the host."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _repair(host: Host, before: Wiring, found: list[Difference]) -> Outcome:
 def _verified(
     outcome: Outcome, before: dict[str, list[Difference]], now: HostSnapshot
 ) -> Outcome:
-    """A port is repaired only if its findings are seen to be gone."""
+    """Turn a repair into a failure if its findings are still there."""
     port_id = outcome.port
     if (
         outcome.result != _REPAIRED
@@ -88,7 +88,7 @@ def _verified(
 def _host_faults(
     snapshot: HostSnapshot, named: Sequence[str]
 ) -> list[Difference]:
-    """Return what no port's repair mends, if it may concern these ports."""
+    """Return the faults of the host that may affect these ports."""
     found = []
     if not named or any(_needs_ovs(snapshot, port_id) for port_id in named):
         found += check.switch_faults(snapshot)

@@ -31,7 +31,7 @@ class PartStatus(NamedTuple):
 
 
 class Nova(NamedTuple):
-    """What nova-compute would make of the configuration."""
+    """The configuration as nova-compute reads it."""
 
     driver: str
     files: Sequence[str]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Unplug ports for an operator, who must say so to cut a guest off."""
+"""Unplug ports for an operator. A running guest's port needs force."""
 
 from __future__ import annotations
 

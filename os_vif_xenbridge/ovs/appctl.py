@@ -25,13 +25,13 @@ AppctlCommand = tuple[str, ...]
 
 
 class NoSocketError(exceptions.UnavailableError):
-    """It may well be running, out of our sight."""
+    """The socket is not accessible. ovs-vswitchd may still be running."""
 
 
 def ask(
     settings: Settings, requests: Sequence[AppctlCommand], deadline: Deadline
 ) -> list[str | None]:
-    """Return each reply, or None for a refusal, as of a missing bridge."""
+    """Return each reply, or None for an error such as a missing bridge."""
     count = min(len(requests) // _REQUESTS_A_TURN + 1, _MAX_CONNECTIONS)
     replies: dict[int, str | None] = {}
     numbered = list(enumerate(requests))
@@ -55,7 +55,7 @@ def ask(
 
 
 def _connect(settings: Settings, deadline: Deadline) -> socket.socket:
-    """One that was killed leaves its socket, beside that of its successor."""
+    # A killed ovs-vswitchd leaves its socket behind, so try them all.
     failure: Exception = NoSocketError(
         "the hypervisor is remote"
         if settings.is_remote

@@ -40,12 +40,12 @@ _Planner = Callable[[OvsSnapshot], Plan]
 _Preparer = Callable[[OvsSnapshot], _Planner]
 
 _MAX_SILENCE = 5
-"""Seconds after which ovs-vswitchd is taken for stuck."""
+"""Seconds after which ovs-vswitchd counts as stuck."""
 _MAX_SWEEP = 2
 
 
 class Kernel(Protocol):
-    """What Open vSwitch's rows cannot tell, or do."""
+    """What this back end needs from the Linux back end."""
 
     def shows_ovs(self) -> bool: ...
 
@@ -79,7 +79,10 @@ class Kernel(Protocol):
 
 
 class OvsBackend:
-    """:param kernel: None if the hypervisor is another machine."""
+    """Wires ports through OVSDB.
+
+    :param kernel: None if the hypervisor is another machine.
+    """
 
     def __init__(self, settings: Settings, kernel: Kernel | None) -> None:
         self._database = database.Database(settings)
@@ -198,10 +201,10 @@ class OvsBackend:
             self._kernel.lower_local_port(wiring.port_id, call)
 
     def sweep(self, call: Call) -> None:
-        """Remove the rows that would take the device of a Linux port's guest.
+        """Remove the dead rows that could take a Linux port's guest device.
 
-        The port does not depend on Open vSwitch for this, so a failure is
-        left to the hotplug script, which looks again.
+        A failure is ignored: the port does not need Open vSwitch, and the
+        hotplug script checks again.
         """
         if self._kernel and self._kernel.has_ovs_interim_bridge():
             seconds = min(_MAX_SWEEP, call.deadline.remaining() / 2)
@@ -237,7 +240,7 @@ class OvsBackend:
         self._database.close()
 
     def _preparer(self, wiring: Wiring, deadline: Deadline) -> _Preparer:
-        """Read what the planner needs of the host, so that it need not."""
+        """Return a function that reads the host and makes the planner."""
 
         @functools.cache
         def stale(devices: tuple[GuestDevice, ...]) -> list[str]:
@@ -265,7 +268,7 @@ class OvsBackend:
     def _put_back(
         self, wiring: Wiring, call: Call, deadline: Deadline
     ) -> None:
-        """Return the guest's devices that have fallen off the bridge."""
+        """Attach the guest's devices that are on no bridge."""
         devices = [*call.devices, *self._unbridged(wiring, deadline)]
         if self._kernel:
             devices = [d for d in devices if self._kernel.ifindex_of(d.name)]
@@ -280,7 +283,7 @@ class OvsBackend:
             guest_ports.put_back, wiring, by_name.values()
         )
         self._apply(subject, rows, now)
-        # One may have just gone, and of a remote host nothing was known.
+        # A device may have just gone. On a remote host, none was checked.
         self._apply(subject, functools.partial(stale_rows.among, by_name), now)
         # This sets their MTU.
         self._run(
@@ -345,7 +348,7 @@ class OvsBackend:
     def _take_over(
         self, old: adopt.Candidate, wiring: Wiring, call: Call
     ) -> None:
-        """Have another driver's bridge give way to this plug."""
+        """Release the guest's devices from another driver's bridge."""
         if not self._read(old.is_in, call.deadline):
             raise backend.GoneError(f"{old} is gone")
         if old.carrier is None:
@@ -402,8 +405,8 @@ class OvsBackend:
                 and caught_up
                 and not planner(snapshot).differences
             ):
-                # It came right at the last moment, and another process may
-                # already have reported it plugged.
+                # It succeeded at the last moment, and another process may
+                # already have reported it as plugged.
                 return Plan()
             changes = unplug.reversal(wiring.port_id, written, snapshot)
             return Plan(changes=changes)

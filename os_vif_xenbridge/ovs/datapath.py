@@ -13,7 +13,7 @@ from os_vif_xenbridge.ovs import appctl, flows
 
 
 class Datapath:
-    """Each method raises `UnavailableError` if it cannot ask."""
+    """Asks ovs-vswitchd. Raises `UnavailableError` if that fails."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Word the questions for ovs-vswitchd, and read its answers. No I/O."""
+"""Build the requests for ovs-vswitchd, and parse its replies. No I/O."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _ADDRESS = re.compile(r"(?:arp\(sip|ipv4\(src)=([\d.]+)")
 
 
 def switches(dump: str) -> bool:
-    """Say whether ``bridge/dump-flows`` shows a plain switch's one flow."""
+    """Return True if ``bridge/dump-flows`` shows a NORMAL flow."""
     return any(flow.endswith("actions=NORMAL") for flow in _first_table(dump))
 
 
@@ -42,7 +42,7 @@ def _first_table(dump: str) -> list[str]:
 
 
 def frame(port: str, sender: Sender) -> str:
-    """Describe a frame that port security lets its rightful sender send."""
+    """Describe a frame that port security allows from the right sender."""
     start = f"in_port={port},dl_src={sender.mac},dl_dst={_BROADCAST}"
     if not sender.address:
         return (
@@ -56,15 +56,16 @@ def frame(port: str, sender: Sender) -> str:
 
 
 def parse_trace(bridge: str, trace: str, is_dhcp: bool) -> Trace:
-    """Say what a bridge does with a frame, going by ``ofproto/trace``.
+    """Read from ``ofproto/trace`` what a bridge does with a frame.
 
-    The datapath's actions cannot: they are "drop" too for a broadcast that is
-    rightly flooded to a network on which the guest is alone.
+    The datapath's actions are not enough. They are also "drop" for a broadcast
+    on a network where the guest is alone.
     """
     _, *parts = _BRIDGE.split(trace.rpartition("Final flow:")[0])
     visits = list(zip(parts[::2], parts[1::2], strict=True))
     if naming.is_trunk_bridge(bridge):
-        # It only hands the frame on to the bridge that judges it.
+        # A trunk bridge only passes the frame on to the bridge that filters
+        # it.
         visits = [v for v in visits if v[0] != bridge] or visits
     judge = visits[0][0]
     text = "".join(actions for name, actions in visits if name == judge)
@@ -84,7 +85,7 @@ def _is_answered(actions: str) -> bool:
 
 
 def senders(dump: str, ports: Collection[str]) -> list[Sender]:
-    """Return whom the datapath's flows show to have sent from these ports."""
+    """Return the senders that the datapath's flows show on these ports."""
     found = set()
     for flow in dump.splitlines():
         key = flow.partition("actions:")[0]

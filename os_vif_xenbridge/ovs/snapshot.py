@@ -216,9 +216,9 @@ class OvsSnapshot(Protocol):
 
 
 class FrozenSnapshot:
-    """A `OvsSnapshot` that is a copy, and so may be kept.
+    """An `OvsSnapshot` that is a copy, and so may be kept.
 
-    :param bridge_count: the host's, if the records are only a part of it.
+    :param bridge_count: the host's total, if the records are only a part.
     """
 
     next_cfg = cur_cfg = 0

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A private Open vSwitch, stand-in guests and a fake XAPI.
+"""A private Open vSwitch, and stand-in guests.
 
 For the demo, this project's tests, and the tests of virt drivers.
 """

@@ -22,7 +22,7 @@ _SOL_PACKET = 263
 _PACKET_AUXDATA = 8
 _TP_STATUS_VLAN_VALID = 0x10
 _AUXDATA = struct.Struct("IIIHHHH")
-# Seconds after which a frame that has not come is taken for dropped.
+# Seconds after which a frame that has not come counts as dropped.
 _STRAGGLERS = 0.3
 
 

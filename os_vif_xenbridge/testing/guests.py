@@ -60,7 +60,7 @@ class Device:
             commands.run("ip", "link", "set", self.name, "arp", "off", "up")
 
     def use(self, address: str) -> None:
-        """Have the guest talk through this device, on a /24."""
+        """Give the guest's side an address, on a /24."""
         self.address = address
         self.guest.run("ip", "addr", "replace", f"{address}/24", "dev", "eth0")
 

@@ -16,7 +16,7 @@ from os_vif_xenbridge.conf.settings import Settings
 
 @contextlib.contextmanager
 def loaded_plugin(**options: object) -> Iterator[None]:
-    """Have `os_vif.plug` use a new plugin, as after a restart of nova."""
+    """Make `os_vif.plug` use a new plugin, as after a restart of nova."""
     cfg.CONF.register_opts(opts.OPTS, opts.GROUP)
     try:
         for name, value in options.items():

@@ -199,7 +199,7 @@ class OpenVSwitch:
         return found
 
     def configuration(self) -> dict[str, dict[str, Any]]:
-        """Return every row by UUID, less what ovs-vswitchd reports in it."""
+        """Return every row by UUID, without ovs-vswitchd's status columns."""
         return {
             row["_uuid"]: {k: v for k, v in row.items() if k not in _REPORTED}
             for table in ("Bridge", "Port", "Interface", "QoS")

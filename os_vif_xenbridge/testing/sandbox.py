@@ -26,7 +26,7 @@ _AS_INIT = "--as-init"
 
 def run(command: Sequence[str]) -> int:
     """Run a command in a new sandbox, and return its exit status."""
-    # Should this process be killed, the sandbox dies with it.
+    # If this process is killed, the sandbox dies with it.
     unshare = [commands.locate("setpriv"), "--pdeathsig", "KILL"]
     unshare += [commands.locate("unshare"), "--net", "--mount", "--pid"]
     unshare += ["--fork", "--kill-child", "--mount-proc"]
@@ -57,7 +57,7 @@ def require_inside() -> None:
 
 @contextlib.contextmanager
 def fresh_network() -> Iterator[None]:
-    """Move this thread, and all it starts, to an empty network for good."""
+    """Move this thread, and all it starts, to a new, empty network."""
     require_inside()
     libc_call("unshare", CLONE_NEWNET | _CLONE_NEWNS)
     _mount_sys_and_run()

@@ -44,7 +44,7 @@ class _StartingError(Exception):
 class XapiBackend:
     """A pool of XenServer or XCP-ng hosts, as seen from one of them.
 
-    :param dial: makes the transport to an address. The fake XAPI has one.
+    :param dial: makes the transport to an address. Tests replace it.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class XapiBackend:
         return reader.instance(only) if only else reader.pool()
 
     def marks(self, snapshot: PoolSnapshot) -> dict[str, str]:
-        """XAPI's say only whose a record is."""
+        # XAPI's marks hold only the owner, not the wiring.
         return {}
 
     def compare(self, snapshot: PoolSnapshot, nic: Nic) -> list[Difference]:
@@ -84,7 +84,7 @@ class XapiBackend:
         _identify(host.strays, snapshot)
 
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
-        """XAPI's records are all that there is to see."""
+        """Add nothing: the snapshot has all that XAPI knows."""
 
     def recorded(self, port_id: str, deadline: Deadline) -> None:
         return None
@@ -198,13 +198,16 @@ class XapiBackend:
 
 
 def _require_settled(vm: VM, vif: VIF) -> None:
-    """XAPI would destroy the VIF, and leave its NIC in the new domain."""
+    """Raise if the VM is starting.
+
+    XAPI would destroy the VIF, and leave its NIC in the new domain.
+    """
     if vm.is_starting or vif.is_attaching:
         raise _StartingError(f"{vm} is still starting")
 
 
 def _destroy(reader: Reader, vm: VM, vif: VIF) -> None:
-    """Look once more, since a start may have begun after the snapshot."""
+    """Destroy a VIF, unless its VM began to start after the snapshot."""
     if vm.host is None:
         now = VM.read(vm.ref, reader.call("VM.get_record", vm.ref))
         if now.is_starting or now.host:
@@ -229,7 +232,10 @@ def _host_called(call: XapiCall, name: str) -> str:
 def _once_started(
     reader: Reader, wiring: Wiring, deadline: Deadline
 ) -> PoolSnapshot:
-    """Wait out a start, which neither sees a new VIF nor lets it attach."""
+    """Return a snapshot in which none of the instance's VMs is starting.
+
+    A start ignores a new VIF, and does not let it attach.
+    """
     for _ in deadline.polling():
         snapshot = reader.instance(wiring)
         own, rescue = instances.own_and_rescue(snapshot, wiring)
@@ -282,7 +288,7 @@ def _describe(nic: Nic, snapshot: PoolSnapshot) -> None:
 
 
 def _identify(strays: list[Stray], snapshot: PoolSnapshot) -> None:
-    """Say whose the strays are, where their VIFs name a neutron port."""
+    """Set the port and guest of each stray whose VIF names a port."""
     by_nic = {
         xen_names.nic_id(stray.devices[0]): stray
         for stray in strays

@@ -60,7 +60,7 @@ class Network:
 
     @property
     def port_id(self) -> str | None:
-        """The port whose network this is. A mark on a copy says nothing."""
+        """Return the port that owns it. A copied mark does not count."""
         port_id = marks.owner(self.mark)
         if port_id and naming.device_name("xbr", port_id) == self.bridge:
             return port_id
@@ -129,7 +129,7 @@ class VM:
     """The pool member on which it is running or paused."""
     domid: int
     is_starting: bool
-    """A domain is being built for it, from the VIFs that it had before."""
+    """Its domain is being built, from the VIFs that it had before."""
     former_devices: dict[int, str | None]
     """The port that each device number was last taken from."""
 

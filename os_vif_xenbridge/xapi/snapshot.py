@@ -58,7 +58,7 @@ class PoolSnapshot:
         return vm.host not in (None, self.host)
 
     def vms_with_instance_id(self, wiring: Wiring) -> list[VM]:
-        """Return the VMs that bear the instance's id, twins and all."""
+        """Return every VM that has the instance's id, clones included."""
         vms = self._vms_by[wiring.instance_id].values()
         return [vm for vm in vms if vm.instance_id == wiring.instance_id]
 

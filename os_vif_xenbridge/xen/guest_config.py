@@ -22,10 +22,10 @@ _BRIDGE_KEY = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class BridgeKey:
-    """What our hotplug script is given as the NIC's bridge.
+    """The value of ``bridge=`` for our hotplug script.
 
-    It holds all that a plug needs on a host that has never seen the port.
-    None stands for what was left out.
+    It holds all that a plug needs on a host that has never seen the port. None
+    means not given.
     """
 
     port_id: str
@@ -66,7 +66,7 @@ class BridgeKey:
 
 
 def names_port(bridge: str, port_id: str) -> bool:
-    """Say whether a NIC's configured bridge leads to this port."""
+    """Return True if a NIC's configured bridge belongs to this port."""
     key = _BRIDGE_KEY.fullmatch(bridge.strip())
     if key:
         return key["port"].lower() == port_id

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Tell the operator how an adoption outlasts the guest's next boot."""
+"""Tell the operator how to keep an adoption after the guest's next boot."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _for_libvirt(name: str, wiring: Wiring) -> str:
 
 
 def _xl_file(mac: str, root: pathlib.Path) -> str:
-    """xl does not record which file a guest was started from."""
+    """Find the guest's file by its MAC address. xl does not record it."""
     found = {
         path.resolve()
         for pattern in _XL_FILES

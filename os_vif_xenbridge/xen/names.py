@@ -36,5 +36,5 @@ def may_be_stub_domain(domain: str) -> bool:
 
 
 def may_be_preserved(domain: str) -> bool:
-    """With rename-restart, xl adds the time to the dead domain's name."""
+    # With rename-restart, xl adds the time to the dead domain's name.
     return bool(_RENAME_RESTART_SUFFIX.search(domain))

@@ -156,6 +156,6 @@ def _read_all(paths: Sequence[str], deadline: Deadline) -> list[str] | None:
 
 
 def _unescaped(value: bytes) -> str:
-    """xenstore-read prints a byte that is not plain ASCII as an escape."""
+    """Decode the escapes that xenstore-read prints for non-ASCII bytes."""
     data = value.decode("unicode_escape").encode("latin-1")
     return data.decode(errors="replace")

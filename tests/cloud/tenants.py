@@ -137,7 +137,7 @@ class Guest:
         return int(re.search(r"(\d+) packets received", printed)[1])
 
     def reaches(self, port, address):
-        """Say whether anyone answers even its ARP request."""
+        """Return True if anyone answers even its ARP request."""
         name = self.interface(port)
         return "reply from" in self.run(f"arping -f -w 3 -I {name} {address}")
 

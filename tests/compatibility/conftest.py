@@ -1,18 +1,27 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The first release, installed from the repository's history."""
+"""Each past release, installed from the repository's history."""
 
 import os
 import pathlib
 
 import pytest
 
-
-@pytest.fixture(scope="session")
-def release_docs():
-    return pathlib.Path(os.environ["XENBRIDGE_RELEASE"], "docs")
+RELEASES = pathlib.Path(os.environ["XENBRIDGE_RELEASES"])
 
 
-@pytest.fixture(scope="session")
-def release_python():
+@pytest.fixture(
+    params=sorted(RELEASES.glob("*[0-9]")), ids=lambda path: path.name
+)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def release_docs(release):
+    return release / "docs"
+
+
+@pytest.fixture
+def release_python(release):
     """Run it with -I, or it would import the checkout's package."""
-    return pathlib.Path(os.environ["XENBRIDGE_RELEASE_VENV"], "bin/python")
+    return (release / "venv").resolve() / "bin/python"

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The first release plugs, and the present code takes the host over."""
+"""A past release plugs, and the present code takes the host over."""
 
 import contextlib
 import json
@@ -77,7 +77,7 @@ def state(ovs):
 def assert_understood(ovs, port, xenbridge, device, peer):
     (row,) = xenbridge.json("list")
     assert (row["port"], row["instance"]) == (port.id, port.instance.uuid)
-    # The release left it to the operator to close the host with iptables.
+    # The releases left it to the operator to close the host with iptables.
     is_linux = port.vif.obj_name() == "VIFBridge"
     assert list(xenbridge.codes()) == ["no-host-rules"] * is_linux
 
@@ -87,7 +87,7 @@ def assert_understood(ovs, port, xenbridge, device, peer):
         port.plug()
         assert xenbridge.results("repair", port.id) == {port.id: "healthy"}
     assert stream.lost == 0
-    # The release kept no name for a VIFBridge, so a re-plug adds that word.
+    # Release 1.0 kept no name for a VIFBridge, so a re-plug adds that word.
     name = f" name={port.instance.name}"
     assert repr(state(ovs)).replace(name, "") == repr(before).replace(name, "")
     (row,) = xenbridge.json("list")

@@ -1,12 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What the first release's manual says, asked of the present code."""
+"""What a past release's manual says, asked of the present code."""
 
 import importlib
 import json
 import re
 import subprocess
 
+from oslo_utils import importutils
+
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.cli import main
 from os_vif_xenbridge.conf import opts
 from os_vif_xenbridge.testing import guests, loading, ports
 from tests.support import command, examples
@@ -37,22 +40,39 @@ unplug {OTHER.id}
 unplug --all
 list -c port
 """
-"""Every command and flag of that release's docs/cli.md."""
+"""Every command and flag of release 1.0's docs/cli.md."""
+
+SINCE_1_1 = f"""
+plug --port {PORT.id} --mac {PORT.mac} --name web --hotplug --print xl
+plug --port {OTHER.id} --mac {OTHER.mac} --hotplug --print libvirt
+check --min-severity error
+adopt --dry-run vif3.0
+adopt --undo --dry-run {PORT.id}
+why {PORT.id}
+unplug --instance {PORT.id}
+unplug --all
+"""
 
 # The manual keeps the right to reword these.
 PROSE = ("detail", "findings", "subject", "wanted", "found", "remedy")
 
 
-def test_session_has_every_documented_flag(release_docs):
+def test_every_documented_flag_is_still_offered(release_docs):
     page = (release_docs / "cli.md").read_text()
-    documented = set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", page))
-    not_the_commands = {"--config-file", "--debug", "--only"}
-    assert documented - not_the_commands <= set(SESSION.split())
+    flags = r"(?<![\w-])--[a-z][a-z-]+"
+    app = main.Xenbridge()
+    offered = app.parser.format_help() + "".join(
+        entry.load()(app, None).get_parser(name).format_help()
+        for name, entry in app.command_manager
+    )
+    of_tools_bench = {"--only"}
+    documented = set(re.findall(flags, page)) - of_tools_bench
+    assert documented <= set(re.findall(flags, offered))
 
 
-def transcript(xenbridge):
+def transcript(xenbridge, session):
     answers = {}
-    for line in SESSION.strip().splitlines():
+    for line in filter(None, session.splitlines()):
         has_table = not line.startswith("plug")
         done = xenbridge.attempt(
             *line.split(),
@@ -61,7 +81,7 @@ def transcript(xenbridge):
         )
         is_json = has_table and done.stdout
         printed = json.loads(done.stdout) if is_json else done.stdout
-        answers[line] = done.returncode, printed
+        answers[f"{line} (step {len(answers)})"] = done.returncode, printed
     return answers
 
 
@@ -78,7 +98,8 @@ def assert_kept(then, now, line):
         assert now == then, line
 
 
-def test_commands_answer_as_they_did(ovs, release_python, tmp_path):
+def test_commands_answer_as_they_did(ovs, release, release_python, tmp_path):
+    session = SESSION + SINCE_1_1 * (release.name != "1.0.0")
     path = loading.write_config(
         tmp_path / "nova.conf", ovsdb_connection=ovs.connection
     )
@@ -86,9 +107,9 @@ def test_commands_answer_as_they_did(ovs, release_python, tmp_path):
     guests.XenNic(3, STRAY.mac, "10.0.3.3").attach(
         ovs, "br-int", {"iface-id": STRAY.id, "vm-uuid": STRAY.instance.uuid}
     )
-    then = transcript(command.Command(path, (release_python, "-I")))
+    then = transcript(command.Command(path, (release_python, "-I")), session)
     assert {status for status, _ in then.values()} == {0, 1, 2}
-    now = transcript(command.Command(path))
+    now = transcript(command.Command(path), session)
     for line, (status, printed) in then.items():
         assert now[line][0] == status, line
         if line.startswith("status"):
@@ -116,8 +137,13 @@ def test_python_names(release_docs):
 def test_options_keep_their_defaults(release_python):
     program = (
         "from os_vif_xenbridge import config\n"
-        "for opt in opts.OPTS: print(opt.name, opt.default)"
+        "for opt in config.OPTS: print(opt.name, opt.default)"
     )
     then = subprocess.check_output([release_python, "-Ic", program], text=True)
     now = {f"{opt.name} {opt.default}" for opt in opts.OPTS}
     assert set(then.splitlines()) <= now
+
+
+def test_the_sudoers_line_names_the_privsep_context():
+    context = "os_vif_xenbridge.linux.privsep.privileged.CONTEXT"
+    assert importutils.import_class(context).pypath == context

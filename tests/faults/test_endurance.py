@@ -35,7 +35,7 @@ def test_cycles_leave_nothing_behind(stage, pytestconfig, record_property):
     with processes.Worker(stage.config_file) as worker:
 
         def cycle(numbers):
-            # A new port each time, lest a leak hide behind a reused key.
+            # A new port each time, or a reused key could hide a leak.
             for number in numbers:
                 seat = stage.seat(number, stages.VLANS[0])
                 for verb in ("plug", "unplug"):

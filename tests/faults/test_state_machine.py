@@ -48,7 +48,7 @@ class Machine(stateful.RuleBasedStateMachine):
         self.twins = {}
         """By seat: another VM's device on br-int, with that seat's MAC."""
         self.damage_to = {}
-        """By each plugged seat's number: the blows since it was mended."""
+        """By each plugged seat's number: the damage since its last repair."""
 
     def is_whole(self, seat):
         return self.damage_to.get(seat.number) == 0

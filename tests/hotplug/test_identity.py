@@ -54,12 +54,12 @@ def assert_apart(domain, router):
 )
 def test_the_next_guest_with_the_domid(xl, ovs, crashed, ovs_net, key, script):
     commands.run("ip", "link", "add", "xenbr0", "up", "type", "bridge")
-    stranger = xl.start(key, OTHER.mac, domid=3, name="db", script=script)
+    outsider = xl.start(key, OTHER.mac, domid=3, name="db", script=script)
     ovs.await_vswitchd()
 
-    assert_apart(stranger, ovs_net.router)
+    assert_apart(outsider, ovs_net.router)
     ovs_net.assert_reaches(xl.start(ovs_net.key, PORT.mac, domid=4))
-    assert_apart(stranger, ovs_net.router)
+    assert_apart(outsider, ovs_net.router)
 
 
 @pytest.mark.parametrize(
@@ -68,16 +68,16 @@ def test_the_next_guest_with_the_domid(xl, ovs, crashed, ovs_net, key, script):
 def test_it_starts_before_open_vswitch(xl, ovs, crashed, ovs_net, key, script):
     commands.run("ip", "link", "add", "xenbr0", "up", "type", "bridge")
     with stopped(ovs):
-        stranger = xl.start(key, OTHER.mac, domid=3, name="db", script=script)
-    assert_apart(stranger, ovs_net.router)
+        outsider = xl.start(key, OTHER.mac, domid=3, name="db", script=script)
+    assert_apart(outsider, ovs_net.router)
 
 
 @pytest.mark.parametrize("cure", ["repair", "its own guest"])
 def test_a_row_that_has_taken_another_guests_device(
     xl, ovs, crashed, ovs_net, xenbridge, cure
 ):
-    stranger = xl.create("xenbr0", OTHER.mac, domid=3, name="db")
-    for device in stranger.nic.devices:
+    outsider = xl.create("xenbr0", OTHER.mac, domid=3, name="db")
+    for device in outsider.nic.devices:
         commands.run("ip", "link", "set", device.name, "up")
     ovs.await_vswitchd()
     assert xenbridge.codes()["stale-row"] == "error"
@@ -87,7 +87,7 @@ def test_a_row_that_has_taken_another_guests_device(
     else:
         ovs_net.assert_reaches(xl.start(ovs_net.key, PORT.mac, domid=4))
 
-    assert_apart(stranger, ovs_net.router)
+    assert_apart(outsider, ovs_net.router)
     link = commands.run("ip", "link", "show", "vif3.0")
     assert "mtu 1500" in link
 

@@ -133,13 +133,13 @@ def test_after_a_crash_a_domid_goes_to_another_guest(xl, ovs, ovs_net):
     xl.start(ovs_net.key, PORT.mac, domid=1).crash()
     ovs_net.wire()
 
-    stranger = xl.create(other.id, other.mac, domid=1, name="db")
-    stranger.call("online")
+    outsider = xl.create(other.id, other.mac, domid=1, name="db")
+    outsider.call("online")
     domain = xl.start(ovs_net.key, PORT.mac, domid=2)
-    stranger.call("add")
+    outsider.call("add")
 
     ovs_net.assert_reaches(domain)
-    assert stranger.nic.ping("10.0.3.1") == 0
+    assert outsider.nic.ping("10.0.3.1") == 0
     assert "vif1.0" in ovs.ports(other.bridge)
 
 

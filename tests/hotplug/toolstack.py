@@ -71,7 +71,7 @@ class Domain:
     def backend(self):
         return f"backend/vif/{self.domid}/0"
 
-    def run_script(self, command):
+    def run_script(self, command, timeout=XENS_LIMIT):
         is_vif = command in ("online", "offline")
         pv = f"vif{self.domid}.0"
         names = {"vif": pv, "INTERFACE": f"{pv}-emu"}
@@ -81,11 +81,11 @@ class Domain:
                 *(command, "type_if=vif" if is_vif else "type_if=tap"),
             ],
             env={"XENBUS_PATH": self.backend, **names},
-            timeout=XENS_LIMIT,
+            timeout=timeout,
         )
 
-    def call(self, command):
-        if self.run_script(command).returncode:
+    def call(self, command, timeout=XENS_LIMIT):
+        if self.run_script(command, timeout).returncode:
             raise StartError(read(f"{self.backend}/hotplug-error"))
 
     def start(self):

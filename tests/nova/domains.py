@@ -49,7 +49,7 @@ class Nic:
             self._reopen()
 
     def _reopen(self):
-        """The userspace datapath misses a device made anew under one name."""
+        """The userspace datapath misses a device recreated under one name."""
         for kind in ("none", '""'):
             self._hypervisor.ovs.vsctl(
                 "set", "Interface", self.device.name, f"type={kind}"

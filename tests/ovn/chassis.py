@@ -95,7 +95,7 @@ class Ovn:
         return self.start_guest(port)
 
     def is_up(self, port):
-        """Say whether neutron would report the port as ACTIVE."""
+        """Return True if neutron would report the port as ACTIVE."""
         return self.nbctl("lsp-get-up", port.id) == "up"
 
     def await_up(self, port):

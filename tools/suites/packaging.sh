@@ -16,12 +16,15 @@ TOX_CONSTRAINTS_FILE=/dev/null "$VENV/bin/tox" --conf clone -q -e genconfig,rele
     >tox.log ||
     { cat tox.log && false; }
 grep -q '^#ovsdb_connection' clone/etc/os-vif-xenbridge.conf.sample
+version=$(sed -n 's/^version = //p' clone/setup.cfg)
+grep -qx "$version" tox.log
 
 "$VENV/bin/python" -m venv installed
 installed/bin/pip wheel --quiet --no-deps ./clone
 for source in ./*.whl "git+file://$scratch/clone"; do
     say "Installing from $source"
     installed/bin/pip install --quiet "$source"
+    [[ $(installed/bin/xenbridge --version) == *" $version" ]]
     as_root installed/bin/xenbridge demo
     installed/bin/pip uninstall --quiet --yes os-vif-xenbridge
 done

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The way to the kernel: reads from here, changes from the helper."""
+"""The privsep helper, which makes all changes to the kernel."""

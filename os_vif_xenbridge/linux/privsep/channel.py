@@ -14,7 +14,7 @@ from os_vif_xenbridge.linux.privsep import privileged
 
 
 class Channel(daemon.RootwrapClientChannel):
-    """Making one starts a helper, and may take any length of time."""
+    """A channel to a new helper. The constructor has no time limit."""
 
     def __init__(self) -> None:
         super().__init__(privileged.CONTEXT)

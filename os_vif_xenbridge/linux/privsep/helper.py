@@ -29,7 +29,7 @@ _MAX_REQUESTS = 32
 
 
 class Helper:
-    """Starts a helper when first called, and ends it when dropped."""
+    """Starts a helper at the first call, and ends it when collected."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -88,10 +88,10 @@ class Helper:
 
 
 class _Process:
-    """One helper process, which ends when its last holder lets go.
+    """One helper process, which ends when its last holder releases it.
 
-    A call stays with a frozen helper until its own deadline. Were it sent
-    to a second one, the first might thaw and carry it out again, too late.
+    A call waits for a frozen helper until its deadline. If it were sent to a
+    second helper, the first could resume and repeat it later.
     """
 
     def __init__(self) -> None:

@@ -34,10 +34,10 @@ _RACES = (errno.EEXIST, errno.ENODEV, errno.ENOENT)
 
 
 class Writer:
-    """One request's changes. None is begun after its deadline.
+    """Makes the changes of one request. None starts after the deadline.
 
-    That keeps a helper that was frozen from acting for a caller who has
-    given up. Devices are addressed by ifindex, so a replacement is safe.
+    So a helper that was frozen does not act for a caller that has given up.
+    Devices are addressed by ifindex, so a replaced device is not touched.
     """
 
     def __init__(self, route: Any, deadline: Deadline) -> None:
@@ -45,7 +45,7 @@ class Writer:
         self._deadline = deadline
 
     def create(self, wiring: Wiring, device: plan.Device) -> None:
-        """Make a device that is down, and known by its derived MAC."""
+        """Create a device that is down and has its derived MAC."""
 
         def end(name: str) -> dict[str, Any]:
             address = naming.derived_mac(wiring.port_id, name)
@@ -75,7 +75,7 @@ class Writer:
             )
 
     def finish_shared_bridge(self, link: sysfs.Link) -> None:
-        """Quieten it as os-vif does: neutron may yet give it an address."""
+        """Configure it as os-vif does: neutron may give it an address."""
         with self._step("set up", link.name):
             _disable_ipv6(link.name)
             _write(f"/proc/sys/net/ipv4/conf/{link.name}/arp_ignore", 1)
@@ -88,11 +88,11 @@ class Writer:
             self._set(link, group=plan.SHARED_GROUP)
 
     def configure(self, link: sysfs.Link, wanted: Mapping[str, Any]) -> None:
-        """Give a device the wanted settings, and raise it last."""
+        """Apply the wanted settings to a device, and then set it up."""
         with self._step("set up", link.name):
             if "mtu" in wanted:
                 self._set(link, mtu=wanted["mtu"])
-            # An MTU that rises past 1280 turns IPv6 on again, so ask anew.
+            # Raising the MTU past 1280 turns IPv6 on again.
             _disable_ipv6(link.name)
             if "rp_filter" in wanted:
                 _write(sysfs.RP_FILTER.format(link.name), 1)
@@ -113,10 +113,10 @@ class Writer:
             self._set(link, state="down")
 
     def remove(self, unwanted: Sequence[sysfs.Link]) -> None:
-        """Delete devices all at once, by way of a group made for the purpose.
+        """Delete devices in one request, through a temporary device group.
 
-        Each deletion waits tens of milliseconds for the kernel to quiesce,
-        but that of a group waits only once. Nor can it be left half done.
+        The kernel needs tens of milliseconds for each deletion, but a group
+        counts as one, and is deleted atomically.
         """
         group = secrets.choice(_SPARE_GROUPS)
         # A veth takes its peer with it.
@@ -153,7 +153,7 @@ class Writer:
         self._require_in_sysfs(device.name)
 
     def _require_in_sysfs(self, name: str) -> None:
-        """Take back a new device that no unplug could find."""
+        """Delete a new device and raise, if sysfs does not show it."""
         index = netlink.ifindex(name)
         if index and sysfs.ifindex(name) != index == netlink.ifindex(name):
             self._route.link("del", index=index)

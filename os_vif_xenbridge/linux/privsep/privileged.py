@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""All that the privsep helper can be asked to do.
+"""The requests that the privsep helper accepts.
 
-It is told a port, never a change. It reads the devices for itself, and so
-touches only that port's own, and guests' devices that are on no bridge. Each
-request may be repeated, and its last argument is the moment to give up.
+A request names a port, never a change. The helper reads the devices itself,
+and touches only that port's devices and guest devices that are on no bridge.
+Each request is idempotent. Its last argument is the deadline.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ _RULES_LOCK = threading.Lock()
 
 class _Context(priv_context.PrivContext):
     def helper_command(self, sockpath: str) -> list[str]:
-        """Spare root the need for sudo, and for a helper on sudo's path."""
+        """Return the command. Root starts the helper without sudo."""
         command = super().helper_command(sockpath)
         # Of several files, the last one wins.
         command += ["--config-file", str(_LOGGING_CONFIG)]
@@ -72,7 +72,7 @@ def probe(give_up_at: float) -> None:
 
 @CONTEXT.entrypoint
 def apply_wiring(mark: str, give_up_at: float) -> None:
-    """Make one pass at creating and setting up what a wiring lacks."""
+    """Create and configure the devices that a wiring lacks, once."""
     wiring = marks.decode(mark)
     worker.change(
         Deadline(give_up_at), functools.partial(_apply_wiring, wiring)
@@ -86,7 +86,10 @@ def remove(
     allowed_members: Sequence[str] | None,
     give_up_at: float,
 ) -> None:
-    """:param allowed_members: refuse if the interim bridge has any other."""
+    """Delete those of the port's devices that have these ifindexes.
+
+    :param allowed_members: refuse if the interim bridge has any other.
+    """
     owned = KernelSnapshot.take().owned(port_id)
     if allowed_members is not None:
         members = sysfs.members(naming.interim_bridge_name(port_id))

@@ -45,15 +45,18 @@ def change(deadline: Deadline, action: Callable[[links.Writer], None]) -> None:
 
 
 def remove(deadline: Deadline, unwanted: Sequence[sysfs.Link]) -> None:
-    """Only the first of a batch hears of a fault. The others look again."""
+    """Delete devices, together with other queued removals.
+
+    Only the first caller of a batch gets an error. The others read again.
+    """
     removal = _Removal(deadline, unwanted)
     _REMOVALS.append(removal)
     change(deadline, functools.partial(_remove_all_queued, removal))
 
 
 def _remove_all_queued(own: _Removal, writer: links.Writer) -> None:
-    # One that went with an earlier batch returns at once. If it began the
-    # next, callers would be let go one at a time, and come back that way.
+    # An earlier batch has done this removal. Starting the next batch here
+    # would release the callers one at a time, and end the batching.
     if not own.is_queued:
         return
     batch = [_REMOVALS.popleft() for _ in range(len(_REMOVALS))]

@@ -25,7 +25,7 @@ _PUNCH_HOLE_AND_KEEP_SIZE = 0x02 | 0x01
 
 
 class Trimmer:
-    """Has a thread, since nova's periodic tasks can be minutes apart."""
+    """Trims the logs in a thread. Nova's periodic tasks are too rare."""
 
     def __init__(self) -> None:
         # Not all of instances_path: other hosts may share that directory.
@@ -58,7 +58,7 @@ class Trimmer:
             if not os.path.isdir(os.path.dirname(path)):
                 self._paths.discard(path)
         except Exception as error:
-            # One guest's file must not end the care of the others.
+            # An error for one guest must not stop the trimming for the others.
             if path not in self._failing:
                 LOG.error("Cannot trim %s: %s", path, error)
             self._failing.add(path)
@@ -98,7 +98,7 @@ def _punch_hole(descriptor: int, length: int) -> bool:
 
 
 def _rewrite_tail(descriptor: int, offset: int) -> None:
-    """For NFS before 4.2. What QEMU writes during the read is lost."""
+    """Trim a file on NFS before 4.2. Output during the read is lost."""
     tail = os.pread(descriptor, 2 * _KEPT, offset)
     os.ftruncate(descriptor, 0)
     os.pwrite(descriptor, tail, offset)

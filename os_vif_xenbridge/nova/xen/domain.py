@@ -13,7 +13,7 @@ _EMULATED_DISKS = 4
 
 def adapt(guest: Any, console_log: str) -> None:
     guest.virt_type = "xen"
-    # libvirt would ignore these, and show them as though they held.
+    # libvirt would ignore these, but still show them in the XML.
     guest.cpu = guest.sysinfo = guest.os_smbios = guest.iothreads = None
     guest.features = _only(
         guest.features,
@@ -38,7 +38,7 @@ def adapt(guest: Any, console_log: str) -> None:
 
 
 def lack_of_room(disks: int) -> str:
-    """Say why no config drive fits after so many disks; empty if it does."""
+    """Return why no config drive fits after these disks, or ""."""
     if disks < _EMULATED_DISKS:
         return ""
     return (
@@ -52,7 +52,7 @@ def _only(elements: list[Any], *kinds: type) -> list[Any]:
 
 
 def _adapt_disk(disk: Any, slot: int) -> None:
-    """Xen goes by a disk's name, which an image may have made ``vda``."""
+    """Give a disk the name that Xen expects, instead of ``vda``."""
     if disk.source_device == "cdrom" and (cause := lack_of_room(slot)):
         raise exception.InvalidInput(reason=cause)
     # Either is a PV disk too. The first four "xvd" are emulated as IDE.
@@ -64,7 +64,10 @@ def _adapt_disk(disk: Any, slot: int) -> None:
 
 
 def _serial_port(console_log: str) -> Any:
-    """Xen keeps no log of the pty that nova asks for."""
+    """Return a serial port that writes to a file.
+
+    Xen keeps no log of the pty that nova asks for.
+    """
     serial = config.LibvirtConfigGuestSerial()
     serial.type = "file"
     serial.source_path = console_log

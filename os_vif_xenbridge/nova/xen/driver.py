@@ -134,7 +134,7 @@ class XenDriver(libvirt.LibvirtDriver):
     # A guest's power.
 
     def get_info(self, instance: Any, use_cache: bool = True) -> Any:
-        """A guest that is rebooting itself is not off.
+        """Return the guest's state, after any reboot of its own.
 
         Xen destroys its domain and makes another. libvirt calls it shut off
         meanwhile, and nova stops an ACTIVE instance that is.
@@ -166,7 +166,7 @@ class XenDriver(libvirt.LibvirtDriver):
         mtu.apply(self._host.get_guest(instance))
 
     def emit_event(self, event: Any) -> None:
-        """See to the new devices of a guest that has rebooted."""
+        """Set the MTU of a rebooted guest's new devices."""
         if (
             isinstance(event, virt_event.LifecycleEvent)
             and event.transition == virt_event.EVENT_LIFECYCLE_STARTED
@@ -181,7 +181,7 @@ class XenDriver(libvirt.LibvirtDriver):
     def _detach_from_live_and_wait_for_event(
         self, dev: Any, guest: Any, instance_uuid: str, device_name: str
     ) -> None:
-        """On Xen the call itself waits, and no event follows."""
+        # On Xen the call itself waits, and no event follows.
         self._detach_sync(
             dev, guest, instance_uuid, device_name, persistent=False, live=True
         )
@@ -231,7 +231,7 @@ class XenDriver(libvirt.LibvirtDriver):
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        """Also a start, and a soft reboot that the guest has ignored."""
+        # Nova also calls this for a start, and if a soft reboot fails.
         self.prepare_restart(instance, network_info)
         super()._hard_reboot(context, instance, network_info, *args, **kwargs)
 

@@ -43,7 +43,7 @@ def install(manager: Any) -> None:
 
 
 def _wrap(owner: Any, name: str, guard: _Guard) -> None:
-    """Have `guard` called with the owner, the arguments and the method."""
+    """Replace a method with `guard(owner, arguments, method)`."""
     method = getattr(type(owner), name)
     signature = hooks.signature(owner, name)
 
@@ -58,9 +58,10 @@ def _wrap(owner: Any, name: str, guard: _Guard) -> None:
 
 
 def _boot(manager: Any, call: Any, proceed: _Proceed) -> Any:
-    """Nova ends an aborted build by deleting the volumes that it may.
+    """Keep the user's volumes if the build is aborted.
 
-    A volume that the user brought has data, and this server never ran on it.
+    Nova would delete those with delete_on_termination, although they hold data
+    and this server never ran on them.
     """
     try:
         return proceed()
@@ -72,26 +73,26 @@ def _boot(manager: Any, call: Any, proceed: _Proceed) -> Any:
         # Another host may yet run it, or its owner has deleted it.
         raise
     except Exception:
-        _spare_volumes(call.block_device_mapping or ())
+        _keep_volumes(call.block_device_mapping or ())
         raise
 
 
-def _spare_volumes(mappings: Any) -> None:
-    spared = [
+def _keep_volumes(mappings: Any) -> None:
+    kept = [
         disk
         for disk in mappings
         if disk.source_type == "volume" and disk.delete_on_termination
     ]
     # Nova acts on these objects, even if the database cannot be reached.
-    for disk in spared:
+    for disk in kept:
         disk.delete_on_termination = False
-    # Or deleting the failed server would still take the volumes with it.
-    for disk in spared:
+    # Otherwise deleting the failed server would delete the volumes.
+    for disk in kept:
         disk.save()
 
 
 def _rebuild(manager: Any, call: Any, proceed: _Proceed) -> Any:
-    """After any error nova would drop the allocation, so raise none."""
+    """Refuse a rebuild without raising: nova would drop the allocation."""
     instance = call.instance
     if call.recreate or not (cause := _obstacle_to_rebuild(call)):
         return proceed()
@@ -114,11 +115,11 @@ def _obstacle_to_rebuild(call: Any) -> str:
         return "The Xen driver cannot preserve ephemeral disks"
     return obstacles.to_new_disks(
         instance, instance.image_meta, instance.get_bdms()
-    ) or obstacles.of_ports(instance.get_network_info())
+    ) or obstacles.to_ports(instance.get_network_info())
 
 
 def _evacuate(manager: Any, call: Any, proceed: _Proceed) -> Any:
-    """Nova's own refusal would put the instance in ERROR."""
+    """Refuse an evacuation without putting the instance in ERROR."""
     if not call.evacuate:
         return proceed()
     cause = "The Xen driver cannot take an evacuated instance"
@@ -141,7 +142,7 @@ def _rescue(manager: Any, call: Any, proceed: _Proceed) -> Any:
 
 
 def _reboot(manager: Any, call: Any, proceed: _Proceed) -> Any:
-    """A refusal from the driver would put a stopped instance in ERROR."""
+    """Refuse a hard reboot without putting the instance in ERROR."""
     if call.reboot_type == "HARD":
         instance = call.instance
         ports = manager.network_api.get_instance_nw_info(
@@ -192,7 +193,7 @@ def _unshelve(manager: Any, call: Any, proceed: _Proceed) -> Any:
 
 
 def _obstacle_to_unshelve(call: Any) -> str:
-    """A port's type is not known until nova has bound it to this host."""
+    # A port's type is not known until nova has bound it to this host.
     instance = call.instance
     image_meta = instance.image_meta
     if call.image:
@@ -201,7 +202,7 @@ def _obstacle_to_unshelve(call: Any) -> str:
 
 
 def _undo_unshelve(manager: Any, context: Any, instance: Any) -> None:
-    """Nova would leave the disks here, and the ports bound to this host."""
+    """Remove the disks and unbind the ports, which nova does not do."""
     ports = instance.get_network_info()
     try:
         manager.driver.destroy(context, instance, ports)
@@ -214,7 +215,7 @@ def _undo_unshelve(manager: Any, context: Any, instance: Any) -> None:
 
 
 def _move_here(tracker: Any, call: Any, proceed: _Proceed) -> NoReturn:
-    """Nova tries its other hosts next. The guest has not been stopped yet."""
+    """Refuse a resize to this host, before the guest is stopped."""
     reasons.record(call.instance, obstacles.NO_MIGRATION)
     raise exception.InstanceFaultRollback(
         exception.ResizeError(reason=obstacles.NO_MIGRATION)
@@ -222,5 +223,5 @@ def _move_here(tracker: Any, call: Any, proceed: _Proceed) -> NoReturn:
 
 
 def _forget_this_zone(instance: Any) -> None:
-    """The conductor has set it, and nova would save it with the failure."""
+    """Drop the zone that the conductor set, so that nova does not save it."""
     instance.obj_reset_changes(["availability_zone"])

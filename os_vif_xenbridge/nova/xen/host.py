@@ -33,7 +33,7 @@ class XenHost(libvirt_host.Host):  # type: ignore[misc]
     def require_libvirt(self) -> None:
         """Raise unless this is dom0, and we may use libvirt's Xen driver."""
         libvirt = libvirt_host.libvirt
-        # Or the library prints each error as well.
+        # Otherwise the library also prints each error.
         libvirt.registerErrorHandler(self._libvirt_error_handler, None)
         try:
             self._connect(self._uri, self._read_only).close()
@@ -68,22 +68,23 @@ class XenHost(libvirt_host.Host):  # type: ignore[misc]
         return [domain for domain in domains if domain.ID() != 0]
 
     def get_online_cpus(self) -> set[int]:
-        """libvirt's Xen driver has a count of CPUs, but no map."""
+        # libvirt's Xen driver has a count of CPUs, but no map.
         return set(range(self.get_connection().getInfo()[2]))
 
     get_available_cpus = get_online_cpus
 
     def get_memory_mb_used(self) -> int:
-        """Nova would take dom0's free memory for the machine's."""
+        # Nova would take dom0's free memory for the machine's.
         free_mb = self.get_connection().getFreeMemory() // 2**20
         return int(self.get_memory_mb_total() - free_mb)
 
     def has_min_version(
         self, lv_ver: Any = None, hv_ver: Any = None, hv_type: Any = None
     ) -> bool:
-        """Xen's version is below any QEMU's, which rightly hides features.
+        """Check a version, but skip nova's minimum QEMU version.
 
-        Only the versions that nova asks of every host must not apply.
+        Xen's version is below every QEMU's, which correctly hides QEMU's
+        features.
         """
         if hv_ver in (
             libvirt_driver.MIN_QEMU_VERSION,

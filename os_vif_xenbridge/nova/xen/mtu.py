@@ -29,7 +29,7 @@ def _set(device: str, mtu: int) -> None:
     if _read(device) in (None, mtu):
         return
     linux_net.set_device_mtu(device, mtu)
-    # That call passes over the kernel's refusal.
+    # That call ignores an error from the kernel.
     if (found := _read(device)) not in (None, mtu):
         raise exception.InternalError(
             f"Device {device} has MTU {found}, and will not take its "

@@ -21,18 +21,18 @@ def to_new_disks(instance: Any, image_meta: Any, mappings: Any) -> str:
     return _joined(
         NO_VOLUMES if any(disk.is_volume for disk in mappings) else "",
         properties.unmet(image_meta, instance.flavor),
-        _of_config_drive(instance, mappings),
+        _to_config_drive(instance, mappings),
     )
 
 
 def to_restart(instance: Any, image_meta: Any, network_info: Any) -> str:
     """For a hard reboot, a start or a rescue."""
     return _joined(
-        properties.unmet(image_meta, instance.flavor), of_ports(network_info)
+        properties.unmet(image_meta, instance.flavor), to_ports(network_info)
     )
 
 
-def of_ports(network_info: Any) -> str:
+def to_ports(network_info: Any) -> str:
     return _joined(
         *(
             f"Xen cannot use port {vif['id']}, whose vnic_type is "
@@ -51,7 +51,7 @@ def _is_bridged(vif: Any) -> bool:
         return False
 
 
-def _of_config_drive(instance: Any, mappings: Any) -> str:
+def _to_config_drive(instance: Any, mappings: Any) -> str:
     if not configdrive.required_by(instance):
         return ""
     if blockinfo.get_config_drive_type() != "cdrom":

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Keep nova's record of an instance's image true to the disk that it has.
+"""Keep nova's record of an instance's image in line with its disk.
 
-The API writes the new image into that record before it asks for a rebuild,
-and nova does not take that back when the rebuild is refused.
+The API writes the new image into that record before it asks for a rebuild, and
+nova does not take that back when the rebuild is refused.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def restore(instance: Any, image_ref: str, metadata: dict[str, str]) -> None:
 
 
 def restore_for_scheduler(context: Any, instance: Any) -> None:
-    """Or the refused image would choose the host of a later unshelve."""
+    """Restore the request spec's image, which a later unshelve uses."""
     try:
         spec = objects.RequestSpec.get_by_instance_uuid(context, instance.uuid)
         spec.image = instance.image_meta
@@ -79,7 +79,7 @@ def drop_unmet(instance: Any, defined: Any) -> None:
 
 
 def _inherit(instance: Any) -> None:
-    """Nova keeps a second copy of these, and builds the domain from it."""
+    """Update nova's second copy of the fields that define the domain."""
     for field in ("architecture", "os_type", "vm_mode"):
         setattr(instance, field, instance.system_metadata.get(_PREFIX + field))
 

@@ -15,7 +15,7 @@ class XenVIFDriver(vif_driver.VIFDriver):
     def get_vif_model(
         self, image_meta: Any = None, vif_model: str | None = None
     ) -> Any:
-        """Never virtio. With no model Xen emulates an rtl8139."""
+        """Return the image's model, never virtio. Xen's default is rtl8139."""
         return image_meta and image_meta.properties.get("hw_vif_model")
 
     def get_config(
@@ -40,7 +40,7 @@ class XenVIFDriver(vif_driver.VIFDriver):
 
 
 def require_bridged(instance: Any, network_info: Any) -> None:
-    if cause := obstacles.of_ports(network_info):
+    if cause := obstacles.to_ports(network_info):
         reasons.record(instance, cause)
         # After this one nova tries a boot on another host, which may work.
         raise exception.VirtualInterfacePlugException(cause)

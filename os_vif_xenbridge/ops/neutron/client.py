@@ -62,7 +62,9 @@ class NeutronPort:
 
 
 class Neutron:
-    """:param host: what neutron calls this host, if that is configured.
+    """The requests that we make to neutron.
+
+    :param host: what neutron calls this host, if that is configured.
     :param or_only_cloud: with no cloud named, take clouds.yaml's only one.
     """
 
@@ -79,7 +81,10 @@ class Neutron:
 
     @functools.cached_property
     def host(self) -> str:
-        """An agent goes by the short name, and OVN often by the full one."""
+        """Return the name under which neutron has an agent on this host.
+
+        The OVS agent uses the short name, and OVN often the full name.
+        """
         if self._configured_host:
             return self._configured_host
         for name_of_host in (socket.gethostname, socket.getfqdn):
@@ -112,7 +117,7 @@ class Neutron:
         return [_port(each) for each in self._having(field, values)]
 
     def deleted(self, port_ids: Collection[str]) -> set[str]:
-        """Return the ports of which neutron itself says that they are gone."""
+        """Return the ports that neutron confirms as deleted."""
         self._require_admin()
         # To another cloud, every port here is unknown.
         if not self._has_agents(host=self.host):
@@ -134,7 +139,7 @@ class Neutron:
     def update(
         self, port: NeutronPort, *, host: str, device_owner: str
     ) -> NeutronPort:
-        """Fail if anyone has changed the port since it was read."""
+        """Bind a port. Fail if it has changed since it was read."""
         changes = {}
         if host != port.host:
             changes["binding:host_id"] = host
@@ -175,7 +180,7 @@ class Neutron:
             yield from self._list("ports", {field: some, **more})
 
     def _list(self, name: str, query: Mapping[str, object]) -> Iterator[_Json]:
-        """Openstacksdk stops at an empty page, though more may follow."""
+        """Yield every item. Openstacksdk would stop at an empty page."""
         with _asking(f"list its {name}"):
             for _ in range(_MAX_PAGES):
                 page = _body(self._api.get(f"/{name}", params=query))
@@ -190,7 +195,7 @@ class Neutron:
         )
 
     def _require_admin(self) -> None:
-        """Others get a shorter list of ports, and no error; and no agents."""
+        # Other users get no error, only fewer ports and no agents.
         if not self._has_agents():
             raise _not_admin()
 
@@ -210,7 +215,7 @@ def _body(reply: Any) -> _Json:
 
 
 def _next_query(page: _Json, name: str) -> Mapping[str, object] | None:
-    """Behind a proxy, the link's host may not be one that we can reach."""
+    """Return the next page's query. The link's host may be unreachable."""
     for link in page.get(f"{name}_links") or ():
         if link["rel"] == "next":
             return parse.parse_qs(parse.urlsplit(link["href"]).query)

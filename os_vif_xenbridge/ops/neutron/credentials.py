@@ -16,7 +16,7 @@ _DEFAULT_FILES = (
 
 
 def may_exist() -> bool:
-    """Tell quickly: openstacksdk takes a second to import."""
+    """Check for credentials, without the slow import of openstacksdk."""
     return any(name.startswith("OS_") for name in os.environ) or any(
         os.path.exists(os.path.expanduser(path)) for path in _DEFAULT_FILES
     )
@@ -35,7 +35,10 @@ def only_cloud() -> str | None:
 
 
 def cloud_region(cloud: str | None, timeout: float) -> Any:
-    """Openstacksdk alone ignores the variables once a cloud is named."""
+    """Return a cloud's settings, with the OS_* variables applied.
+
+    Openstacksdk alone ignores the variables once a cloud is named.
+    """
     from openstack import config
 
     class Loader(config.OpenStackConfig):

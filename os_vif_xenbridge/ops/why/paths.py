@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The way of a frame, for each way in which a NIC can be wired."""
+"""The steps of a frame's path, for each kind of wiring."""
 
 from __future__ import annotations
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The steps of a frame's way, and what can be said of each."""
+"""The steps of a frame's path, and their states."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ StepResult = tuple[str, str]
 """A state, and its detail."""
 
 Path = dict[str, Callable[[], StepResult]]
-"""How to judge each step, in a frame's order."""
+"""The check for each step, in the order in which a frame passes them."""
 
 
 class Step(NamedTuple):

@@ -67,9 +67,9 @@ class Switch:
         )
 
     def port_security(self, bridge: str, devices: list[str]) -> StepResult:
-        """Judge the addresses that the guest is seen to use on `bridge`."""
+        """Check the source addresses that the guest uses on `bridge`."""
         senders = self.host.senders(bridge, devices)[:_MAX_SENDERS]
-        # Anyone may ask for DHCP, so that it passes shows nothing.
+        # A DHCP request always passes, so it shows nothing.
         senders = [each for each in senders if each != Sender(self.mac)]
         if not (senders and self.uplink):
             return UNKNOWN, (

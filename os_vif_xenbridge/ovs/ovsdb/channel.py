@@ -33,13 +33,13 @@ _NO_COMMON_CIPHER = (
 
 
 class ConnectionLostError(exceptions.UnavailableError):
-    """A new connection may well succeed."""
+    """The connection failed. A new one may succeed."""
 
 
 class Channel:
     def __init__(self, settings: Settings, deadline: Deadline) -> None:
         self.deadline = deadline
-        """Bounds each request. Whoever uses the channel next sets it."""
+        """The limit for each request. Each user of the channel sets it."""
         self.extra_operations: list[Any] = []
         """Added to the IDL's next transaction."""
         self._server = f"ovsdb-server at {settings.ovsdb_connection}"
@@ -75,7 +75,7 @@ class Channel:
         self._monitors[name] = on_update
 
     def listen(self, seconds: float) -> None:
-        """Take in what the server sends first, if it does so in time."""
+        """Wait up to `seconds` for data from the server, and read it."""
         with self._explained(), contextlib.suppress(*_NOTHING_YET):
             self._receive(seconds)
 

@@ -28,8 +28,8 @@ _RECONNECT_PAUSE = 0.1
 # While ovs-vswitchd is busy, new jobs gather for the next transaction.
 _WAIT_FOR_VSWITCHD = 0.25
 _WAIT_FOR_OTHERS = 0.02
-# In a storm, each caller that a transaction finishes is soon back with another
-# job. Without a pause for each but the first, they would miss the next one.
+# In a burst, each finished caller soon returns with another job. This pause
+# for each of them lets those jobs join the next transaction.
 _WAIT_FOR_RETURN = 0.0004
 # Giving up on a request costs the connection, and then a full reload.
 _MIN_TIME_FOR_A_ROUND = 0.25
@@ -68,7 +68,7 @@ class Database:
                 self._lead(job, deadline)
             self._leave(job)
         except BaseException:
-            # Not "finally": an interrupt may strike the first leaving.
+            # Not "finally": an interrupt may arrive during the first call.
             self._leave(job)
             raise
         if job.error:
@@ -82,7 +82,7 @@ class Database:
             self._disconnect()
 
     def _await_turn(self, job: jobs.Job, deadline: Deadline) -> bool:
-        """Wait until the job is over or nobody leads; say whether we do."""
+        """Wait until the job ends or nobody leads. Return True if we lead."""
         with self._lock:
             self._turn.wait_for(
                 lambda: job.finished or self._leader is None,
@@ -135,9 +135,9 @@ class Database:
             time.sleep(pause)
         with self._lock:
             waiting = list(self._jobs)
-        # A job must never be judged by a snapshot older than itself. This also
-        # keeps a transaction from going to a frozen server, which would
-        # commit it on waking, long after we had reported failure.
+        # A job must not see a snapshot that is older than the job. This also
+        # keeps a transaction away from a frozen server, which would commit it
+        # when it resumes, long after we reported failure.
         copy.channel.deadline = _with_time_for_a_round(deadline)
         copy.catch_up()
         self._stalled, self._stalled_at = set(waiting), copy.change_seqno
@@ -251,7 +251,7 @@ class Database:
         self._stalled = set()
 
     def _poll_if_idle(self, link: channel.Channel) -> bool:
-        """Answer probes and take in updates; say whether `link` is in use."""
+        """Answer probes and read updates. Return True if `link` is in use."""
         with self._lock:
             copy = self._replica
             if copy is None or copy.channel is not link:
@@ -272,7 +272,7 @@ class Database:
 
 @contextlib.contextmanager
 def _failing(job: jobs.Job) -> Iterator[None]:
-    """An error is the job's own, and its caller's to raise."""
+    """Store an error in the job, for its caller to raise."""
     try:
         yield
     except Exception as error:
@@ -284,7 +284,7 @@ def _with_time_for_a_round(deadline: Deadline) -> Deadline:
 
 
 def _keep_alive(owner: weakref.ref[Database], link: channel.Channel) -> None:
-    """Look after a connection until it, or its database, is dropped."""
+    """Poll a connection until it or its database is dropped."""
     while (database := owner()) and database._poll_if_idle(link):
         del database
         time.sleep(_IDLE_POLL)

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What callers ask of the database, as steps that never block.
+"""The requests to the database, as steps that never block.
 
-`database.Database` shows each job one fresh snapshot after another, and
-commits the changes that it returns, until the job says that it is finished.
+`database.Database` gives each job one fresh snapshot after another, and
+commits the changes that it returns, until the job is finished.
 """
 
 from __future__ import annotations
@@ -29,11 +29,11 @@ class Job(abc.ABC):
         self.obstacle = ""
         """Why it is unfinished, for the error if time runs out."""
         self.written: list[RowChange] = []
-        """What it did commit, or may have."""
+        """The changes that it committed, or may have committed."""
         self.before_sending: Callable[[str], None] = lambda change: None
         """Called with each change, in words."""
         self.alone = False
-        """It was in a transaction that failed, perhaps through its fault."""
+        """It was in a failed transaction, so it must not share the next."""
 
     def prepare(self, snapshot: OvsSnapshot) -> None:  # noqa: B027
         """Do any I/O that `advance` needs. No lock is held meanwhile."""
@@ -101,7 +101,10 @@ class _Confirmed(Job):
 
 
 class _Planned(_Confirmed):
-    """:param prepare: makes the planner for one snapshot, and may do I/O."""
+    """A job that follows plans.
+
+    :param prepare: makes the planner for one snapshot, and may do I/O.
+    """
 
     _planner: Callable[[OvsSnapshot], Plan]
 
@@ -116,7 +119,7 @@ class _Planned(_Confirmed):
 
 
 class Converge(_Planned):
-    """Carry out plans until one finds that all is as wanted, and works."""
+    """Apply plans until one finds no difference."""
 
     _refused_before = False
 
@@ -146,10 +149,10 @@ class Converge(_Planned):
 
 
 class Revert(_Planned):
-    """Commit the changes that take a plug back.
+    """Commit the changes that undo a plug.
 
-    It waits for ovs-vswitchd only if that was keeping up beforehand, since
-    its silence may be the very failure that is being undone.
+    It waits for ovs-vswitchd only if that was up to date before, because a
+    stuck ovs-vswitchd may be the reason for the undo.
     """
 
     _worth_waiting = False
@@ -165,7 +168,7 @@ class Revert(_Planned):
 
 
 class Probe(_Confirmed):
-    """Have ovs-vswitchd show that it is alive, without changing a row."""
+    """Check that ovs-vswitchd is alive, without changing a row."""
 
     def __init__(self) -> None:
         super().__init__()

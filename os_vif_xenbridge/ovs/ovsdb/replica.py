@@ -27,9 +27,9 @@ _Key = tuple[str, str]
 
 
 class Replica(connection.OvsdbIdl):  # type: ignore[misc]
-    """The IDL over one channel, as a `Snapshot`.
+    """The IDL over one channel, as an `OvsSnapshot`.
 
-    It never reconnects: once a call on it has raised, it is thrown away.
+    It never reconnects. After an error it is discarded.
     """
 
     def __init__(self, link: channel.Channel) -> None:
@@ -76,7 +76,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         return bridges
 
     def catch_up(self) -> None:
-        """Take in everything that was committed before this call."""
+        """Read everything that was committed before this call."""
         self.channel.call("echo")
         self.apply_updates()
         self._require_root()
@@ -92,7 +92,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
     # Hooks of the IDL.
 
     def restart_fsm(self) -> None:
-        # A reload would empty the tables without a word to `notify`.
+        # A reload would empty the tables without calling `notify`.
         if self.has_ever_connected():
             self.channel.force_reconnect()
         super().restart_fsm()
@@ -109,7 +109,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         # An older IDL also reports the rows of the server's own database.
         if table not in COLUMNS:
             return
-        # A port draws on five tables, so any update may outdate it.
+        # A port's fields come from five tables, so any update may change it.
         self._ports_by_name.clear()
         exists = event != idl.ROW_DELETE
         self._forget(table, row.uuid)

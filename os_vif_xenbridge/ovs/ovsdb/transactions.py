@@ -65,7 +65,7 @@ class _EditRow(command.BaseCommand):  # type: ignore[misc]
 
 
 class _Transaction(transaction.Transaction):  # type: ignore[misc]
-    """Runs in the caller's thread.
+    """A transaction that runs in the caller's thread.
 
     Ovsdbapp's connection thread would commit it even after the caller had
     given up, and ``OvsVsctlTransaction`` only logs ovs-vswitchd's failures.
@@ -87,7 +87,7 @@ class _Transaction(transaction.Transaction):  # type: ignore[misc]
         self.commands += self._deletions
 
     def timeout_exceeded(self) -> bool:
-        """Ovsdbapp asks this before a retry, which needs a new plan."""
+        # Ovsdbapp calls this before a retry. A retry needs a new plan.
         raise RejectedError("another client changed the same rows")
 
     def write(self, change: RowChange) -> None:
@@ -197,7 +197,10 @@ def _request_reconfiguration(root: Any) -> None:
 def _set_keys(
     column: str, old: Mapping[str, str], new: Mapping[str, str], row: Any
 ) -> None:
-    """``db_set`` would write the whole map, over other clients' new keys."""
+    """Change single keys of a map.
+
+    ``db_set`` would write the whole map, over other clients' new keys.
+    """
     for key in old.keys() - new.keys():
         row.delkey(column, key)
     for key, value in new.items() - old.items():

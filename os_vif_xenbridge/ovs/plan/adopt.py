@@ -1,9 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Find the guests that are not behind an interim bridge of ours. No I/O.
 
-A plug moves devices off the integration bridge by itself. One that is on
-another driver's bridge must first be released from it, since a plug takes
-nothing from a stranger.
+A plug moves devices off the integration bridge by itself. It never takes one
+from another driver's bridge, so such a device must be released first.
 """
 
 from __future__ import annotations
@@ -40,10 +39,11 @@ class Candidate(Stray):
 def candidates(
     bridge: str, plugged: Collection[Wiring], snapshot: FrozenSnapshot
 ) -> list[Candidate]:
-    """Return what is on, or linked to, an integration bridge.
+    """Return the strays that are on, or linked to, an integration bridge.
 
-    Those of plugged ports count as one, and every trunk's. No other does:
-    libvirt makes up an ``iface-id`` for devices that neutron never heard of.
+    That is `bridge`, the bridges of plugged ports, and every trunk bridge.
+    Others do not count, because libvirt invents an ``iface-id`` for devices
+    that neutron does not know.
     """
     named = {bridge, *(wiring.integration_bridge for wiring in plugged)}
     owners = {each.name: each.owner for each in snapshot.bridges()}
@@ -77,7 +77,10 @@ def _directly_on(bridge: str, ports: list[Port]) -> Iterator[Candidate]:
 def _candidate(
     devices: list[Port], bridge: str, carrier: Port | None
 ) -> Candidate:
-    """:param devices: a NIC's rows, dead ones too, all on `bridge`."""
+    """Build the candidate for one NIC.
+
+    :param devices: a NIC's rows, dead ones too, all on `bridge`.
+    """
 
     def first(*keys: str) -> str:
         rows = [*filter(None, [carrier]), *devices]
@@ -122,7 +125,7 @@ def _layout(carrier: Port | None) -> Layout:
 def _credit_to_plugged_ports(
     found: list[Candidate], plugged: Collection[Wiring], snapshot: OvsSnapshot
 ) -> None:
-    """A NIC that some port's plug would move is that port's."""
+    """Assign each stray to the plugged port whose plug would move it."""
     by_device = {each.devices[0]: each for each in found if each.devices}
     macs = {each.mac for each in found}
     for wiring in plugged:
@@ -166,7 +169,7 @@ def release(old: Candidate, wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
 
 
 def restore(old: Candidate, wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
-    """Take a release back, unless our uplink has stayed."""
+    """Undo a release, unless our uplink still exists."""
     plan = Plan()
     if snapshot.port(wiring.uplink):
         return plan
@@ -178,7 +181,7 @@ def restore(old: Candidate, wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
 
 
 def retire(old: Candidate, snapshot: OvsSnapshot) -> Plan:
-    """Remove the old link, and a bridge that nothing will miss."""
+    """Remove the old link, and its bridge if nothing needs that."""
     plan = Plan()
     for carrier in _current([old.carrier], snapshot):
         link = _far_end(carrier, snapshot)
@@ -192,9 +195,10 @@ def retire(old: Candidate, snapshot: OvsSnapshot) -> Plan:
 
 
 def _is_spare(old: Candidate, snapshot: OvsSnapshot) -> bool:
-    """A guest whose devices Xen named has the bridge in its configuration.
+    """Return True if the old bridge can be deleted.
 
-    It could not boot without. XAPI removes its own bridges.
+    A guest whose devices Xen named has the bridge in its configuration, and
+    needs it to boot. XAPI removes its own bridges.
     """
     return (
         old.layout is Layout.PER_PORT_BRIDGE
@@ -209,7 +213,7 @@ def _is_spare(old: Candidate, snapshot: OvsSnapshot) -> bool:
 def _current(
     rows: Collection[Port | None], snapshot: OvsSnapshot
 ) -> list[Port]:
-    """Return those of the rows that have not gone, or passed to another VM."""
+    """Return the rows that still exist, and belong to the same VM."""
     return [
         now
         for row in filter(None, rows)

@@ -14,7 +14,7 @@ from os_vif_xenbridge.model.wiring import DEAD_VLAN, Wiring
 from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port, RowChange
 
 MAX_ROUND_SECONDS = 10
-"""Seconds. An agent that is stopped, or a disabled port, costs this much."""
+"""How long to wait if the agent is stopped, or the port is disabled."""
 
 
 def lost_a_device(wiring: Wiring, written: Sequence[RowChange]) -> bool:
@@ -28,7 +28,10 @@ def lost_a_device(wiring: Wiring, written: Sequence[RowChange]) -> bool:
 
 
 def is_done_with_devices(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
-    """It tags the uplink only in a round that began after the move."""
+    """Return True if the agent can no longer tag a moved device.
+
+    It tags the uplink only in a round that began after the move.
+    """
     bridge = snapshot.bridge(wiring.integration_bridge)
     uplink = snapshot.port(wiring.uplink)
     if not (bridge and bridge.controller and uplink):

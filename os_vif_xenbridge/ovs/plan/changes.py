@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The result of comparing wanted with found: what differs, and the cure."""
+"""A plan: the differences from the wiring, and the changes that fix them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from os_vif_xenbridge.ovs.snapshot import ALL_VLANS, Port, Record, RowChange
 
 @dataclasses.dataclass
 class Plan:
-    """A difference with neither a change nor a remedy is one to wait out."""
+    """A difference with no change and no remedy ends by itself."""
 
     differences: list[Difference] = dataclasses.field(default_factory=list)
     changes: list[RowChange] = dataclasses.field(default_factory=list)
@@ -68,7 +68,7 @@ class Plan:
 
         An id that is None must be absent.
 
-        :param harmless: the fields from whose difference no traffic suffers.
+        :param harmless: the fields whose difference does not affect traffic.
         """
         found_ids = record.external_ids
         changed = {

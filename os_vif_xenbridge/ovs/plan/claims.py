@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Which devices elsewhere are surely a port's guest's. No I/O.
+"""Find a guest's devices outside its interim bridge. No I/O.
 
-A MAC address is unique only within its network, and tenants choose their
-own. Names and domids are used again, and a row can outlive its device. So
-none of these alone moves a device.
+A MAC address is unique only within its network, and tenants choose their own.
+Names and domids are used again, and a row can outlive its device. So none of
+these alone moves a device.
 """
 
 from __future__ import annotations
@@ -24,13 +24,16 @@ _VM_KEYS = ("xen-vm-uuid", "xen-vm-name", "xs-vm-uuid", "vm-uuid", "vm-id")
 class Claims(NamedTuple):
     sure: list[Port]
     doubtful: list[Port]
-    """Each may be the port's, or another network's."""
+    """Each may belong to this port, or to another network."""
 
 
 def on_strays(
     wiring: Wiring, settled: list[Port], snapshot: OvsSnapshot
 ) -> Claims:
-    """:param settled: the devices that are on the interim bridge."""
+    """Return the devices elsewhere that belong, or may belong, to a port.
+
+    :param settled: the devices that are on the interim bridge.
+    """
     found = (
         *snapshot.carriers(wiring.iface_id),
         *snapshot.attached_to(wiring.mac),
@@ -42,7 +45,7 @@ def on_strays(
     ]
     sure = [row for row in rows if _has_the_id(row, wiring)]
     free = [r for r in rows if r not in sure and not _is_anothers(r, snapshot)]
-    # xl sets no iface-id, so its devices go by their address and their VM.
+    # xl sets no iface-id, so match its devices by their address and their VM.
     unnamed = [
         row
         for row in free
@@ -72,7 +75,7 @@ def on_strays(
 
 
 def is_xen_device(row: Port) -> bool:
-    """A device that was given a ``vifname`` is known by its script's ids."""
+    """Recognise a Xen device by its name, or by its script's ids."""
     named_by_xen = xen_names.nic_key(row.name) != row.name
     return named_by_xen or "xen-vm-uuid" in row.external_ids
 
@@ -110,7 +113,10 @@ def _is_of_the_instance(row: Port, wiring: Wiring) -> bool:
 
 
 def _share_a_nic(row: Port, known: Port) -> bool:
-    """A NIC's two devices do not always carry the same ids."""
+    """Return True if two rows are the two devices of one NIC.
+
+    A NIC's two devices do not always carry the same ids.
+    """
     ours, theirs = _vm_of(known), _vm_of(row)
     shared = ours.keys() & theirs.keys()
     return (
@@ -126,7 +132,10 @@ def _share_a_nic(row: Port, known: Port) -> bool:
 
 
 def _has_a_derived_name(row: Port, wiring: Wiring, known: list[Port]) -> bool:
-    """Any other guest could have been called that, too."""
+    """Return True if the row's VM is named like our guest plus a suffix.
+
+    That proves nothing, because any guest can have such a name.
+    """
     names = {
         wiring.instance_name,
         *(_vm_of(k).get("xen-vm-name") for k in known),

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find what rules a plug out, and say what a person can do. No I/O."""
+"""Find what prevents a plug, and what the operator can do. No I/O."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port
 
 
 class Conflicts:
-    """Each check notes what it finds in the plan."""
+    """The checks. Each adds what it finds to the plan."""
 
     def __init__(
         self, wiring: Wiring, snapshot: OvsSnapshot, plan: Plan
@@ -24,7 +24,7 @@ class Conflicts:
         self.uplink = snapshot.port(wiring.uplink)
 
     def datapath(self) -> str:
-        """Return the integration bridge's datapath; a patch joins no two."""
+        """Return the integration bridge's datapath, which ours must share."""
         wiring = self.wiring
         shared = self.snapshot.bridge(wiring.integration_bridge)
         if shared is None and wiring.is_trunk:
@@ -72,7 +72,7 @@ class Conflicts:
                 record, wiring.port_id, has_marks
             ):
                 self.name_held(record.label, record.owner)
-        # The userspace datapath would take a stranger's tap for its own.
+        # The userspace datapath would use a foreign tap as the local device.
         if self.interim is None and (
             is_blocked or self.snapshot.port(wiring.interim_bridge)
         ):
@@ -131,7 +131,7 @@ class Conflicts:
 
     def other_carriers(self, guests: list[Port]) -> None:
         known = {self.wiring.uplink, *(guest.name for guest in guests)}
-        # Or on one that this plug is taking it off.
+        # This includes a trunk that this plug is leaving.
         on_trunk = any(
             naming.is_trunk_bridge(name)
             for name in (

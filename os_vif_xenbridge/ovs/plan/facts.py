@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Tell of OVSDB's rows in the terms of the host's snapshot. No I/O."""
+"""Translate OVSDB's rows into the host's snapshot. No I/O."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def describe(nic: Nic, snapshot: OvsSnapshot) -> None:
 def live_devices(
     wiring: Wiring, snapshot: OvsSnapshot
 ) -> tuple[GuestDevice, ...]:
-    """Return every device that OVSDB's rows credit to the port's guest."""
+    """Return every live device that OVSDB assigns to the port's guest."""
     rows = ownership.guest_devices(wiring.port_id, snapshot)
     rows += _elsewhere(wiring, snapshot)
     return tuple(device(row) for row in rows if row.is_live)

@@ -72,7 +72,8 @@ class GuestPorts:
             wanted["mtu_request"] = wiring.mtu
         ids: dict[str, str | None] = {"iface-id": None} if carries_id else {}
         if trunks.has_note(guest):
-            # Or neutron would take the trunk down when this device goes.
+            # Otherwise neutron would take the trunk down when this device
+            # goes.
             ids |= trunks.NO_NOTE
         self.plan.adjust(
             guest,

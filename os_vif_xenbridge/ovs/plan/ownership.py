@@ -8,7 +8,7 @@ from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port, Record
 
 
 def marked_records(port_id: str, snapshot: OvsSnapshot) -> list[Record]:
-    """Return what bears the port's mark, if this release can read it."""
+    """Return the rows with the port's mark. Raise for a later format."""
     found = snapshot.owned_by(port_id)
     for record in found:
         marks.require_known_format(record.mark)
@@ -16,7 +16,7 @@ def marked_records(port_id: str, snapshot: OvsSnapshot) -> list[Record]:
 
 
 def recorded(port_id: str, snapshot: OvsSnapshot) -> str | None:
-    """Return one of the port's marks, the interim bridge's for choice."""
+    """Return one of the port's marks. Prefer the interim bridge's."""
     found = marked_records(port_id, snapshot)
     bridge = naming.interim_bridge_name(port_id)
     found.sort(key=lambda record: record.name != bridge)
@@ -24,9 +24,9 @@ def recorded(port_id: str, snapshot: OvsSnapshot) -> str | None:
 
 
 def is_ours(record: Record, port_id: str, has_marks: bool) -> bool:
-    """Say whether a row under one of our ``xb…`` names is this port's.
+    """Return True if a row with one of our ``xb…`` names is this port's.
 
-    One that has lost its mark still is, while another row has kept it.
+    A row that has lost its mark counts, if another row still has the mark.
     """
     return record.owner == port_id or (record.owner is None and has_marks)
 

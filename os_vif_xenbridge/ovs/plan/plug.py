@@ -33,7 +33,7 @@ from os_vif_xenbridge.ovs.snapshot import (
 )
 
 _IFINDEX = "xenbridge-ifindex"
-# Or the bridge drops STP, LACP, 802.1X, LLDP and CDP, which a wire carries.
+# Without it the bridge drops STP, LACP, 802.1X, LLDP and CDP frames.
 _FORWARD_BPDU = {"forward-bpdu": "true"}
 # OVSDB has no ranges, and neutron's agent needs 30 ms and 300 kB to load a
 # bridge that lists every VLAN.
@@ -45,14 +45,16 @@ class Context:
     """What the planner needs to know of the host, beyond OVSDB."""
 
     ifindexes: Mapping[str, int]
-    """Of those of `devices_we_make` that exist."""
+    """The ifindex of each existing device of `devices_we_make`."""
     local_port_is_blocked: bool
-    """A stranger's device has the interim bridge's name."""
+    """A foreign device has the interim bridge's name."""
     under_xapi: bool
     now: int
     unused: Collection[str] = ()
     """The ports of the interim bridge that have an ofport but no guest.
-    Needed only while the bridge is marked as another instance's."""
+
+    Needed only while the bridge is marked for another instance.
+    """
     stale: Collection[str] = ()
     """The rows whose names have passed to another guest's devices."""
 
@@ -62,9 +64,9 @@ def plan(wiring: Wiring, context: Context, snapshot: OvsSnapshot) -> Plan:
 
 
 def reset_flows(wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
-    """Have the plug that follows change the interim bridge's fail mode back.
+    """Set the wrong fail mode, so that the next plug changes it back.
 
-    At each change of it, ovs-vswitchd gives the bridge that mode's flows.
+    Each change of the fail mode makes ovs-vswitchd reset the bridge's flows.
     """
     reset = Plan()
     bridge = snapshot.bridge(wiring.interim_bridge)
@@ -128,7 +130,7 @@ class _Planner:
         first = Plan()
         self._drop_rows_of_replaced_devices(first)
         if not first.changes:
-            self._drop_link_that_must_be_made_anew(first)
+            self._drop_link_to_recreate(first)
         # Nothing is dropped for a plug that is going to be refused.
         is_repairable = all(
             each.is_repairable for each in self.plan.differences
@@ -170,11 +172,11 @@ class _Planner:
             ]
             check.other_instance(holder, running)
 
-    def _drop_link_that_must_be_made_anew(self, plan: Plan) -> None:
-        """Have it go a plan before it returns.
+    def _drop_link_to_recreate(self, plan: Plan) -> None:
+        """Remove a port that must be recreated. The next plan adds it.
 
         A patch port that leaves one bridge and joins another in a single
-        reconfiguration is left with no usable peer.
+        reconfiguration has no usable peer.
         """
         uplink, inner = self.uplink, self.inner
         wanted = self.wiring.integration_bridge, self._link_to("")["type"]
@@ -204,10 +206,10 @@ class _Planner:
         return before.mac
 
     def _drop_rows_of_replaced_devices(self, plan: Plan) -> None:
-        """Have ovs-vswitchd let go of a device that has been made anew.
+        """Remove the row of a device that was recreated.
 
-        It can keep the ofport, and listen to the old device for ever. It
-        knows ports by name, so the new row must wait for the next plan.
+        ovs-vswitchd can keep the ofport, and go on using the old device. It
+        knows ports by name, so only the next plan adds the new row.
         """
         for name, ids in self.ifindexes.items():
             port = self.snapshot.port(name)
@@ -216,7 +218,7 @@ class _Planner:
                 plan.remove(port, f"left from ifindex {held}")
 
     def _trunk_bridge(self, datapath: str) -> None:
-        """Create it with the uplink: neutron deletes one that is empty."""
+        # Create it with the uplink, because neutron deletes an empty one.
         name = self.wiring.integration_bridge
         if self.wiring.is_trunk and self.snapshot.bridge(name) is None:
             self.plan.add(
@@ -271,8 +273,8 @@ class _Planner:
         return bool(self.uplink and self.uplink.is_mirror_output)
 
     def _local_port(self) -> None:
-        # On the dead VLAN alone it hears nothing that the kernel would
-        # accept, and what the kernel sends is dropped, even when it is up.
+        # On the dead VLAN, the host and the guest cannot exchange frames
+        # through it, even if it is up.
         self._ensure_port(
             self.local,
             self.wiring.interim_bridge,
@@ -306,7 +308,7 @@ class _Planner:
         self._ensure_port(found, wiring.uplink, ids, **wanted)
 
     def _since(self, found: Record | None) -> dict[str, str]:
-        """Start the port's age anew for a new row, or a new instance."""
+        """Return a new timestamp for a new row or a new instance."""
         if found and not marks.former_instance(found.mark, self.wiring):
             return {}
         return {marks.SINCE_KEY: str(self.context.now)}
@@ -347,7 +349,7 @@ class _Planner:
             self.plan.add(Port(name=name, external_ids=ids, **settings))
 
     def _leftovers(self, guests: set[str]) -> None:
-        """Deal with what an earlier plug of this port marked."""
+        """Remove or update the rows that an earlier plug marked."""
         wiring = self.wiring
         handled = {wiring.interim_bridge, wiring.inner_end, wiring.uplink}
         for record in self.marked:

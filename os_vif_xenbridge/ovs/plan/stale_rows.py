@@ -24,7 +24,7 @@ _NO_DEVICE = ("No such device", "Device or resource busy")
 
 
 def is_dead(row: Port, rows: Iterable[Port], wiring: Wiring) -> bool:
-    """Say whether the row's NIC has no device, and is not waiting for one.
+    """Return True if the row's NIC has no device, and expects none.
 
     :param rows: all of the port's guest devices.
     """
@@ -55,7 +55,7 @@ def remove_taken(row: Port, plan: Plan) -> None:
 
 
 def is_removal_of_taken(change: RowChange) -> bool:
-    """No undo may bring such a row back. No other live one is ever removed."""
+    """Return True if the change removed a stale row. No undo restores it."""
     row = change.before
     return (
         change.after is None

@@ -27,12 +27,12 @@ def has_note(port: Port) -> bool:
 
 
 def is_parents_link(port: Port) -> bool:
-    """Both ends of it carry the parent's ``iface-id``."""
+    """Return True for the agent's patch with the parent's ``iface-id``."""
     return port.type == "patch" and port.name.startswith(("tpt-", "tpi-"))
 
 
 def is_spare(bridge: str, leaving: set[str], snapshot: OvsSnapshot) -> bool:
-    """Say whether only the agent's ports will be left on a trunk's bridge."""
+    """Return True if only the agent's ports will stay on a trunk bridge."""
     return naming.is_trunk_bridge(bridge) and all(
         port.name == bridge
         or port.name in leaving
@@ -42,7 +42,7 @@ def is_spare(bridge: str, leaving: set[str], snapshot: OvsSnapshot) -> bool:
 
 
 def far_ends(bridge: str, snapshot: OvsSnapshot) -> list[Port]:
-    """Return the agent's ports that would dangle without this bridge."""
+    """Return the agent's ports whose peers are on this bridge."""
     return [
         far
         for near in snapshot.ports_on(bridge)

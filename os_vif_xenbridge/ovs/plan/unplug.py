@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Work out how to take a port's wiring, or one plug's work, away. No I/O."""
+"""Plan an unplug, or the undo of a failed plug. No I/O."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ from os_vif_xenbridge.ovs.snapshot import (
 def plan(
     port_id: str, in_kernel: Wiring | None, snapshot: OvsSnapshot
 ) -> Plan:
-    """Remove all that is the port's, going by the marks alone.
+    """Remove every row that is marked as the port's.
 
-    :param in_kernel: what the port's Linux devices are marked with. They
-        vouch for a hybrid uplink, which has no other row to do so.
+    :param in_kernel: the mark on the port's Linux devices. It identifies a
+        hybrid uplink that has lost its own mark.
     """
     unwanted = _owned(port_id, snapshot)
     if in_kernel and in_kernel.kind is Kind.HYBRID:
@@ -76,7 +76,7 @@ def hide_uplink(port_id: str, snapshot: OvsSnapshot) -> Plan:
 
 
 def hand_back(port_id: str, snapshot: OvsSnapshot) -> Plan:
-    """Show neutron the guest's devices in the uplink's place."""
+    """Move the guest's devices to the uplink's bridge, with its id."""
     moves = hide_uplink(port_id, snapshot)
     mark = ownership.recorded(port_id, snapshot)
     if mark is None:
@@ -108,9 +108,9 @@ def _owned(port_id: str, snapshot: OvsSnapshot) -> list[Record]:
 def reversal(
     port_id: str, written: Sequence[RowChange], snapshot: OvsSnapshot
 ) -> list[RowChange]:
-    """Return what takes back the part of `written` that is still in force.
+    """Return the changes that undo what is left of `written`.
 
-    Nothing is taken back from a guest that has joined in the meantime.
+    Nothing is undone if a guest has joined the bridge meanwhile.
     """
     net = _net_effect(written)
     made_bridge = f"bridge {naming.interim_bridge_name(port_id)}"
@@ -153,7 +153,8 @@ def _reverse(change: RowChange, snapshot: OvsSnapshot) -> list[RowChange]:
         return [] if found else [RowChange(None, change.before)]
     old, new = change.before, change.after
     if isinstance(old, Port) and isinstance(new, Port) and old.type == "patch":
-        # As in a plug, a patch port goes a transaction before it returns.
+        # As in a plug, one transaction removes a patch port and the next adds
+        # it.
         if found is None:
             peer = snapshot.port(old.options.get("peer", ""))
             return [RowChange(None, old)] if peer else []

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The way to XAPI: login, transport, and each read and write."""
+"""The XAPI client: login, transport, reads and writes."""

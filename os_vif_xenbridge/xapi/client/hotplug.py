@@ -36,7 +36,7 @@ def attach(call: XapiCall, vm: VM, vif: str) -> None:
 
 
 def detach(api: session.Client, vm: VM, vif: str, deadline: Deadline) -> None:
-    """Ask the guest to let go, but leave it no veto."""
+    """Ask the guest to release a NIC, and force it if it does not."""
     call = functools.partial(api.call, deadline)
     patience = Deadline.after(deadline.remaining() / 2)
     # Whether the VM stopped or paused, destroying the VIF will tell.
@@ -70,9 +70,9 @@ def _try_clean_unplug(call: XapiCall, vif: str, patience: Deadline) -> bool:
 def _cancel_unplugs(
     call: XapiCall, vm: VM, vif: str, deadline: Deadline
 ) -> None:
-    """End every clean unplug, an earlier caller's too.
+    """Cancel every clean unplug of the VIF, also an earlier caller's.
 
-    A forced one would queue behind it, and fire long after we have gone.
+    A forced unplug would wait behind it, and run long after our deadline.
     """
     for _ in deadline.polling():
         operations = call("VIF.get_current_operations", vif)

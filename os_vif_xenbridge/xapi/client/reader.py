@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Fetch the records that bear on one port, or on the whole pool."""
+"""Fetch the records for one port, or for the whole pool."""
 
 from __future__ import annotations
 
@@ -76,10 +76,10 @@ class Reader:
     def _search(
         self, snapshot: PoolSnapshot, wiring: Wiring
     ) -> dict[str, records.Record]:
-        """Fetch the guests whose nova_uuid matters, since no query sees it.
+        """Fetch the guests whose nova_uuid matters, which no query can match.
 
-        Those on other members matter only if they outrank a namesake:
-        found or not, they get no VIF from here.
+        Guests on other members get no VIF from here. They matter only if a VM
+        here has the instance's name.
         """
         if snapshot.vms_with_instance_name(wiring):
             return self._where("VM", _GUESTS)
@@ -94,7 +94,7 @@ class Reader:
 
 
 def _is_settled(snapshot: PoolSnapshot, wiring: Wiring) -> bool:
-    """Say whether the instance's own VM is among those fetched."""
+    """Return True if the snapshot has the instance's own VM."""
     plugged_by_name = (
         vm.name == wiring.instance_name
         and vif.mark.startswith(marks.brief(wiring))

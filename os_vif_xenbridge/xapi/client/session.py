@@ -179,7 +179,7 @@ class Client:
                 if failure.details[0] != "HOST_IS_SLAVE":
                     del failure.details[1:]
                 raise
-        # Or else each thread that meets SESSION_INVALID logs in for itself.
+        # Otherwise each thread that gets SESSION_INVALID logs in by itself.
         session.last_login_method = session.last_login_params = None
         return _Login(address, session)
 

@@ -49,7 +49,7 @@ def _time_left() -> float:
 
 
 class UnreachableError(OSError):
-    """No connection came about, so nothing was sent."""
+    """The connection failed, so nothing was sent."""
 
 
 class Transport(xmlrpc.client.Transport):
@@ -65,8 +65,8 @@ class Transport(xmlrpc.client.Transport):
     def request(
         self, host: Any, handler: str, request_body: Any, verbose: bool = False
     ) -> Any:
-        # XAPI closes a connection that has been idle. That looks just like
-        # a lost reply, so every caller must bear being heard twice.
+        # XAPI closes an idle connection. That looks like a lost reply, so
+        # every request must be safe to repeat.
         try:
             reply = self._exchange(
                 self._idle_or_new_connection(), request_body
@@ -111,7 +111,7 @@ class Transport(xmlrpc.client.Transport):
             reply, is_last = _read_reply(connection)
         except BaseException:
             connection.close()
-            # The others have most likely met the same fate.
+            # The idle connections are probably broken too.
             self.close()
             raise
         if is_last or len(self._idle) >= _MAX_IDLE_CONNECTIONS:
@@ -152,7 +152,7 @@ def _parse(reply: bytes) -> Any:
 
 
 class _Reader(io.RawIOBase):
-    """Renews the socket's timeout, which a trickle would never run out."""
+    """Renews the socket's timeout, so that a slow reply cannot exceed it."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The changes that we make in XAPI, a plug's each with its undoing.
+"""The changes that we make in XAPI, each with its undo.
 
-Any request may be heard twice, or be carried out although its reply is
-lost. So a change takes "already so" for success, and an undo looks at what
-is there instead of trusting what was answered.
+Any request may be sent twice, or succeed although its reply is lost. So a
+change accepts "already done", and an undo reads the records instead of
+trusting a reply.
 """
 
 from __future__ import annotations
@@ -108,7 +108,7 @@ class Writer:
         raise StaleSnapshotError
 
     def discard(self, vif: VIF) -> None:
-        """Destroy a detached VIF that the port has outgrown, for good."""
+        """Destroy a detached VIF that the port no longer needs. No undo."""
         with session.ignoring("HANDLE_INVALID"):
             self._call("VIF.destroy", vif.ref)
 
@@ -161,7 +161,7 @@ class Writer:
 
 
 def remember_device(call: XapiCall, vm: VM, vif: VIF, mark: str) -> None:
-    """Note the VIF's number on the VM, to give the port again one day."""
+    """Store the VIF's device number on the VM, for the port's next plug."""
     port_id = marks.owner(mark)
     for device, owner in vm.former_devices.items():
         if owner == port_id and device != vif.device:

@@ -26,7 +26,7 @@ def candidates(snapshot: PoolSnapshot, wiring: Wiring) -> list[VM]:
 def own_and_rescue(
     snapshot: PoolSnapshot, wiring: Wiring
 ) -> tuple[list[VM], list[VM]]:
-    """Return the VMs that pass for the instance, and for its rescuer."""
+    """Return the instance's own VMs, and its rescue VMs."""
     vms = candidates(snapshot, wiring)
     twins = (records.RESCUE, records.BEFORE_RESIZE)
     own = [vm for vm in vms if vm.name == wiring.instance_name]
@@ -44,7 +44,7 @@ def in_need_of_the_port(own: list[VM], rescue: list[VM]) -> list[VM]:
 
 
 def present_vm(snapshot: PoolSnapshot, wiring: Wiring) -> VM | None:
-    """Return the VM that an instance is just now."""
+    """Return the instance's current VM."""
     vms = in_need_of_the_port(*own_and_rescue(snapshot, wiring))
     # In the middle of a resize the instance has only its former VM.
     return next(iter(vms or candidates(snapshot, wiring)), None)

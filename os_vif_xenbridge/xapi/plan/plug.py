@@ -22,7 +22,7 @@ class RecordChange:
     difference: Difference
     summary: str = ""
     apply: Callable[[Writer], None] | None = None
-    """None if only a person can. Counts on the changes before it."""
+    """None if only a person can fix it. Needs the earlier changes."""
 
 
 def _conflict(
@@ -83,7 +83,7 @@ class _Planner:
             yield RecordChange(later)
 
     def _other_instances(self, vms: list[VM]) -> Iterator[RecordChange]:
-        """Two instances with one port would share its address and network."""
+        """Yield a conflict for each VIF of another instance."""
         for vif in self._snapshot.vifs_of(self._network):
             holder = self._snapshot.vms.get(vif.vm)
             if (

@@ -4,9 +4,10 @@
 import os
 import re
 
+import os_vif.exception
 import pytest
 
-from os_vif_xenbridge.testing import guests, ports
+from os_vif_xenbridge.testing import commands, guests, ports
 
 LINE = r"(\w+) port (\S+) of instance (\S+) in \d+\.\d+ s: (.*)"
 
@@ -40,6 +41,40 @@ def test_the_plugin_logs_only_what_changes_something(plugin, caplog, kind):
     plugged, unplugged = re.findall(LINE, caplog.text)
     assert re.search(rf"added \w+ {port.bridge}", plugged[3])
     assert re.search(rf"removed \w+ {port.bridge}", unplugged[3])
+
+
+def test_debug_shows_each_change_before_it_is_applied(xenbridge, ovs):
+    port = ports.port()
+    options = {"ovsdb_connection": ovs.connection, "link_type": "veth"}
+    xenbridge.configure("[DEFAULT]\ndebug = true\n", timeout=8, **options)
+    plug = "plug", "--port", port.id, "--mac", port.mac, "--hotplug"
+
+    with ovs.vswitchd.frozen():
+        failed = xenbridge(*plug, status=3).stderr
+    succeeded = xenbridge(*plug).stderr
+
+    for part, change in (("LINUX", "device xbu"), ("OVS", "bridge xbr")):
+        start = f"Port {port.id}: {part} back end:"
+        assert re.search(
+            rf"{start} applying at [\d.]+ s: added {change}", failed
+        )
+        assert re.search(rf"{start} took [\d.]+ s", succeeded)
+
+
+def test_a_lost_and_a_regained_connection_are_logged_once(ovs, plugin, caplog):
+    caplog.set_level("INFO", "os_vif_xenbridge.ovs")
+    plugin(timeout=2)
+    port = ports.port()
+    port.plug()
+    with ovs.server.dead():
+        commands.wait_until(lambda: "Lost" in caplog.text, "a warning")
+        with pytest.raises(os_vif.exception.PlugException):
+            port.plug()
+    ovs.await_vswitchd()
+    port.plug()
+    port.plug()
+    assert caplog.text.count("Lost the connection to OVSDB") == 1
+    assert caplog.text.count("Connected again") == 1
 
 
 @pytest.mark.parametrize("option", ["log_dir = {}", "log_file = {}/nova.log"])

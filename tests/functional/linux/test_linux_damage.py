@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Damage from outside, strangers' devices, and plugs cut short."""
+"""Damage from outside, foreign devices, and plugs cut short."""
 
 import dataclasses
 import itertools

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A device made anew under its OVS row.
+"""A device recreated under its OVS row.
 
 ovs-vswitchd can keep the row's ofport, and never hear the new device.
 """

@@ -63,11 +63,11 @@ def test_tls(plugin, tls, port, unchanged, ovs, quiet):
 
 
 def test_each_way_to_get_tls_wrong(plugin, tls, port, fails, tmp_path):
-    stranger = certificates.Authority(tmp_path)
-    cert, key = stranger.issue("compute")
+    outsider = certificates.Authority(tmp_path)
+    cert, key = outsider.issue("compute")
     option, down = exceptions.InvalidOptionError, exceptions.UnavailableError
     for change, kind, text in (
-        ({"ovsdb_ca_file": stranger.ca_file}, down, "certificate verify"),
+        ({"ovsdb_ca_file": outsider.ca_file}, down, "certificate verify"),
         ({"ovsdb_cert_file": cert, "ovsdb_key_file": key}, down, "unknown ca"),
         ({"ovsdb_ca_file": "/absent"}, option, "ovsdb_ca_file: /absent"),
         ({"ovsdb_key_file": key}, option, "ovsdb_key_file.*mismatch"),

@@ -51,7 +51,7 @@ def test_install_twice_and_remove_twice(run, tmp_path):
 
 @pytest.mark.parametrize("flags", [(), ("--remove",)])
 @pytest.mark.parametrize("kind", ["file", "link", "dead link"])
-def test_a_strangers_file_is_left(run, tmp_path, flags, kind):
+def test_a_foreign_file_is_left(run, tmp_path, flags, kind):
     script, target = tmp_path / install.SCRIPT, tmp_path / "target"
     write(script, "mine")
     if kind != "file":

@@ -196,7 +196,7 @@ def test_applying_the_plans_leaves_nothing_to_plan(data):
     assert plan.changes(nic, found) == []
 
 
-STRANGER = {"alias": "", "address": "02:00:00:00:00:01"}
+FOREIGN = {"alias": "", "address": "02:00:00:00:00:01"}
 FORMER = {"alias": f"xenbridge/1 port={PORT} vm={PORT}"}
 
 
@@ -204,7 +204,7 @@ FORMER = {"alias": f"xenbridge/1 port={PORT} vm={PORT}"}
     ("prefix", "changes", "action", "code", "words"),
     [
         ("xbi", None, "CREATE", Code.MISSING, "be a veth, but is missing"),
-        ("xbi", STRANGER, "REFUSE", Code.NAME_TAKEN, "a veth that is not"),
+        ("xbi", FOREIGN, "REFUSE", Code.NAME_TAKEN, "a veth that is not"),
         (
             "xbi",
             {"alias": f"xenbridge/1 port={OTHER}"},
@@ -294,7 +294,7 @@ def test_the_networks_bridge_is_made_but_never_set(changes, expected):
     found = healthy(nic)
     if changes is not None:
         found["brq0"] = dataclasses.replace(
-            found[nic.interim_bridge], name="brq0", **STRANGER | changes
+            found[nic.interim_bridge], name="brq0", **FOREIGN | changes
         )
     planned = plan.changes(nic, found)
     assert [
@@ -322,7 +322,7 @@ def test_the_networks_bridge_is_made_but_never_set(changes, expected):
     ],
 )
 def test_which_device_is_an_ovs_bridges_own(changes, is_port, is_tap):
-    newborn = {**STRANGER, "kind": Type.TAP, "promiscuous": True, "up": False}
+    newborn = {**FOREIGN, "kind": Type.TAP, "promiscuous": True, "up": False}
     link = healthy(nic_of("hybrid"))["tap0"]
     link = dataclasses.replace(link, **newborn | changes)
     assert plan.is_local_port(PORT, link) == is_port

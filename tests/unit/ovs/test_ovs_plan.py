@@ -330,7 +330,7 @@ def test_a_port_that_leaves_its_trunk_takes_the_bridge_along():
 
 def test_a_trunks_bridge_that_another_uses_only_loses_our_mark():
     switch = trunk_with_the_agents_links()
-    switch.put(device("stranger", TRUNK))
+    switch.put(device("outsider", TRUNK))
     switch.commit(unplug.plan(ONE.port_id, None, switch.rows).changes)
     assert switch.rows.bridge(TRUNK).external_ids == {}
     assert switch.rows.port("tpi-1")

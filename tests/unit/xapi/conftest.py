@@ -116,7 +116,7 @@ class Pool(fake.FakeXapi):
         }
 
     def is_connected(self, vm, port):
-        """Say whether the VM has one device on the port's interim bridge."""
+        """Return True if the VM has one device on the interim bridge."""
         dom0 = self.dom0[self.vms[vm]["resident_on"]]
         macs = [
             backend.mac.lower()

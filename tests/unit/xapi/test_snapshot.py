@@ -26,7 +26,7 @@ def test_guests(here, there, port, vacant):
 
 
 def test_networks(xapi, here, port, vacant):
-    xapi.add_network("strangers")
+    xapi.add_network("outsiders")
     other_config = xapi.networks[xapi.network_of(vacant)]["other_config"]
     for stored, made_by in (("1234", 1235), ("garbled", 0)):
         other_config["xenbridge-since"] = stored

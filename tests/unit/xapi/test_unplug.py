@@ -60,10 +60,10 @@ def test_a_copy_keeps_its_vif_and_the_network(xapi, here, running, port, copy):
 
 
 def test_another_vm_keeps_its_vif_and_the_network(xapi, here, running, port):
-    stranger = xapi.add_vm("stranger")
-    xapi.add_vif(stranger, xapi.network_of(port))
+    outsider = xapi.add_vm("outsider")
+    xapi.add_vif(outsider, xapi.network_of(port))
     here.unplug(port)
-    assert (xapi.nics(running), xapi.nics(stranger)) == ({}, {0: port.bridge})
+    assert (xapi.nics(running), xapi.nics(outsider)) == ({}, {0: port.bridge})
 
 
 def test_a_snapshot_taken_during_the_unplug_counts(xapi, here, running, port):

@@ -69,7 +69,7 @@ def test_dry_runs_change_nothing(xenbridge, boot, unchanged):
     with unchanged():
         said = xenbridge(*plug(new), *WIRINGS["hybrid"], "--dry-run").stderr
         rows = xenbridge.by_port("unplug", "--all", "--force", "--dry-run")
-    assert f"would mend: device {new.bridge}" in said
+    assert f"would fix: device {new.bridge}" in said
     assert rows[running.id]["result"] == "would-unplug"
     assert "vif1.0" in rows[running.id]["detail"]
 

@@ -6,7 +6,7 @@ import re
 
 from oslo_privsep import comm, daemon
 from ovs.db import idl, schema
-from ovsdbapp.backend.ovs_idl import connection, idlutils
+from ovsdbapp.backend.ovs_idl import connection, idlutils, transaction
 import pytest
 import XenAPI
 
@@ -57,6 +57,8 @@ def test_attribute_that_we_read_or_replace(make, name):
         (connection.OvsdbIdl, "restart_fsm", idl.Idl),
         (connection.OvsdbIdl, "cooperative_yield", idl.Idl),
         (connection.OvsdbIdl, "notify", idl.Idl),
+        (transaction.Transaction, "pre_commit", transaction.Transaction),
+        (transaction.Transaction, "timeout_exceeded", transaction.Transaction),
         (daemon.RootwrapClientChannel, "_reader_main", comm.ClientChannel),
         (XenAPI.Session, "_get_api_version", XenAPI.Session),
     ],

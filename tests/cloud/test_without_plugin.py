@@ -44,7 +44,7 @@ def put_on_br_int_together(dom0, devices, port):
 def have_neutron_miss_one(dom0, devices, port):
     """Return the one device that the agent tags.
 
-    It picks anew at each pass, so by chance its passes may tag both.
+    It picks again at each pass, so by chance its passes may tag both.
     """
 
     def tagged():
