@@ -11,8 +11,9 @@ from tests.xen import machine
 
 MANAGEMENT = "management"
 TRUNK = "trunk"
+# One CPU: QEMU 7.2's instruction counting can starve a second one for ever.
 HARDWARE = machine.Hardware(
-    cpus=2, memory_mb=6144, dom0_mb=3072, taps=(MANAGEMENT, TRUNK)
+    cpus=1, memory_mb=6144, dom0_mb=3072, taps=(MANAGEMENT, TRUNK)
 )
 
 _NOVA_LOG = "/var/lib/nova/compute.log"
