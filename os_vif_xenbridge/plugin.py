@@ -16,7 +16,8 @@ from os_vif_xenbridge import vifs
 from os_vif_xenbridge.backend import Target
 from os_vif_xenbridge.conf import opts, spelling
 from os_vif_xenbridge.conf.settings import Settings
-from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.host import Host, watcher
+from os_vif_xenbridge.model.wiring import Kind, Wiring
 
 LOG = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ class XenBridgePlugin(plugin.PluginBase):
         # the others from loading. Even the options are read later.
         super().__init__(config)
         self._hosts: dict[int, Host] = {}
+        self._first_plugs: dict[int, Wiring] = {}
+        """Each process starts one watcher, at its first OVS plug."""
 
     @property
     def host(self) -> Host:
@@ -69,7 +72,13 @@ class XenBridgePlugin(plugin.PluginBase):
         vif: vif_objects.VIFBase,
         instance_info: instance_objects.InstanceInfo,
     ) -> None:
-        self.host.plug(vifs.wiring_for(vif, instance_info, self.host.settings))
+        wiring = vifs.wiring_for(vif, instance_info, self.host.settings)
+        self.host.plug(wiring)
+        if (
+            wiring.kind is Kind.OVS
+            and self._first_plugs.setdefault(os.getpid(), wiring) is wiring
+        ):
+            watcher.start(self.host)
 
     def unplug(
         self,

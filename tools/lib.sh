@@ -106,6 +106,14 @@ function need_dev_venv {
     need_venv dev --editable '.[test,lint]'
 }
 
+function need_neutron {
+    need_rig
+    need_packages mariadb-server-core
+    need_xen_scripts
+    need_venv neutron --editable '.[neutron,test]' 'neutron~=29.0.0' \
+        PyMySQL werkzeug
+}
+
 # Unpack each past release as XENBRIDGE_RELEASES/VERSION, and install it in
 # VERSION/venv.
 function need_releases {

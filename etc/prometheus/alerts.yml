@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 #
-# Sample alerts on the metrics of 'xenbridge check -f prometheus'.
+# Sample alerts on the daemon's metrics.
 groups:
   - name: xenbridge
     rules:
@@ -35,4 +35,4 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }}: see 'systemctl status xenbridge-check'"
+          summary: "{{ $labels.instance }}: see 'systemctl status xenbridge'"

@@ -14,10 +14,11 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import exits
 from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.snapshot import HostSnapshot
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
-from os_vif_xenbridge.ops import lookup
+from os_vif_xenbridge.ops import inventory, lookup, reconcile
 from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.ops.neutron import credentials
+from os_vif_xenbridge.ops.neutron import credentials, view
 from os_vif_xenbridge.ops.neutron.client import Neutron
 
 
@@ -72,6 +73,16 @@ class HostCommand(Command):
             files.host_name(),
             self.host.settings.timeout,
         )
+
+    def inspect(
+        self, args: argparse.Namespace, bridge: str | None = None
+    ) -> HostSnapshot:
+        """Take a full snapshot, with neutron's view if `args` asks for it."""
+        snapshot = self.host.inspect(inventory.snapshot_on(self.host, bridge))
+        if args.from_neutron:
+            neutrons = view.fetch(self.neutron(), snapshot.wirings)
+            reconcile.compare(snapshot, neutrons)
+        return snapshot
 
 
 class Table(HostCommand, lister.Lister):

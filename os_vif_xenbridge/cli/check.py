@@ -11,7 +11,7 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
 from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.model.snapshot import HostSnapshot
-from os_vif_xenbridge.ops import adopt, check, inventory
+from os_vif_xenbridge.ops import adopt, check
 
 LOG = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class Check(base.Table):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_bridge(parser)
+        base.add_from_neutron(parser, "Also compare each port with neutron.")
         parser.add_argument(
             "--min-severity",
             choices=check.SEVERITIES,
@@ -84,8 +85,7 @@ class Check(base.Table):
     def _look(
         self, args: argparse.Namespace
     ) -> tuple[HostSnapshot, list[check.Finding]]:
-        snapshot = inventory.snapshot_on(self.host, args.bridge)
-        self.host.inspect(snapshot)
+        snapshot = self.inspect(args, args.bridge)
         strays = adopt.plan(
             snapshot, self.host.settings, files.has_per_port_bridge()
         )
@@ -100,7 +100,7 @@ class Check(base.Table):
 
     def _run_for_prometheus(self, args: argparse.Namespace) -> int:
         # Its library would slow every other check.
-        from os_vif_xenbridge.cli import metrics
+        from os_vif_xenbridge.ops import metrics
 
         registry = metrics.failure_registry()
         try:

@@ -11,15 +11,15 @@ from typing import Any
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.ops import batch, install, monitor
+from os_vif_xenbridge.ops import batch, install, metrics, units
 
 
 class Install(base.Table):
-    """Install the hotplug script, and have guests start after Open vSwitch."""
+    """Install the hotplug script, and install and start the daemon."""
 
     COLUMNS = install.FileOutcome._fields
     EXAMPLE = "install --dry-run"
-    TROUBLE = "a file was skipped, or could not be changed"
+    TROUBLE = "a file could not be changed, or the daemon did not start"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_dry_run(parser)
@@ -29,10 +29,10 @@ class Install(base.Table):
         parser.add_argument(
             "--monitor",
             nargs="?",
-            const=monitor.DEBIANS_DIRECTORY,
+            const=metrics.DEBIANS_DIRECTORY,
             metavar="DIR",
-            help="Also have a timer write check's metrics to node_exporter's "
-            "textfile directory (default: %(const)s).",
+            help="Make the daemon create this directory and write its metrics "
+            "there for node_exporter (default: %(const)s).",
         )
         parser.add_argument(
             "--root",
@@ -49,25 +49,23 @@ class Install(base.Table):
     def rows(self, args: argparse.Namespace) -> Any:
         if "" in (args.root, args.monitor):
             raise exceptions.UsageError("a directory's name is empty")
-        root, files = pathlib.Path(args.root or "/"), install.files()
-        if args.monitor or args.remove:
-            directory = args.monitor or monitor.DEBIANS_DIRECTORY
-            files += monitor.files(directory, self.app.options.config_file)
+        root = pathlib.Path(args.root or "/")
+        textfile = args.monitor and metrics.textfile(args.monitor)
+        daemon = units.command(root, self.app.options.config_file, textfile)
+        is_live = args.root is None and not args.dry_run
+        if is_live:
+            units.stop(with_daemon=args.remove)
+        files = install.files() + units.files(daemon)
         outcomes = install.apply(files, root, args.remove, args.dry_run)
-        if args.root is None:
-            _tell_systemd(outcomes)
+        outcomes += install.apply(
+            units.old_files(root), root, remove=True, dry_run=args.dry_run
+        )
+        if is_live:
+            units.systemctl("daemon-reload")
+            if not args.remove:
+                outcomes.append(units.start(daemon))
         if any(
             each.result in (batch.FAILED, batch.SKIPPED) for each in outcomes
         ):
             self.status = exits.TROUBLE
         return outcomes
-
-
-def _tell_systemd(outcomes: list[install.FileOutcome]) -> None:
-    results = {pathlib.Path(each.path).name: each.result for each in outcomes}
-    if results.get(monitor.TIMER) == "removed":
-        install.systemctl("stop", monitor.TIMER)
-    if {each.result for each in outcomes} & {"installed", "removed"}:
-        install.systemctl("daemon-reload")
-    if results.get(monitor.TIMER) == "installed":
-        install.systemctl("start", monitor.TIMER)

@@ -21,8 +21,11 @@ class List(base.Table):
     COLUMNS = inventory.Summary._fields
     EXAMPLE = "list -c port -c state"
 
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        base.add_from_neutron(parser, "Also compare each port with neutron.")
+
     def rows(self, args: argparse.Namespace) -> list[inventory.Summary]:
-        snapshot = self.host.inspect(self.host.snapshot())
+        snapshot = self.inspect(args)
         return [inventory.summary(snapshot, p) for p in snapshot.port_ids]
 
 
@@ -34,9 +37,10 @@ class Show(base.HostCommand, show.ShowOne):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("port", metavar="GUEST", help=lookup.HELP)
+        base.add_from_neutron(parser, "Also compare the port with neutron.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        snapshot = self.host.inspect(self.host.snapshot())
+        snapshot = self.inspect(parsed_args)
         port_id = lookup.one_port(snapshot, parsed_args.port)
         if port_id in snapshot.unreadable:
             raise snapshot.unreadable[port_id].as_error()

@@ -18,6 +18,7 @@ from os_vif_xenbridge.cli import exits
 _COMMANDS = {
     "adopt": "adopt:Adopt",
     "check": "check:Check",
+    "daemon": "daemon:Daemon",
     "demo": "demo:Demo",
     "gc": "gc:Gc",
     "install": "install:Install",
@@ -106,7 +107,7 @@ def _is_for_the_terminal(record: logging.LogRecord) -> bool:
     """Drop the summary of a change, which the table already has."""
     logger = logging.getLogger(record.name)
     return (
-        record.name != "os_vif_xenbridge.host"
+        not record.name.startswith("os_vif_xenbridge.host.")
         or record.levelno > logging.INFO
         or logger.isEnabledFor(logging.DEBUG)
     )

@@ -8,8 +8,9 @@ import logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base
+from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
-from os_vif_xenbridge.ops import binding, plug
+from os_vif_xenbridge.ops import binding, devices, plug
 from os_vif_xenbridge.ops import script_status as hotplug
 from os_vif_xenbridge.xen import guest_config
 
@@ -63,7 +64,8 @@ class Plug(base.HostCommand):
             "--hotplug",
             action="store_true",
             help="Print the form for our hotplug script, which plugs the "
-            "port again whenever that is needed.",
+            "port again whenever that is needed. This is the default if the "
+            "script is installed.",
         )
         base.add_from_neutron(
             parser,
@@ -83,6 +85,9 @@ class Plug(base.HostCommand):
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         request = _request(parsed_args)
+        # XAPI calls no script of ours.
+        if not self.host.settings.xenapi_url:
+            parsed_args.hotplug |= hotplug.is_installed()
         if parsed_args.from_neutron:
             wiring = self._plug_from_neutron(request, parsed_args)
         else:
@@ -108,7 +113,9 @@ class Plug(base.HostCommand):
         self, request: plug.PlugRequest, args: argparse.Namespace
     ) -> Wiring:
         neutron = self.neutron()
-        with binding.completed(neutron, request, args.dry_run) as completed:
+        with binding.completed(
+            neutron, request, self.host.settings.timeout, args.dry_run
+        ) as completed:
             wiring = self._plug(
                 plug.decide(self.host, *completed), args.dry_run
             )
@@ -123,6 +130,8 @@ class Plug(base.HostCommand):
                 LOG.info("would fix: %s", difference)
             return wiring
         decision.apply(self.host)
+        if decision.found and decision.found.mac != wiring.mac:
+            self._warn_about_old_mac(wiring)
         if decision.reason:
             LOG.info(
                 "port %s is plugged as %s, since %s",
@@ -131,6 +140,13 @@ class Plug(base.HostCommand):
                 decision.reason,
             )
         return wiring
+
+    def _warn_about_old_mac(self, wiring: Wiring) -> None:
+        found = self.host.read_nic(Nic(wiring)).devices
+        for fault in devices.identity_faults(
+            found, wiring.mac, wiring.interim_bridge
+        ):
+            LOG.warning("the guest has no network yet: %s", fault)
 
 
 def _request(args: argparse.Namespace) -> plug.PlugRequest:

@@ -18,7 +18,10 @@ class Repair(base.Action):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
         base.add_ports(parser, "The default is every port with a finding.")
+        base.add_from_neutron(
+            parser, "Also apply the MAC address, MTU and trunk from neutron."
+        )
 
     def outcomes(self, args: argparse.Namespace) -> list[Outcome]:
-        snapshot = self.host.inspect(self.host.snapshot())
+        snapshot = self.inspect(args)
         return repair.repair(self.host, snapshot, args.ports, args.dry_run)

@@ -9,7 +9,7 @@ from typing import Any
 from os_vif_xenbridge.cli import base, exits
 from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
-from os_vif_xenbridge.ops import batch, status
+from os_vif_xenbridge.ops import batch, daemon_status, status
 from os_vif_xenbridge.ops import script_status as hotplug
 
 
@@ -34,6 +34,7 @@ class Status(base.Table):
             ),
         )
         parts.append(status.PartStatus("hotplug", *hotplug.status()))
+        parts.append(status.PartStatus("daemon", *daemon_status.status()))
         if mistakes := files.misspellings():
             detail = ". ".join(mistakes)
             parts.append(status.PartStatus("options", "warning", detail))

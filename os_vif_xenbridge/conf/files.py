@@ -51,6 +51,11 @@ def load(files: Sequence[str]) -> Settings:
         logging.getLogger("os_vif_xenbridge").setLevel(logging.DEBUG)
     for mistake in misspellings():
         LOG.warning("%s", mistake)
+    return current_settings()
+
+
+def current_settings() -> Settings:
+    """Return the loaded options. Open vSwitch may have started meanwhile."""
     return _with_ovsdb(Settings.read(cfg.CONF[opts.GROUP]))
 
 

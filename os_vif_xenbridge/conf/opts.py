@@ -61,10 +61,11 @@ OPTS: list[cfg.Opt] = [
         default=LinkType.PATCH.value,
         choices=[
             ("patch", "A patch pair: fastest, and needs no privileges."),
-            ("veth", "A veth pair: for OVN, bandwidth limits and mirrors."),
+            ("veth", "A veth pair: costs ovn-controller less."),
         ],
         help="How an OVS interim bridge is joined to the integration "
-        "bridge. A port that is already plugged keeps the link it has.",
+        "bridge. A plugged port keeps its link, but a patch becomes a veth "
+        "when it gets a bandwidth limit or a mirror.",
     ),
     cfg.IntOpt(
         "network_device_mtu",
@@ -87,6 +88,12 @@ OPTS: list[cfg.Opt] = [
         help="The entry of clouds.yaml with which the command and the hotplug "
         "script ask neutron, unless --os-cloud or OS_CLOUD names another. "
         "If clouds.yaml has only one entry, the script needs no name.",
+    ),
+    cfg.IntOpt(
+        "neutron_poll_interval",
+        default=120,
+        min=1,
+        help="Average seconds between the daemon's comparisons with neutron.",
     ),
     cfg.StrOpt(
         "xenapi_url",

@@ -86,6 +86,7 @@ class Settings:
     network_device_mtu: int
     replug_holdoff: float
     os_cloud: str
+    neutron_poll_interval: int
     xenapi_url: str
     xenapi_username: str
     xenapi_password: str = dataclasses.field(repr=False)

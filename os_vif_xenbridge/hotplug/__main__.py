@@ -1,52 +1,39 @@
 # SPDX-License-Identifier: Apache-2.0
-"""``python -m os_vif_xenbridge.hotplug XENBUS_PATH SECONDS``, for the script.
+"""Handle one request of the script, on a host where no daemon runs.
 
-It prints the kind, interim bridge and MTU, and then each of the device's
-``external_ids`` on a line; or else the cause of its failure. The scripts that
-earlier releases have installed read that too.
+It prints the answer. Or it prints the cause of a refusal, and exits with 1.
 """
 
 from __future__ import annotations
 
-import json
+import contextlib
+import logging
+import os
 import sys
 
-from os_vif_xenbridge import exceptions, quick_look
-from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.hotplug.arrival import Arrival
-from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf import files
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.hotplug import handler
+from os_vif_xenbridge.hotplug.request import Request
+from os_vif_xenbridge.ops.neutron.unattended import SharedClient
 
 
-def main(backend: str, seconds: str) -> int:
-    deadline = Deadline.after(float(seconds))
+def main(words: list[str]) -> int:
+    # Xen's scripts send standard error to xen-hotplug.log.
+    logging.basicConfig(format="%(asctime)s vif-xenbridge: %(message)s")
+    logging.getLogger("os_vif_xenbridge").setLevel(logging.INFO)
     try:
-        arrival = Arrival.read(backend, deadline)
-        wiring = _plugged(arrival, deadline)
+        request, settings = Request.parse(words), files.load([])
+        with contextlib.closing(Host(handler.local(settings))) as host:
+            answer = handler.handle(request, host, SharedClient(settings))
     except exceptions.XenbridgeError as error:
-        print(error)
+        print(error, flush=True)
         return 1
-    print(wiring.kind.value, wiring.interim_bridge, wiring.mtu)
-    # The ids that Xen's vif-openvswitch sets.
-    for key, value in {
-        "attached-mac": arrival.mac,
-        "xen-vm-uuid": arrival.guest.uuid,
-        "xen-vm-name": arrival.guest.name,
-    }.items():
-        print(f"external_ids:{key}={json.dumps(value)}")
+    print(answer, flush=True)
     return 0
 
 
-def _plugged(arrival: Arrival, deadline: Deadline) -> Wiring:
-    nic = quick_look.whole_nic(arrival.key.port_id, deadline)
-    if nic and arrival.fits(nic.wiring):
-        arrival.require_free(nic, deadline)
-        if arrival.as_owner(nic, nic.wiring) == nic.wiring:
-            return nic.wiring
-    # Its libraries take several times as long to load as all of the above.
-    from os_vif_xenbridge.hotplug import plug
-
-    return plug.plug_with_retries(arrival, deadline)
-
-
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    # A normal exit has status 120 if the log's disk is full.
+    os._exit(main(sys.argv[1:]))

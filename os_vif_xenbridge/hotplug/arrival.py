@@ -8,7 +8,7 @@ import dataclasses
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model import differences
-from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.snapshot import GuestDevice, Nic
 from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.xen import xenstore
 from os_vif_xenbridge.xen.guest_config import BridgeKey
@@ -21,6 +21,7 @@ class Arrival:
     key: BridgeKey
     mac: str
     guest: xenstore.Guest
+    backend: str
 
     @classmethod
     def read(cls, path: str, deadline: Deadline) -> Arrival:
@@ -28,7 +29,17 @@ class Arrival:
         key = BridgeKey.parse(backend.bridge)
         if key.mtu is None and (xls := xenstore.read(f"{path}/mtu", deadline)):
             key = dataclasses.replace(key, mtu=int(xls))
-        return cls(key, backend.mac, backend.guest)
+        return cls(key, backend.mac, backend.guest, path)
+
+    def device(self, name: str) -> GuestDevice:
+        return GuestDevice(
+            name,
+            None,
+            instance_name=self.guest.name,
+            mac=self.mac,
+            domain_uuid=self.guest.uuid,
+            backend=self.backend,
+        )
 
     def fits(self, wiring: Wiring) -> bool:
         """Return True if the guest's configuration asks for this wiring."""

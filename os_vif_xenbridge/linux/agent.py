@@ -94,7 +94,6 @@ def _files(root: pathlib.Path, paths: Sequence[str]) -> Iterator[pathlib.Path]:
 
 
 def _securitygroup(file: pathlib.Path) -> dict[str, str]:
-    # oslo.config would take too long to import for the hotplug script.
     parser = configparser.ConfigParser(
         strict=False, interpolation=None, default_section=""
     )

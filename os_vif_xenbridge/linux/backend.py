@@ -103,6 +103,8 @@ class LinuxBackend:
         if wiring.kind is not Kind.OVS:
             self._add_rules(call)
             call.finish.append(functools.partial(self._put_back, wiring, call))
+            if call.is_repair:
+                call.finish.append(lambda _: self._set_guest_mtu(wiring, call))
         _warn_about_bridge_interface(wiring)
 
     def unplug(self, target: Target, call: Call) -> None:
@@ -120,6 +122,9 @@ class LinuxBackend:
 
     def close(self) -> None:
         self._helper.close()
+
+    def has_joined(self, wiring: Wiring, device: str, call: Call) -> bool:
+        return sysfs.bridge_of(device) == wiring.interim_bridge
 
     def agent_firewall(self, deadline: Deadline) -> AgentFirewall | None:
         return agent.firewall_on_host(deadline)
@@ -227,6 +232,15 @@ class LinuxBackend:
         if names:
             changes = [f"put back device {name}" for name in names]
             self._apply(call, changes, "put_back", wiring.port_id, names)
+
+    def _set_guest_mtu(self, wiring: Wiring, call: Call) -> None:
+        changes = [
+            f"set the MTU of device {device.name}"
+            for device in guests.on_linux_bridge(wiring)
+            if device.mtu != wiring.mtu
+        ]
+        if changes:
+            self._apply(call, changes, "set_guest_mtu", wiring.port_id)
 
     def _converge(self, wiring: Wiring, deadline: Deadline) -> None:
         """Apply changes until one read finds every device right and ready.

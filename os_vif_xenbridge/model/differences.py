@@ -35,6 +35,10 @@ class Code(str, enum.Enum):
     VSWITCHD_DOWN = "vswitchd-down"
     STALE_ROW = "stale-row"
     WRONG_KIND = "wrong-kind"
+    PORT_DELETED = "port-deleted"
+    NOT_BOUND_HERE = "not-bound-here"
+    AGENT_DOWN = "agent-down"
+    NEUTRON_UNKNOWN = "neutron-unknown"
 
     # What something should have.
     SETTING = "setting"
@@ -58,6 +62,7 @@ class Code(str, enum.Enum):
     MIRROR_ON_PATCH = "mirror-on-patch"
     NO_HOST_RULES = "no-host-rules"
     FIREWALL_OFF = "firewall-off"
+    OUTDATED = "outdated"
 
 
 _CODES_WITH_HAVE = frozenset(list(Code)[list(Code).index(Code.SETTING) :])

@@ -152,7 +152,11 @@ class Nic:
     absent: list[str] = field(default_factory=list)
     """Rows that have an ofport, though the kernel shows no guest on them."""
     faults: list[Difference] = field(default_factory=list)
-    """What only `host.Host.inspect` finds."""
+    """What only `host.Host.inspect` or neutron can show."""
+    wanted: Wiring | None = None
+    """The wiring that neutron now asks for, if that is another one."""
+    is_disabled: bool = False
+    """Neutron says that the port is administratively down."""
     uplink: Uplink | None = None
     uplink_is_down: bool = False
     is_filtered: bool = False
@@ -236,6 +240,12 @@ class HostSnapshot:
     """The integration bridges that have no flows."""
     flows_unseen: str = ""
     """Why no bridge's flows could be read."""
+    neutron_faults: list[Difference] = field(default_factory=list)
+    """What neutron shows to be wrong with the whole host."""
+
+    @property
+    def wirings(self) -> dict[str, Wiring]:
+        return {port_id: nic.wiring for port_id, nic in self.nics.items()}
 
     @property
     def port_ids(self) -> list[str]:

@@ -38,7 +38,10 @@ def adopt(
     }
 
     def step(port_id: str) -> Outcome:
-        stray, wiring = moves[port_id]
+        with host.locked(port_id):
+            return move(port_id, *moves[port_id])
+
+    def move(port_id: str, stray: Stray, wiring: Wiring) -> Outcome:
         # Nova may have plugged the port since, and knows it better.
         if (plugged := host.recorded(port_id)) and plugged.kind is Kind.OVS:
             wiring = _for_its_guest(plugged, stray)
@@ -62,21 +65,23 @@ def only(
     chosen: Sequence[str | Stray], adoptions: Sequence[Adoption]
 ) -> tuple[list[Adoption], list[Outcome]]:
     """Return the chosen NICs' adoptions, and outcomes for the rest."""
+    port_ids = {each for each in chosen if isinstance(each, str)}
+    strays = set(map(id, chosen))
     kept = [
         adoption
         for adoption in adoptions
-        if adoption.stray in chosen or adoption.stray.port_id in chosen
+        if id(adoption.stray) in strays or adoption.stray.port_id in port_ids
     ]
-    done = {each for each in chosen if isinstance(each, str)}
-    done -= {adoption.stray.port_id for adoption in kept}
+    done = port_ids - {adoption.stray.port_id for adoption in kept}
     why = "it is behind an interim bridge"
     return kept, [Outcome(each, "unchanged", why) for each in sorted(done)]
 
 
 def advice(adoptions: Sequence[Adoption]) -> dict[str, str]:
     """Return, by port, what the operator must do to keep the adoption."""
+    files = guest_files.GuestFiles()
     return {
-        wiring.port_id: guest_files.advice(stray, wiring)
+        wiring.port_id: files.advice(stray, wiring)
         for stray, wiring, _ in adoptions
         if wiring
     }

@@ -3,10 +3,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 import contextlib
 import dataclasses
 import logging
+from typing import TypeVar
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
@@ -14,10 +15,16 @@ from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.model.wiring import DEAD_VLAN, Wiring
-from os_vif_xenbridge.ops.neutron.client import Neutron, NeutronPort
+from os_vif_xenbridge.ops.neutron.client import (
+    Neutron,
+    NeutronPort,
+    TemporaryError,
+)
 from os_vif_xenbridge.ops.plug import PlugRequest
 
 LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _MAX_PAUSE = 0.5
 _DEVICE_OWNER = "compute:xen"
@@ -26,33 +33,63 @@ _DEVICE_OWNER = "compute:xen"
 
 @contextlib.contextmanager
 def completed(
-    neutron: Neutron, request: PlugRequest, dry_run: bool
+    neutron: Neutron, request: PlugRequest, seconds: float, dry_run: bool
 ) -> Iterator[tuple[PlugRequest, NeutronPort | None]]:
     """Bind the port, and yield the filled-in request and the bound port.
 
     If the block fails, the port is as it was.
+
+    :param seconds: how long to retry the binding, and its undo.
     """
     before = port = _existing(neutron, request.port_id)
     _require_usable(port, request, neutron.host)
     owner = port.device_owner or _DEVICE_OWNER
-    if not dry_run:
-        port = neutron.update(port, host=neutron.host, device_owner=owner)
-    elif not port.host:
+    is_changed = (port.host, port.device_owner) != (neutron.host, owner)
+    if dry_run and not port.host:
         LOG.info("would bind port %s to %s", port.id, neutron.host)
     try:
+        if not dry_run:
+            port = _bind(neutron, port, owner, seconds)
         filled_in = _filled_in(request, port, neutron.mtu(port))
         yield filled_in, port if port.host else None
     except BaseException:
-        if port is not before:
-            _restore(neutron, before)
+        if is_changed and not dry_run:
+            _restore(neutron, before, seconds)
         raise
+
+
+def _bind(
+    neutron: Neutron, port: NeutronPort, owner: str, seconds: float
+) -> NeutronPort:
+    def bind(port: NeutronPort) -> NeutronPort:
+        _require_free(port, neutron.host)
+        return neutron.update(port, host=neutron.host, device_owner=owner)
+
+    try:
+        return bind(port)
+    except TemporaryError:
+        # Only the reply may be lost. If so, there is nothing left to change.
+        return _retrying(lambda: bind(_existing(neutron, port.id)), seconds)
+
+
+def _retrying(request: Callable[[], T], seconds: float) -> T:
+    for _ in Deadline.after(seconds).polling(_MAX_PAUSE):
+        try:
+            return request()
+        except TemporaryError as error:
+            failure = error
+    raise failure
 
 
 def await_active(
     host: Host, neutron: Neutron, wiring: Wiring, seconds: float
 ) -> None:
     for _ in Deadline.after(seconds).polling(_MAX_PAUSE):
-        if not (obstacle := _obstacle(host, neutron, wiring)):
+        try:
+            obstacle = _obstacle(host, neutron, wiring)
+        except TemporaryError as error:
+            obstacle = f"its status is unknown ({error})"
+        if not obstacle:
             return
     raise exceptions.TimedOutError(
         f"port {wiring.port_id} is plugged, but after {seconds:g} s "
@@ -90,12 +127,7 @@ def _require_usable(
         raise exceptions.UsageError(
             f"port {port.id} has MAC address {port.mac}, not {request.mac}"
         )
-    if port.host not in ("", host):
-        raise exceptions.ConflictError(
-            f"port {port.id} is bound to {port.host}, and this is {host}: if "
-            f"no guest uses it there, run 'openstack port set --host {host} "
-            f"{port.id}'"
-        )
+    _require_free(port, host)
     if not port.is_for_a_guest:
         raise exceptions.ConflictError(
             f"port {port.id} belongs to {port.device_owner}, not to a guest"
@@ -103,6 +135,15 @@ def _require_usable(
     if port.vnic_type != "normal":
         raise exceptions.ConflictError(
             f"port {port.id} has vnic type {port.vnic_type}, not normal"
+        )
+
+
+def _require_free(port: NeutronPort, host: str) -> None:
+    if port.host not in ("", host):
+        raise exceptions.ConflictError(
+            f"port {port.id} is bound to {port.host}, and this is {host}: if "
+            f"no guest uses it there, run 'openstack port set --host {host} "
+            f"{port.id}'"
         )
 
 
@@ -120,12 +161,17 @@ def _filled_in(
     )
 
 
-def _restore(neutron: Neutron, before: NeutronPort) -> None:
-    try:
+def _restore(neutron: Neutron, before: NeutronPort, seconds: float) -> None:
+    def restore() -> None:
         port = neutron.port(before.id)
         if port and port.host == neutron.host:
             neutron.update(
                 port, host=before.host, device_owner=before.device_owner
             )
+
+    try:
+        _retrying(restore, seconds)
     except exceptions.XenbridgeError as error:
-        LOG.warning("port %s stays bound to this host: %s", before.id, error)
+        LOG.warning(
+            "port %s may stay bound to this host: %s", before.id, error
+        )

@@ -24,9 +24,9 @@ SEVERITIES = (WARNING, ERROR)
 _WARNINGS = {
     Code.DAMAGED_MARK,
     Code.LATER_FORMAT,
-    Code.LIMIT_ON_PATCH,
     Code.LOCAL_PORT_UP,
     Code.MIRROR_ON_PATCH,
+    Code.NEUTRON_UNKNOWN,
 }
 
 FIREWALL_CODES = (Code.WRONG_KIND, Code.FIREWALL_OFF, Code.NO_HOST_RULES)
@@ -64,6 +64,7 @@ def host_findings(
             for d in _stray_faults(adoption, snapshot)
         )
     found += ((None, difference) for difference in switch_faults(snapshot))
+    found += ((None, difference) for difference in snapshot.neutron_faults)
     found += ((None, unbridged(device)) for device in snapshot.unbridged)
     idle = {
         port_id for port_id, nic in snapshot.nics.items() if not nic.is_in_use
@@ -137,17 +138,31 @@ def port_faults(snapshot: HostSnapshot, port_id: str) -> list[Difference]:
 
 def nic_faults(nic: Nic, is_remote: bool) -> list[Difference]:
     return [
-        *(each for each in nic.differences if not each.harmless),
+        *(
+            each
+            for each in nic.differences
+            if not (each.harmless or _is_due_to_disabling(each, nic))
+        ),
         *nic.faults,
-        *_uplink_faults(nic),
+        *_uplink_faults(nic, is_remote),
         *_local_port_faults(nic, is_remote),
         *device_faults(nic),
     ]
 
 
-def _uplink_faults(nic: Nic) -> Iterator[Difference]:
+def _is_due_to_disabling(difference: Difference, nic: Nic) -> bool:
+    """Return True for the uplink that the linuxbridge agent has set down."""
+    return (
+        nic.is_disabled
+        and difference.code is Code.DOWN
+        and difference.subject == f"device {nic.wiring.uplink}"
+    )
+
+
+def _uplink_faults(nic: Nic, is_remote: bool) -> Iterator[Difference]:
     subject = f"port {nic.wiring.uplink}"
-    if nic.devices and nic.vlan == DEAD_VLAN:
+    no_veth = "a veth link needs dom0, so " if is_remote else ""
+    if nic.devices and nic.vlan == DEAD_VLAN and not nic.is_disabled:
         yield Difference(
             Code.DEAD_VLAN,
             subject,
@@ -162,7 +177,8 @@ def _uplink_faults(nic: Nic) -> Iterator[Difference]:
             subject,
             "a link on which a bandwidth limit holds",
             "a limit on a patch port, where it does nothing",
-            "set link_type = veth, then unplug the port and plug it again",
+            no_veth
+            and f"{no_veth}set qos_meter_bandwidth for neutron's agent",
         )
     if nic.has_mirror_on_patch:
         yield Difference(
@@ -170,7 +186,7 @@ def _uplink_faults(nic: Nic) -> Iterator[Difference]:
             subject,
             "a link that a mirror can see",
             "a mirror on a patch port, where it sees nothing",
-            "set link_type = veth, then unplug the port and plug it again",
+            no_veth and f"{no_veth}mirror the guest's own devices",
         )
 
 
@@ -205,7 +221,6 @@ def device_faults(nic: Nic) -> Iterator[Difference]:
                 f"device {device.name}",
                 f"MTU {wiring.mtu}",
                 f"MTU {device.mtu}",
-                f"run 'ip link set {device.name} mtu {wiring.mtu}'",
             )
 
 

@@ -8,7 +8,7 @@ import logging
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import Target
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.snapshot import GuestDevice, Nic
 from os_vif_xenbridge.model.wiring import Kind, Wiring
 
 LOG = logging.getLogger(__name__)
@@ -19,9 +19,21 @@ def convert(host: Host, old: Wiring, new: Wiring) -> None:
 
     The guest has no network until neutron's agent has wired the port.
     """
-    nic = host.read_nic(Nic(old))
-    require_convertible(nic, new)
-    devices = nic.all_devices
+    with host.locked(old.port_id):
+        nic = host.read_nic(Nic(old))
+        require_convertible(nic, new)
+        _replace(host, old, new, nic.all_devices)
+    if old.kind is Kind.OVS:
+        LOG.info(
+            "%s is now a Linux bridge: if the guest's configuration names "
+            "the script vif-openvswitch, change that to vif-bridge",
+            new.interim_bridge,
+        )
+
+
+def _replace(
+    host: Host, old: Wiring, new: Wiring, devices: list[GuestDevice]
+) -> None:
     try:
         host.unplug(Target(old.port_id, old.kind, is_replaced=True))
         host.plug(new, is_repair=True, devices=devices)
@@ -31,12 +43,6 @@ def convert(host: Host, old: Wiring, new: Wiring) -> None:
         except exceptions.XenbridgeError as error:
             LOG.warning("port %s is not as it was: %s", old.port_id, error)
         raise
-    if old.kind is Kind.OVS:
-        LOG.info(
-            "%s is now a Linux bridge: if the guest's configuration names "
-            "the script vif-openvswitch, change that to vif-bridge",
-            new.interim_bridge,
-        )
 
 
 def require_convertible(nic: Nic, new: Wiring) -> None:

@@ -53,8 +53,8 @@ def identity_faults(
                 f"device {', '.join(device.name for device in nic)}",
                 f"the port's MAC address, {mac}",
                 min(wrong),
-                "give the NIC its own port's address and bridge in the "
-                "guest's configuration, and restart the guest",
+                f"in the guest's configuration, give the NIC mac={mac} or "
+                "else its own port, and restart the guest",
             )
 
 

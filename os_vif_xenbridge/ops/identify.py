@@ -34,16 +34,16 @@ def identify(snapshot: HostSnapshot, neutron: Neutron) -> None:
         stray.doubt = _doubt(stray, fitting, snapshot, neutron.host)
         if not stray.doubt:
             stray.port_ids, stray.is_known_by_mac = {fitting[0].id}, True
+    here = {p.id: p for p in ports.values() if p.host == neutron.host}
+    mtus = neutron.mtus({port.network_id for port in here.values()})
     for stray in snapshot.strays:
-        if (
-            found := ports.get(stray.port_id or "")
-        ) and found.host == neutron.host:
-            _describe(stray, found, neutron)
+        if found := here.get(stray.port_id or ""):
+            _describe(stray, found, mtus.get(found.network_id))
 
 
-def _describe(stray: Stray, port: NeutronPort, neutron: Neutron) -> None:
+def _describe(stray: Stray, port: NeutronPort, mtu: int | None) -> None:
     # Xen's script leaves the devices at 1500, whatever the network has.
-    stray.mtu = neutron.mtu(port) or stray.mtu
+    stray.mtu = mtu or stray.mtu
     with contextlib.suppress(exceptions.ConflictError):
         if (evidence := kinds.binding_evidence(port)).kind is Kind.HYBRID:
             stray.needs_hybrid = evidence.source

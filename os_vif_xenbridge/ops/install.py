@@ -8,12 +8,10 @@ from importlib import resources
 import os
 import pathlib
 import shlex
-import subprocess
 import sys
 import tempfile
 from typing import NamedTuple
 
-from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.ops import batch
 from os_vif_xenbridge.xen import guest_config
 
@@ -23,13 +21,14 @@ HOOK = "etc/xen/scripts/vif-post.d/xenbridge.hook"
 _TEMPLATES = resources.files("os_vif_xenbridge.hotplug")
 
 UNITS = "etc/systemd/system"
-_STARTERS = ("xendomains", "libvirtd", "virtxend", "libvirt-guests")
-# Debian's name, and Red Hat's and SUSE's. No Wants: a Linux bridge host may
-# have switched it off.
+STARTERS = ("xendomains", "libvirtd", "virtxend", "libvirt-guests")
+# Debian's name, and Red Hat's and SUSE's.
+OVS_UNITS = "openvswitch-switch.service openvswitch.service"
+# No Wants: a Linux bridge host may have switched Open vSwitch off.
 _AFTER_OVS = f"""\
 {SIGNATURE}
 [Unit]
-After=openvswitch-switch.service openvswitch.service
+After={OVS_UNITS}
 """
 
 
@@ -65,7 +64,7 @@ def files() -> list[File]:
         hook(),
         *(
             File(f"{UNITS}/{unit}.service.d/xenbridge.conf", _AFTER_OVS)
-            for unit in _STARTERS
+            for unit in STARTERS
         ),
     ]
 
@@ -101,17 +100,6 @@ def is_current(path: pathlib.Path, file: File) -> bool:
         and path.read_bytes() == file.text.encode()
         and path.stat().st_mode & 0o777 == file.mode
     )
-
-
-def systemctl(*arguments: str) -> None:
-    """Do nothing where systemd is not running, as in a chroot."""
-    if not os.path.isdir("/run/systemd/system"):
-        return
-    command = ["systemctl", *arguments]
-    try:
-        subprocess.run(command, check=True, timeout=120)
-    except (OSError, subprocess.SubprocessError) as error:
-        raise exceptions.UnavailableError(str(error)) from error
 
 
 def _write(path: pathlib.Path, file: File, dry_run: bool) -> str:

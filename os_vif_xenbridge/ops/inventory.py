@@ -13,7 +13,7 @@ from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
 from os_vif_xenbridge.ops import check
 
-STATES = ("active", "idle", "faulty")
+STATES = ("active", "idle", "faulty", "disabled")
 
 
 class Summary(NamedTuple):
@@ -31,6 +31,8 @@ def summary(snapshot: HostSnapshot, port_id: str) -> Summary:
     if (nic := snapshot.nics.get(port_id)) is None:
         return Summary(port_id, None, bridge, [], None, "faulty", None)
     state = "active" if nic.devices else "idle"
+    if nic.is_disabled:
+        state = "disabled"
     return Summary(
         port_id,
         nic.wiring.instance_id,
@@ -44,10 +46,8 @@ def summary(snapshot: HostSnapshot, port_id: str) -> Summary:
 
 def findings(snapshot: HostSnapshot, port_id: str) -> list[Difference]:
     """Return the port's findings, and those of its switch."""
-    found, wiring = (
-        check.port_faults(snapshot, port_id),
-        snapshot.nics[port_id].wiring,
-    )
+    found = check.port_faults(snapshot, port_id)
+    wiring = snapshot.nics[port_id].wiring
     return found + check.switch_faults(snapshot) if wiring.needs_ovs else found
 
 

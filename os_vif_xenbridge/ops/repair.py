@@ -7,12 +7,19 @@ from collections.abc import Sequence
 
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model.differences import Code, Difference
-from os_vif_xenbridge.model.snapshot import HostSnapshot
-from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.ops import batch, check, lookup, plug
 from os_vif_xenbridge.ops.batch import Outcome
 
 _REPAIRED = "repaired"
+# The second snapshot lacks these, because neutron is asked only once.
+_NEUTRONS = (
+    Code.NEUTRON_UNKNOWN,
+    Code.NOT_BOUND_HERE,
+    Code.OUTDATED,
+    Code.PORT_DELETED,
+    Code.WRONG_KIND,
+)
 
 
 def repair(
@@ -30,7 +37,7 @@ def repair(
             return Outcome(
                 port_id, batch.FAILED, "ovs-vswitchd is not running"
             )
-        return _repair(host, snapshot.nics[port_id].wiring, findings[port_id])
+        return repair_port(host, snapshot.nics[port_id], findings[port_id])
 
     named = [p for name in names for p in lookup.ports(snapshot, name)]
     outcomes = batch.each(named or filter(findings.get, findings), step)
@@ -40,7 +47,7 @@ def repair(
         outcomes = [_verified(each, findings, now) for each in outcomes]
     return outcomes + [
         Outcome(None, batch.FAILED, str(difference))
-        for difference in _host_faults(now, named)
+        for difference in _host_faults(now, named) + snapshot.neutron_faults
     ]
 
 
@@ -48,16 +55,25 @@ def _needs_ovs(snapshot: HostSnapshot, port_id: str) -> bool:
     return port_id in snapshot.nics and snapshot.nics[port_id].wiring.needs_ovs
 
 
-def _repair(host: Host, before: Wiring, found: list[Difference]) -> Outcome:
-    wiring = host.recorded(before.port_id, before.kind)
-    if wiring is None:
-        return Outcome(before.port_id, "absent", "unplugged meanwhile")
-    if any(d.code is Code.WRONG_KIND and d.is_repairable for d in found):
-        request = plug.PlugRequest(port_id=wiring.port_id, mac=wiring.mac)
-        plug.decide(host, request).apply(host)
-    else:
-        host.plug(wiring, is_repair=True)
-    return _outcome(wiring.port_id, _REPAIRED, found, left=[])
+def repair_port(host: Host, nic: Nic, found: list[Difference]) -> Outcome:
+    """Plug a port again, as it is marked now or as neutron wants it."""
+    port_id = nic.wiring.port_id
+    if nic.is_disabled and nic.uplink_is_down:
+        # A plug would replace the device, and so enable the port for a moment.
+        return Outcome(port_id, batch.SKIPPED, "neutron has disabled it")
+    with host.locked(port_id):
+        wiring = host.recorded(port_id, nic.wiring.kind)
+        if wiring is None:
+            return Outcome(port_id, "absent", "unplugged meanwhile")
+        if any(d.code is Code.WRONG_KIND and d.is_repairable for d in found):
+            request = plug.PlugRequest(port_id=port_id, mac=wiring.mac)
+            plug.decide(host, request).apply(host)
+        elif nic.wanted and wiring == nic.wiring:
+            host.plug(nic.wanted, is_repair=True)
+        else:
+            host.plug(wiring, is_repair=True)
+    left = [d for d in found if d.code in _NEUTRONS and not d.is_repairable]
+    return _outcome(port_id, _REPAIRED, found, left)
 
 
 def _verified(
@@ -72,6 +88,8 @@ def _verified(
     ):
         return outcome
     codes = {difference.code for difference in before[port_id]}
+    # The guest still has the old address after a change in neutron.
+    codes.add(Code.WRONG_MAC)
     left = [d for d in check.port_faults(now, port_id) if d.code in codes]
     nic = now.nics[port_id]
     had_no_bridge = any(

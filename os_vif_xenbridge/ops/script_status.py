@@ -17,6 +17,13 @@ _NEEDED_RULES = {
 }
 
 
+def is_installed() -> bool:
+    try:
+        return install.is_ours(pathlib.Path("/", install.SCRIPT))
+    except OSError:
+        return False
+
+
 def status(root: pathlib.Path = pathlib.Path("/")) -> tuple[str, str]:
     """Return a state, and its detail."""
     path = root / install.SCRIPT

@@ -151,8 +151,8 @@ def _why_nova_lacks_ovsdb(host: Host, nova: Nova) -> str:
     settings = dataclasses.replace(
         host.settings, ovsdb_connection=nova.ovsdb_connection
     )
-    with contextlib.closing(Host(settings, Deadline.after(3))) as novas:
-        state, detail = _probe(novas, Part.OVS)
+    with contextlib.closing(Host(settings)) as novas:
+        state, detail = _probe(novas.until(Deadline.after(3)), Part.OVS)
     return detail if state == batch.FAILED else ""
 
 

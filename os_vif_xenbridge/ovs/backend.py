@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 import contextlib
 import dataclasses
 import functools
@@ -122,11 +122,9 @@ class OvsBackend:
         if only:
             narrow = functools.partial(plug.relevant_rows, only)
             return self._read(narrow, deadline) if only.needs_ovs else None
-        return (
-            self._read(FrozenSnapshot.copy, deadline)
-            if self.is_on_host()
-            else None
-        )
+        if not self.is_on_host():
+            return None
+        return self._read(FrozenSnapshot.copy, deadline, needs_server=True)
 
     def marks(self, snapshot: FrozenSnapshot) -> dict[str, str]:
         return {r.name: r.mark for r in snapshot.records() if r.owner}
@@ -174,6 +172,51 @@ class OvsBackend:
         query = functools.partial(ownership.recorded, port_id)
         mark = self._read(query, deadline)
         return marks.decode_if_whole(mark) if mark else None
+
+    def read_link(
+        self, port_id: str, deadline: Deadline
+    ) -> tuple[Wiring | None, bool]:
+        """Return the port's recorded wiring, and whether it needs a veth."""
+
+        def query(rows: OvsSnapshot) -> tuple[str | None, bool]:
+            uplink = rows.port(naming.device_name("xbu", port_id))
+            needs_veth = bool(uplink and uplink.needs_device)
+            return ownership.recorded(port_id, rows), needs_veth
+
+        with _naming(f"port {port_id}"):
+            mark, needs_veth = self._read(query, deadline)
+        return marks.decode_if_whole(mark) if mark else None, needs_veth
+
+    def ports_that_need_veth(self, deadline: Deadline) -> list[str]:
+        if not self._database.has_connected:
+            return []
+        query = ownership.ports_that_need_veth
+        return self._read(query, deadline, needs_server=True)
+
+    def release_names(
+        self, names: Collection[str], wiring: Wiring, call: Call
+    ) -> None:
+        """Remove the rows of earlier devices, which would take a new one."""
+        planner = functools.partial(stale_rows.release_names, names)
+
+        def release(call: Call) -> None:
+            # An empty plan would still wait for ovs-vswitchd.
+            if self._read(planner, call.deadline).changes:
+                self._apply(f"port {wiring.port_id}", planner, call)
+
+        if wiring.needs_ovs:
+            release(call)
+        elif self.is_on_host():
+            # A Linux bridge port must start while Open vSwitch is stopped.
+            # The script's hook then removes the rows from the database file.
+            with contextlib.suppress(exceptions.XenbridgeError):
+                release(call.until(Deadline.after(_MAX_SWEEP)))
+
+    def has_joined(self, wiring: Wiring, device: str, call: Call) -> bool:
+        row = self._read(lambda rows: rows.port(device), call.deadline)
+        return bool(
+            row and row.is_live and row.bridge == wiring.interim_bridge
+        )
 
     def plug(self, wiring: Wiring, call: Call) -> None:
         if isinstance(call.stray, adopt.Candidate):
@@ -366,10 +409,14 @@ class OvsBackend:
         step(functools.partial(adopt.release, old, wiring))(call.deadline)
 
     def _read(
-        self, query: Callable[[OvsSnapshot], T], deadline: Deadline
+        self,
+        query: Callable[[OvsSnapshot], T],
+        deadline: Deadline,
+        needs_server: bool = False,
     ) -> T:
         """Run a query, which must not keep its live snapshot."""
         job = jobs.Read(query)
+        job.needs_server = needs_server
         self._database.run(job, deadline)
         return job.result
 
@@ -378,10 +425,8 @@ class OvsBackend:
 
     def _run(self, subject: str, job: jobs.Job, call: Call) -> None:
         job.before_sending = functools.partial(call.announce, Part.OVS)
-        try:
+        with _naming(subject):
             self._database.run(job, call.deadline)
-        except exceptions.TimedOutError as error:
-            raise exceptions.TimedOutError(f"{subject} {error}") from None
         call.changes += map(str, job.written)
 
     def _undo(
@@ -416,6 +461,14 @@ class OvsBackend:
                 lambda rows: functools.partial(revert, prepare(rows))
             )
             self._database.run(job, deadline)
+
+
+@contextlib.contextmanager
+def _naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except exceptions.TimedOutError as error:
+        raise exceptions.TimedOutError(f"{subject} {error}") from None
 
 
 def _with_kernel(

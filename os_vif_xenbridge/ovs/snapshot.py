@@ -112,6 +112,15 @@ class Port(Record):
         return self.ofport is not None and self.ofport > 0
 
     @property
+    def has_limit(self) -> bool:
+        return bool(self.qos or self.ingress_policing_rate)
+
+    @property
+    def needs_device(self) -> bool:
+        """Return True for a patch port with a limit or a mirror on it."""
+        return self.type == "patch" and (self.has_limit or self.is_mirrored)
+
+    @property
     def iface_id(self) -> str | None:
         return self.external_ids.get("iface-id")
 
@@ -142,7 +151,10 @@ COLUMNS = {
         *("ingress_policing_rate", "ofport", "error", "mtu", "admin_state"),
     ),
     "QoS": Qos.SETTINGS,
-    "Mirror": ("name", "select_src_port", "select_dst_port", "output_port"),
+    "Mirror": (
+        *("name", "select_src_port", "select_dst_port", "output_port"),
+        *("select_all", "select_vlan"),
+    ),
 }
 """Where in OVSDB the records' fields are."""
 
@@ -212,6 +224,8 @@ class OvsSnapshot(Protocol):
 
     def owned_by(self, port_id: str) -> list[Record]: ...
 
+    def ports_that_need_a_device(self) -> list[Port]: ...
+
     def records(self) -> list[Record]: ...
 
 
@@ -280,6 +294,9 @@ class FrozenSnapshot:
 
     def owned_by(self, port_id: str) -> list[Record]:
         return self._having("owner", port_id)
+
+    def ports_that_need_a_device(self) -> list[Port]:
+        return [port for port in self.ports() if port.needs_device]
 
     def bridges(self) -> list[Bridge]:
         return self._having("table", "Bridge")

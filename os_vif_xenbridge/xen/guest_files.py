@@ -3,8 +3,11 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import functools
 import pathlib
+import re
 import shlex
 
 from os_vif_xenbridge.model.snapshot import Stray
@@ -13,26 +16,44 @@ from os_vif_xenbridge.xen import guest_config
 
 _XL_FILES = ("etc/xen/*.cfg", "etc/xen/auto/*")
 _LIBVIRTS_RUNNING_GUESTS = "run/libvirt/libxl"
+_MAC = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2}){5}")
 _NOVAS_METADATA = "openstack.org/xmlns/libvirt/nova"
 
 
-def advice(
-    stray: Stray, wiring: Wiring, root: pathlib.Path = pathlib.Path("/")
-) -> str:
-    if stray.is_under_xapi or not stray.devices:
-        return ""
-    name = stray.instance_name
-    domain = _text(root / _LIBVIRTS_RUNNING_GUESTS / f"{name}.xml")
-    if _NOVAS_METADATA in domain or not name:
-        return (
-            "with compute_driver set to ours, run: openstack server reboot "
-            f"--hard {wiring.instance_id}"
-        )
-    script = root / "etc/xen/scripts" / guest_config.SCRIPT
-    first = "" if script.exists() else "run 'xenbridge install'; then "
-    if domain:
-        return first + _for_libvirt(name, wiring)
-    return first + _for_xl(name, wiring, _xl_file(wiring.mac, root))
+class GuestFiles:
+    """The guests' configurations on this host. Each file is read once."""
+
+    def __init__(self, root: pathlib.Path = pathlib.Path("/")) -> None:
+        self._root = root
+        self._read = functools.cache(_text)
+
+    def advice(self, stray: Stray, wiring: Wiring) -> str:
+        if stray.is_under_xapi or not stray.devices:
+            return ""
+        root, name = self._root, stray.instance_name
+        domain = self._read(root / _LIBVIRTS_RUNNING_GUESTS / f"{name}.xml")
+        if _NOVAS_METADATA in domain or not name:
+            return (
+                "with compute_driver set to ours, run: openstack server "
+                f"reboot --hard {wiring.instance_id}"
+            )
+        script = root / "etc/xen/scripts" / guest_config.SCRIPT
+        first = "" if script.exists() else "run 'xenbridge install'; then "
+        if domain:
+            return first + _for_libvirt(name, wiring)
+        found = self._xl_files_by_mac[wiring.mac]
+        file = str(*found) if len(found) == 1 else ""
+        return first + _for_xl(name, wiring, file)
+
+    @functools.cached_property
+    def _xl_files_by_mac(self) -> dict[str, set[pathlib.Path]]:
+        # xl does not record which file a guest was started from.
+        by_mac = collections.defaultdict(set)
+        for pattern in _XL_FILES:
+            for path in map(pathlib.Path.resolve, self._root.glob(pattern)):
+                for mac in _MAC.findall(self._read(path).lower()):
+                    by_mac[mac].add(path)
+        return by_mac
 
 
 def _for_xl(name: str, wiring: Wiring, file: str) -> str:
@@ -54,17 +75,6 @@ def _for_libvirt(name: str, wiring: Wiring) -> str:
         f"<source bridge='{bridge}'/><script path='{script}'/> and remove any "
         f"<virtualport> and <vlan>, by running: {edit}"
     )
-
-
-def _xl_file(mac: str, root: pathlib.Path) -> str:
-    """Find the guest's file by its MAC address. xl does not record it."""
-    found = {
-        path.resolve()
-        for pattern in _XL_FILES
-        for path in root.glob(pattern)
-        if mac in _text(path).lower()
-    }
-    return str(found.pop()) if len(found) == 1 else ""
 
 
 def _text(path: pathlib.Path) -> str:

@@ -40,8 +40,17 @@ def test_its_script_starts_a_guest_after_an_upgrade(ovs, old_xenbridge):
 
 
 def test_its_files_are_replaced_and_removed(old_xenbridge, tmp_path):
-    old_xenbridge("install", "--monitor", "--root", tmp_path)
-    xenbridge = command.Command(None)
-    xenbridge("install", "--root", tmp_path)
+    options = ("--config-file=/etc/my.conf", "install", "--root", tmp_path)
+    old_xenbridge(*options, "--monitor", "/srv/100% $text")
+    xenbridge, units = command.Command(None), tmp_path / "etc/systemd/system"
+
+    for _ in range(2):
+        xenbridge("install", "--root", tmp_path)
+        assert not list(units.glob("xenbridge-check.*"))
+        assert (
+            "--config-file=/etc/my.conf daemon --textfile "
+            '"/srv/100%% $$text/xenbridge.prom"'
+        ) in (units / "xenbridge.service").read_text()
+
     xenbridge("install", "--remove", "--root", tmp_path)
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []

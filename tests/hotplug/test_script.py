@@ -11,14 +11,21 @@ import pytest
 
 from os_vif_xenbridge.testing import guests, ports
 from tests.hotplug import toolstack
-from tests.hotplug.networks import PORT, QBR, configure
+from tests.hotplug.networks import PORT, QBR
+from tests.support import daemon as daemons
 
 
-def plugs():
-    return toolstack.LOG.read_text().count("Plugged port")
+@pytest.fixture
+def daemon(net, xenbridge):
+    with daemons.Daemon(xenbridge) as running:
+        yield running
 
 
-def test_start_with_nothing_plugged_and_reboot(xl, net, xenbridge):
+def plugs(log):
+    return len(re.findall(r"added (bridge|device) xbr", log.read_text()))
+
+
+def test_start_with_nothing_plugged_and_reboot(xl, net, xenbridge, daemon):
     first = xl.start(net.key, PORT.mac)
     net.wire()
     net.assert_reaches(first)
@@ -28,14 +35,12 @@ def test_start_with_nothing_plugged_and_reboot(xl, net, xenbridge):
 
     first.destroy()
     assert xenbridge.by_port("list")[PORT.id]["state"] == "idle"
-    # With no uuid= it has another UUID. A plugged port needs no options,
-    # so only a start that plugged it again would stumble over this.
-    configure("timeout = soon")
+    # With no uuid= it has another UUID.
     second = xl.start(PORT.id.upper(), PORT.mac.upper())
 
     net.assert_reaches(second)
     assert net.as_neutron_sees() == seen
-    assert plugs() == 1
+    assert plugs(daemon.log) == 1
 
 
 def test_printed_form_plugs_a_host_that_lacks_the_port(xl, net, xenbridge):
@@ -60,7 +65,7 @@ def test_printed_form_plugs_a_host_that_lacks_the_port(xl, net, xenbridge):
     assert (shown["instance"], shown["name"]) == (PORT.instance.uuid, "web")
 
 
-def test_vifname(xl, net, xenbridge):
+def test_vifname(xl, net, xenbridge, daemon):
     domain = xl.start(net.key, PORT.mac, vifname="web0")
     net.wire()
     net.assert_reaches(domain)
@@ -70,7 +75,7 @@ def test_vifname(xl, net, xenbridge):
     assert xenbridge.json("check") == []
 
 
-def test_a_migrating_guest_is_no_conflict_but_a_second_one_is(xl, net):
+def test_a_migrating_guest_is_no_conflict_but_a_second_one_is(xl, net, daemon):
     guest_id = PORT.instance.uuid
     source = xl.start(net.key, PORT.mac, guest_id=guest_id)
     net.wire()
@@ -86,7 +91,7 @@ def test_a_migrating_guest_is_no_conflict_but_a_second_one_is(xl, net):
     )
     source.destroy()
     net.assert_reaches(arrived)
-    assert plugs() == 1
+    assert plugs(daemon.log) == 1
 
 
 def test_a_stub_domain_joins_its_guest(xl, ovs_net, xenbridge):
@@ -151,7 +156,7 @@ def test_a_guests_name_stays_text(xl, ovs, xenbridge):
     assert ids["xen-vm-name"] == name
 
 
-def test_a_start_that_fails_on_its_vifname_spares_the_holder(xl, ovs_net):
+def test_a_start_that_fails_on_its_vifname_leaves_the_holder(xl, ovs_net):
     holder = xl.start(ovs_net.key, PORT.mac, vifname="web0")
     ovs_net.wire()
     other = xl.create(ports.port(2).id, ports.port(2).mac, vifname="web0")
@@ -220,7 +225,7 @@ def test_it_waits_for_open_vswitch_and_then_for_br_int(xl, ovs):
     [
         ("no br-int", "br-int should be present"),
         ("server", "db.sock"),
-        ("vswitchd", "Open vSwitch did not add it"),
+        ("vswitchd", "ovs-vswitchd has not applied"),
     ],
 )
 def test_it_gives_the_cause_before_xen_would_kill_it(xl, ovs, fault, cause):

@@ -42,4 +42,4 @@ tests:
         alertname: XenbridgeCheckStale
         exp_alerts:
           - exp_labels: {instance: d, severity: warning}
-            exp_annotations: {summary: "d: see 'systemctl status xenbridge-check'"}
+            exp_annotations: {summary: "d: see 'systemctl status xenbridge'"}

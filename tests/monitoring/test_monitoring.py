@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The metrics, alerts and timer, as promtool and systemd judge them."""
+"""The metrics, alerts and unit, as promtool and systemd judge them."""
 
 import pathlib
 import re
@@ -83,16 +83,19 @@ def test_alerts():
     assert "SUCCESS" in printed
 
 
-def test_the_timers_service_writes_the_file(xenbridge, tmp_path):
+def test_the_units_command_writes_the_metrics(xenbridge, tmp_path):
     root, directory = tmp_path / "root", tmp_path / "text files"
     xenbridge("install", "--root", root, "--monitor", directory)
-    units = sorted(root.glob("etc/systemd/system/xenbridge-check.*"))
-    assert commands.run("systemd-analyze", "verify", *units) == ""
+    unit = root / "etc/systemd/system/xenbridge.service"
+    assert commands.run("systemd-analyze", "verify", unit) == ""
+    (line,) = re.findall(r"(?m)^ExecStart=(.*)", unit.read_text())
+    path = directory / "xenbridge.prom"
 
-    for line in re.findall(r"(?m)^ExecStart\w*=(.*)", units[0].read_text()):
-        commands.run(*shlex.split(line))
+    with services.Service("daemon", tmp_path, shlex.split(line)) as daemon:
+        daemon.wait_for(path.exists)
 
-    found = samples((directory / "xenbridge.prom").read_text())
-    assert found["xenbridge_check_success",] == 1
+    by_hand = samples(xenbridge("check", "-f", "prometheus").stdout)
+    assert samples(path.read_text()).keys() == by_hand.keys()
+    assert samples(path.read_text())["xenbridge_check_success",] == 1
     xenbridge("install", "--root", root, "--remove")
     assert [path for path in root.rglob("*") if path.is_file()] == []

@@ -2,11 +2,12 @@
 """One neutron for the whole suite, and a new network for each test."""
 
 import contextlib
+import os
 
 import pytest
 
-from os_vif_xenbridge.testing import commands
 from tests.neutron import deployment, tenants
+from tests.neutron import proxy as proxies
 from tests.support import command, services
 
 # These restart the agent with other options. Going last saves changing back.
@@ -27,7 +28,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def neutron(tmp_path_factory):
     directory = tmp_path_factory.mktemp("neutron")
-    with deployment.Deployment(directory).running() as running:
+    is_ovn = os.environ.get("XENBRIDGE_ML2") == "ovn"
+    kind = deployment.WithOvn if is_ovn else deployment.WithAgent
+    with kind(directory).running() as running:
         yield running
 
 
@@ -46,15 +49,6 @@ def agent_options():
 def ovs(neutron, agent_options):
     """Neutron's switch, which the `plugin` fixture then uses."""
     neutron.configure_agent(agent_options)
-    is_hybrid = "iptables_hybrid" in agent_options
-    commands.wait_until(
-        lambda: any(
-            agent["configurations"]["ovs_hybrid_plug"] == is_hybrid
-            for agent in tenants.call("GET", "agents")
-        ),
-        "the agent to report its firewall",
-        120,
-    )
     yield neutron.ovs
     # pytest shows this if the test has failed.
     print(services.tail(neutron.agent.log))
@@ -74,10 +68,20 @@ def xenbridge(ovs, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def proxy(xenbridge, monkeypatch):
+    """The command reaches neutron through this."""
+    with proxies.running() as made:
+        monkeypatch.setenv(
+            "OS_ENDPOINT", f"http://127.0.0.1:{made.server_port}"
+        )
+        yield made
+
+
+@pytest.fixture
 def make_network(ovs, plugin, security_group):
     with contextlib.ExitStack() as stack:
-        yield lambda: stack.enter_context(
-            contextlib.closing(tenants.Network(ovs, security_group))
+        yield lambda **fields: stack.enter_context(
+            contextlib.closing(tenants.Network(ovs, security_group, **fields))
         )
 
 

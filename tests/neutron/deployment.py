@@ -5,58 +5,29 @@ import contextlib
 import pathlib
 import sys
 
-from os_vif_xenbridge.testing import openvswitch
+import pymysql
+
+from os_vif_xenbridge.testing import commands, openvswitch
+from tests.neutron import tenants
+from tests.neutron.tenants import PHYSICAL_BRIDGE
+from tests.ovn import chassis
 from tests.support import services
 
-PHYSICAL_BRIDGE = "br-phys"
 BRIDGES = ["br-int", PHYSICAL_BRIDGE]
 
 _HERE = pathlib.Path(__file__).parent
 _AGENT_IS_IN_SYNC = "rpc_loop - iteration:1 started"
 
 
-class Deployment:
-    def __init__(self, directory):
+class _Deployment:
+    def __init__(self, directory, overrides=""):
         self.directory = directory
         self.ovs = openvswitch.OpenVSwitch(["--remote=ptcp:6640:127.0.0.1"])
         self._overrides = directory / "overrides.conf"
-        self.agent = self._neutron("neutron-openvswitch-agent")
-        self._override("")
-
-    @contextlib.contextmanager
-    def running(self):
-        with contextlib.ExitStack() as stack:
-            start = stack.enter_context
-            start(self.ovs).add_bridge(PHYSICAL_BRIDGE)
-            start(services.database_and_broker(self.directory, "neutron"))
-            self.run("neutron-db-manage", "upgrade", "heads")
-            api = start(self._api_server())
-            start(self._neutron("neutron-rpc-server"))
-            stack.callback(self.agent.kill)
-            self._start_agent()
-            api.wait_for(lambda: services.is_listening(9696))
-            yield self
+        self._override(overrides)
 
     def run(self, program, *arguments):
         self._neutron(program, *arguments).run()
-
-    @contextlib.contextmanager
-    def agent_stopped(self):
-        self.agent.kill()
-        try:
-            yield
-        finally:
-            self._start_agent()
-
-    def restart_agent(self):
-        with self.agent_stopped():
-            pass
-
-    def configure_agent(self, overrides):
-        """Have the agent run with these lines on top of neutron.conf."""
-        if overrides != self._overridden:
-            with self.agent_stopped():
-                self._override(overrides)
 
     def _override(self, overrides):
         paste = pathlib.Path(sys.prefix, "etc/neutron/api-paste.ini")
@@ -64,15 +35,6 @@ class Deployment:
             f"[DEFAULT]\napi_paste_config = {paste}\n{overrides}\n"
         )
         self._overridden = overrides
-
-    def _start_agent(self):
-        def syncs():
-            return self.agent.log.read_text().count(_AGENT_IS_IN_SYNC)
-
-        self.agent.log.touch()
-        before = syncs()
-        self.agent.start()
-        self.agent.wait_for(lambda: syncs() > before)
 
     def _config_files(self):
         files = (_HERE / "neutron.conf", self._overrides)
@@ -91,4 +53,133 @@ class Deployment:
         command = services.wsgi_command("neutron.wsgi.api", 9696)
         return services.Service(
             "neutron-api", self.directory, command + self._config_files()
+        )
+
+
+class WithAgent(_Deployment):
+    """ML2 with the Open vSwitch agent."""
+
+    has_trunk_bridges = True
+
+    def __init__(self, directory):
+        super().__init__(directory)
+        self.agent = self._neutron("neutron-openvswitch-agent")
+
+    @contextlib.contextmanager
+    def running(self):
+        with contextlib.ExitStack() as stack:
+            start = stack.enter_context
+            start(self.ovs).add_bridge(PHYSICAL_BRIDGE)
+            start(services.database_and_broker(self.directory, "neutron"))
+            self.run("neutron-db-manage", "upgrade", "heads")
+            api = start(self._api_server())
+            start(self._neutron("neutron-rpc-server"))
+            stack.callback(self.agent.kill)
+            self._start_agent()
+            api.wait_for(lambda: services.is_listening(9696))
+            yield self
+
+    @contextlib.contextmanager
+    def agent_stopped(self):
+        self.agent.kill()
+        try:
+            yield
+        finally:
+            self._start_agent()
+
+    @contextlib.contextmanager
+    def agent_dead(self):
+        """Hold the agent, and skip the wait for ``agent_down_time``."""
+        with self.agent.frozen():
+            _set_last_heartbeat("'2020-01-01'")
+            try:
+                yield
+            finally:
+                _set_last_heartbeat("UTC_TIMESTAMP()")
+
+    def restart_agent(self):
+        with self.agent_stopped():
+            pass
+
+    def configure_agent(self, overrides):
+        """Have the agent run with these lines on top of neutron.conf."""
+        if overrides != self._overridden:
+            with self.agent_stopped():
+                self._override(overrides)
+        is_hybrid = "iptables_hybrid" in overrides
+        commands.wait_until(
+            lambda: any(
+                agent["configurations"]["ovs_hybrid_plug"] == is_hybrid
+                for agent in tenants.call("GET", "agents")
+            ),
+            "the agent to report its firewall",
+            120,
+        )
+
+    def _start_agent(self):
+        def syncs():
+            return self.agent.log.read_text().count(_AGENT_IS_IN_SYNC)
+
+        self.agent.log.touch()
+        before = syncs()
+        self.agent.start()
+        self.agent.wait_for(lambda: syncs() > before)
+
+
+def _set_last_heartbeat(value):
+    with pymysql.connect(
+        host="127.0.0.1", user="root", database="neutron", autocommit=True
+    ) as database:
+        database.query(f"UPDATE agents SET heartbeat_timestamp = {value}")
+
+
+class WithOvn(_Deployment):
+    """ML2 with the OVN driver, which needs no message broker."""
+
+    has_trunk_bridges = False
+
+    def __init__(self, directory):
+        super().__init__(
+            directory,
+            "transport_url = fake:/\n"
+            "[ml2]\nmechanism_drivers = ovn\ntype_drivers = vlan,geneve\n"
+            "[ml2_type_geneve]\nmax_header_size = 38\nvni_ranges = 1:100\n"
+            f"[ovn]\novn_nb_connection = unix:{directory}/nb.sock\n"
+            f"ovn_sb_connection = unix:{directory}/sb.sock\n",
+        )
+        self._ovn = chassis.Ovn(self.ovs, directory)
+        self.agent = self._ovn.controller
+
+    @contextlib.contextmanager
+    def running(self):
+        with contextlib.ExitStack() as stack:
+            start = stack.enter_context
+            start(self.ovs).add_bridge(PHYSICAL_BRIDGE)
+            self.ovs.vsctl(
+                *("set", "Open_vSwitch", ".", "external_ids:hostname=dom0"),
+                f"external_ids:ovn-bridge-mappings=physnet:{PHYSICAL_BRIDGE}",
+            )
+            start(self._ovn.running())
+            start(services.database(self.directory, "neutron"))
+            self.run("neutron-db-manage", "upgrade", "heads")
+            api = start(self._api_server())
+            api.wait_for(lambda: services.is_listening(9696))
+            yield self
+
+    @contextlib.contextmanager
+    def agent_dead(self):
+        """Stop ovn-controller as its service does, which tells neutron."""
+        control = self.directory / f"ovn-controller.{self.agent.pid}.ctl"
+        commands.run("ovs-appctl", "-t", control, "exit")
+        try:
+            yield
+        finally:
+            self.agent.kill()
+            self.agent.start()
+
+    def configure_agent(self, overrides):
+        commands.wait_until(
+            lambda: any(a["alive"] for a in tenants.call("GET", "agents")),
+            "neutron to see ovn-controller",
+            120,
         )

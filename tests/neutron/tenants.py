@@ -9,9 +9,9 @@ import time
 import requests
 
 from os_vif_xenbridge.testing import commands, guests, ports
-from tests.neutron import deployment
 from tests.support import traffic
 
+PHYSICAL_BRIDGE = "br-phys"
 _REMOTE_ADDRESS = "192.0.2.1"
 
 _numbers = itertools.count(1)
@@ -95,11 +95,11 @@ def security_group():
 class Network:
     """A tenant network with one ordinary machine on it, `peer`."""
 
-    def __init__(self, ovs, group):
+    def __init__(self, ovs, group, **fields):
         self._ovs = ovs
         self._group = group
         self._cleanups = contextlib.ExitStack()
-        network = create("networks", "network")
+        network = create("networks", "network", **fields)
         self.id = network["id"]
         self._vlan = network["provider:segmentation_id"]
         create(
@@ -131,7 +131,7 @@ class Network:
             self._ovs,
             self._vlan,
             _REMOTE_ADDRESS,
-            bridge=deployment.PHYSICAL_BRIDGE,
+            bridge=PHYSICAL_BRIDGE,
         )
         self._cleanups.callback(peer.vanish)
         self._cleanups.callback(self._detach, peer.name)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Which of neutron's bandwidth limits hold on which kind of link."""
+"""The agent's qos_meter_bandwidth, which needs no veth link."""
 
 import pytest
 
@@ -9,18 +9,9 @@ from tests.support import rates
 METERS = "[ovs]\nqos_meter_bandwidth = true"
 
 
-def test_an_ingress_limit_is_lost_on_a_patch_port(net, xenbridge):
-    policy = tenants.bandwidth_limit(rates.LIMIT, "ingress")
-    nic = net.boot(net.port(qos_policy_id=policy))
-
-    assert xenbridge.codes() == {"limit-on-patch": "warning"}
-    rates.await_full_speed(nic.tap, net.peer, "ingress")
-
-
 @pytest.mark.parametrize(
     ("agent_options", "link_type", "direction"),
     [
-        pytest.param("", "veth", "ingress", id="queue-veth-ingress"),
         pytest.param(METERS, "veth", "egress", id="meter-veth-egress"),
         pytest.param(METERS, "patch", "egress", id="meter-patch-egress"),
         pytest.param(METERS, "patch", "ingress", id="meter-patch-ingress"),

@@ -1,47 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """``gc --from-neutron``, behind a proxy that spoils neutron's replies."""
 
-from http import server
 import json
-import threading
 import time
-from urllib import parse
 
 import pytest
-import requests
 
 from tests.neutron import tenants
 
 GC = ("gc", "--from-neutron", "--min-age", 0, "--remove")
-NEUTRON = "http://127.0.0.1:9696"
-
-
-class Proxy(server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        url = parse.urlsplit(self.path)
-        status, text = self.server.spoil(url) or self._ask(url)
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(text.encode())
-
-    def _ask(self, url):
-        path = self.path.replace("&again=1", "")
-        reply = requests.get(NEUTRON + path, timeout=90)
-        here = f"127.0.0.1:{self.server.server_port}"
-        return reply.status_code, reply.text.replace("127.0.0.1:9696", here)
-
-
-@pytest.fixture
-def proxy(xenbridge, monkeypatch):
-    with server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as made:
-        threading.Thread(target=made.serve_forever).start()
-        made.spoil = lambda url: None
-        monkeypatch.setenv(
-            "OS_ENDPOINT", f"http://127.0.0.1:{made.server_port}"
-        )
-        yield made
-        made.shutdown()
 
 
 @pytest.fixture

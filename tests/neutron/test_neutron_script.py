@@ -39,9 +39,15 @@ def test_a_first_start(net, ovs, xenbridge):
         xl.start(port.id, port.mac, domid=902).destroy()
         assert xenbridge.json("show", port.id)["mac"] == port.mac
 
+        # And over the MTU in the guest's file.
+        xl.start(f"{port.id}:1300", port.mac, domid=904).destroy()
+        assert xenbridge.json("show", port.id)["mtu"] == 1500
+
         write(
             "/etc/openstack/clouds.yaml", CLOUDS.format("http://127.0.0.1:9")
         )
+        xl.start(f"{port.id}:1300", port.mac, domid=905).destroy()
+        assert xenbridge.json("show", port.id)["mtu"] == 1500
         xl.start(other.id, other.mac, domid=903).destroy()
         assert "not checked with neutron" in toolstack.LOG.read_text()
     os.unlink("/run/openvswitch")

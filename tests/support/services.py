@@ -49,6 +49,15 @@ class Service:
                 start_new_session=True,
             )
 
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def stop(self):
+        """End it with SIGTERM, and return its exit status."""
+        self._process.terminate()
+        return self._process.wait(START_TIMEOUT)
+
     def kill(self):
         if self._process:
             with contextlib.suppress(ProcessLookupError):
@@ -91,15 +100,22 @@ class Service:
 def database_and_broker(directory, *databases):
     """Run MariaDB, with these databases empty, and RabbitMQ."""
     with (
-        _mariadb(directory, databases) as database,
+        _mariadb(directory, databases) as server,
         # Left to start epmd itself, Erlang would detach it.
         Service("epmd", directory, ["epmd"]) as epmd,
     ):
         epmd.wait_for(lambda: is_listening(4369))
         with _rabbitmq(directory) as broker:
-            database.wait_for(lambda: is_listening(3306))
+            server.wait_for(lambda: is_listening(3306))
             broker.wait_for(lambda: is_listening(5672))
             yield
+
+
+@contextlib.contextmanager
+def database(directory, *databases):
+    with _mariadb(directory, databases) as server:
+        server.wait_for(lambda: is_listening(3306))
+        yield
 
 
 def _mariadb(directory, databases):

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # shellcheck shell=bash
 #
-# The metrics, alert rules and timer, with promtool and systemd-analyze.
+# The metrics, alert rules and unit, with promtool and systemd-analyze.
 source tools/lib.sh
 
 need_rig

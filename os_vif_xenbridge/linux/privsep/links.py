@@ -108,6 +108,10 @@ class Writer:
         with self._step("put back", link.name):
             self._set(link, master=bridge.ifindex)
 
+    def set_mtu(self, link: sysfs.Link, mtu: int) -> None:
+        with self._step("set the MTU of", link.name):
+            self._set(link, mtu=mtu)
+
     def lower(self, link: sysfs.Link) -> None:
         with self._step("set down", link.name):
             self._set(link, state="down")

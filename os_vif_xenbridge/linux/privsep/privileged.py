@@ -117,6 +117,21 @@ def put_back(port_id: str, devices: Sequence[str], give_up_at: float) -> None:
 
 
 @CONTEXT.entrypoint
+def set_guest_mtu(port_id: str, give_up_at: float) -> None:
+    """Give the devices on the interim bridge that bridge's MTU."""
+    bridge = sysfs.link(naming.interim_bridge_name(port_id))
+    if bridge is None or not plan.owns(port_id, bridge):
+        return
+
+    def set_mtu(writer: links.Writer) -> None:
+        for link in filter(None, map(sysfs.link, bridge.members)):
+            if link.mtu != bridge.mtu:
+                writer.set_mtu(link, bridge.mtu)
+
+    worker.change(Deadline(give_up_at), set_mtu)
+
+
+@CONTEXT.entrypoint
 def add_rules(give_up_at: float) -> None:
     with _RULES_LOCK:
         firewall.install(Deadline(give_up_at))

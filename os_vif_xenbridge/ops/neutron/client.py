@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import socket
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 from urllib import parse
 
 from os_vif_xenbridge import exceptions
@@ -20,8 +20,25 @@ _NOT_GUESTS = ("network:", "trunk:")
 # More would make the URL too long for some proxies.
 _VALUES_IN_A_FILTER = 50
 _MAX_PAGES = 1000
+_PAGE_SIZE = 500
+_PORT_FIELDS = (
+    *("id", "mac_address", "network_id", "device_id", "device_owner"),
+    *("admin_state_up", "status", "revision_number", "binding:host_id"),
+    *("binding:vnic_type", "binding:vif_type", "binding:vif_details"),
+)
+
+T = TypeVar("T")
 
 _Json = dict[str, Any]
+
+
+class TemporaryError(exceptions.UnavailableError):
+    """Neutron or a proxy is busy or down. The request may have succeeded."""
+
+
+class Agent(NamedTuple):
+    type: str
+    is_alive: bool
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,7 +94,6 @@ class Neutron:
     ) -> None:
         self._api = _connect(cloud, timeout, or_only_cloud)
         self._configured_host = host
-        self._mtus: dict[str, int | None] = {}
 
     @functools.cached_property
     def host(self) -> str:
@@ -114,27 +130,52 @@ class Neutron:
     ) -> list[NeutronPort]:
         """Return every project's ports that have one of the values."""
         self._require_admin()
-        return [_port(each) for each in self._having(field, values)]
+        return self.ports_with(field, values)
+
+    def ports_with(
+        self, field: str, values: Collection[str]
+    ) -> list[NeutronPort]:
+        found = self._having("ports", field, values, fields=_PORT_FIELDS)
+        return [_port(each) for each in found]
+
+    def agents(self) -> list[Agent]:
+        """Return this host's agents. Raise if it has none."""
+        with _asking("list its agents"):
+            agents = [
+                Agent(each["agent_type"], _typed(bool, each["alive"]))
+                for each in self._list("agents", {"host": self.host})
+            ]
+        if agents:
+            return agents
+        self._require_admin()
+        # To another cloud, every port here is unknown.
+        raise exceptions.UsageError(
+            f"this neutron has no agent on {self.host!r}: is it this host's "
+            "cloud?"
+        )
 
     def deleted(self, port_ids: Collection[str]) -> set[str]:
         """Return the ports that neutron confirms as deleted."""
-        self._require_admin()
-        # To another cloud, every port here is unknown.
-        if not self._has_agents(host=self.host):
-            raise exceptions.UsageError(
-                f"this neutron has no agent on {self.host!r}: is it this "
-                "host's cloud?"
-            )
-        listed = self._having("id", port_ids, fields="id")
+        self.agents()
+        listed = self._having("ports", "id", port_ids, fields="id")
         # A list can be short for many reasons, so it only saves requests.
         unlisted = set(port_ids) - {each.get("id") for each in listed}
-        return set(filter(self._is_deleted, sorted(unlisted)))
+        return set(filter(self.is_deleted, sorted(unlisted)))
+
+    def mtus(self, network_ids: Collection[str]) -> dict[str, int]:
+        """Return the MTU of each of these networks that has one."""
+        fields = ("id", "mtu")
+        with _asking("list its networks"):
+            return {
+                each["id"]: _typed(int, each["mtu"])
+                for each in self._having(
+                    "networks", "id", network_ids, fields=fields
+                )
+                if each.get("mtu")
+            }
 
     def mtu(self, port: NeutronPort) -> int | None:
-        if (network_id := port.network_id) not in self._mtus:
-            with _asking(f"show network {network_id}"):
-                self._mtus[network_id] = self._api.get_network(network_id).mtu
-        return self._mtus[network_id] or None
+        return self.mtus([port.network_id]).get(port.network_id)
 
     def update(
         self, port: NeutronPort, *, host: str, device_owner: str
@@ -156,7 +197,7 @@ class Neutron:
             )
             return _port(_body(reply)["port"])
 
-    def _is_deleted(self, port_id: str) -> bool:
+    def is_deleted(self, port_id: str) -> bool:
         with _asking(f"show port {port_id}"):
             reply = self._api.get(f"/ports/{port_id}", params={"fields": "id"})
             # A proxy, or a wrong endpoint, answers 404 too.
@@ -169,15 +210,18 @@ class Neutron:
         return [_port(each) for each in self._list("ports", filters)]
 
     def _has_agents(self, **filters: str) -> bool:
-        return any(True for _ in self._list("agents", filters))
+        query = {**filters, "fields": "id", "limit": 1}
+        return any(True for _ in self._list("agents", query))
 
     def _having(
-        self, field: str, values: Collection[str], **more: str
+        self, name: str, field: str, values: Collection[str], **more: object
     ) -> Iterator[_Json]:
         ordered = sorted(values)
         for start in range(0, len(ordered), _VALUES_IN_A_FILTER):
             some = ordered[start : start + _VALUES_IN_A_FILTER]
-            yield from self._list("ports", {field: some, **more})
+            yield from self._list(
+                name, {field: some, "limit": _PAGE_SIZE, **more}
+            )
 
     def _list(self, name: str, query: Mapping[str, object]) -> Iterator[_Json]:
         """Yield every item. Openstacksdk would stop at an empty page."""
@@ -222,22 +266,28 @@ def _next_query(page: _Json, name: str) -> Mapping[str, object] | None:
     return None
 
 
+def _typed(kind: type[T], value: object) -> T:
+    if type(value) is not kind:
+        raise TypeError(f"{value!r:.40} is not of type {kind.__name__}")
+    return value
+
+
 def _port(found: _Json) -> NeutronPort:
-    if "binding:host_id" not in found:
-        raise _not_admin()
     with _asking("read a port"):
+        if "binding:host_id" not in _typed(dict, found):
+            raise _not_admin()
         return NeutronPort(
             id=found["id"],
             mac=found["mac_address"].lower(),
             network_id=found["network_id"],
             device_id=found.get("device_id") or "",
             device_owner=found.get("device_owner") or "",
-            is_enabled=found.get("admin_state_up", True),
+            is_enabled=_typed(bool, found.get("admin_state_up", True)),
             status=found.get("status", ""),
             host=found["binding:host_id"] or "",
             vnic_type=found.get("binding:vnic_type", "normal"),
             vif_type=found.get("binding:vif_type", ""),
-            vif_details=found.get("binding:vif_details") or {},
+            vif_details=_typed(dict, found.get("binding:vif_details") or {}),
             revision=found.get("revision_number"),
         )
 
@@ -277,10 +327,22 @@ def _asking(what: str) -> Iterator[None]:
         yield
     except (ClientException, SDKException) as error:
         cause = " ".join(str(error).split())
-        raise exceptions.UnavailableError(
-            f"neutron: cannot {what}: {cause}"
-        ) from None
-    except (KeyError, TypeError, ValueError) as error:
+        kind = (
+            TemporaryError
+            if _is_temporary(error)
+            else exceptions.UnavailableError
+        )
+        raise kind(f"neutron: cannot {what}: {cause}") from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise exceptions.UnavailableError(
             f"neutron: cannot {what}: the reply is not valid ({error!r})"
         ) from None
+
+
+def _is_temporary(error: Exception) -> bool:
+    from keystoneauth1 import exceptions as keystone
+
+    status = getattr(error, "status_code", getattr(error, "http_status", None))
+    if status is None:
+        return isinstance(error, keystone.ConnectionError)
+    return bool(status >= 500 or status in (408, 429))

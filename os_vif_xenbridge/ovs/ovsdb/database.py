@@ -48,6 +48,7 @@ class Database:
         self._turn = threading.Condition(self._lock)
         self._jobs: list[jobs.Job] = []
         self._leader: object | None = None
+        self.has_connected = False
         # Only the leader touches these.
         self._replica: replica.Replica | None = None
         self._stalled: set[jobs.Job] = set()
@@ -119,6 +120,9 @@ class Database:
             with self._lock:
                 for job in self._jobs:
                     job.obstacle = str(error)
+                    if job.needs_server and _is_stopped(error):
+                        job.fail(_not_running(error))
+                self._turn.notify_all()
             if not was_connected:
                 time.sleep(min(_RECONNECT_PAUSE, deadline.remaining()))
 
@@ -226,6 +230,7 @@ class Database:
             except BaseException:
                 link.close()
                 raise
+            self.has_connected = True
             if self._is_lost:
                 LOG.info("Connected again to %s", link.get_name())
                 self._is_lost = False
@@ -277,6 +282,15 @@ def _failing(job: jobs.Job) -> Iterator[None]:
         yield
     except Exception as error:
         job.fail(error)
+
+
+def _is_stopped(error: Exception) -> bool:
+    causes = (FileNotFoundError, ConnectionRefusedError)
+    return isinstance(error.__cause__, causes)
+
+
+def _not_running(error: Exception) -> exceptions.UnavailableError:
+    return exceptions.UnavailableError(f"Open vSwitch is not running: {error}")
 
 
 def _with_time_for_a_round(deadline: Deadline) -> Deadline:

@@ -17,7 +17,7 @@ FIRST, LAST = SAMPLES = ALL_VLANS[0], ALL_VLANS[-1]
 
 
 def query(vlan: int) -> dict[str, Any]:
-    """Return the part of a select or a monitor that finds a VLAN's bridges."""
+    """Return the part of a monitor request that finds a VLAN's bridges."""
     return {"columns": ["name"], "where": [[COLUMN, "includes", vlan]]}
 
 

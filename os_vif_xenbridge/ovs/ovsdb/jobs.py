@@ -32,6 +32,8 @@ class Job(abc.ABC):
         """The changes that it committed, or may have committed."""
         self.before_sending: Callable[[str], None] = lambda change: None
         """Called with each change, in words."""
+        self.needs_server = False
+        """Fail at once if ovsdb-server is not running, instead of waiting."""
         self.alone = False
         """It was in a failed transaction, so it must not share the next."""
 

@@ -18,12 +18,15 @@ from os_vif_xenbridge.ovs.snapshot import COLUMNS, Bridge, Port, Qos, Record
 _YIELD_EVERY_SECONDS = 0.01
 _STRUCTURE = {
     "Open_vSwitch": ["bridges", "cur_cfg", "external_ids", "next_cfg"],
-    "Bridge": ["ports"],
+    "Bridge": ["mirrors", "ports"],
     "Port": ["interfaces"],
 }
 """The columns that we need and that no record has."""
 
 _Key = tuple[str, str]
+_PATCH, _LIMITED, _SELECTS_ALL = (
+    ("flag", flag) for flag in ("patch", "limited", "selects all")
+)
 
 
 class Replica(connection.OvsdbIdl):  # type: ignore[misc]
@@ -202,11 +205,29 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
             fields.update(self._values[interface])
         if fields["qos"]:
             fields["qos"] = self._values[fields["qos"]]["name"]
-        fields["is_mirrored"] = ("mirrored", str(row_id)) in self._index
+        fields["is_mirrored"] = self._is_mirrored(row_id)
         fields["is_mirror_output"] = ("output", str(row_id)) in self._index
         bridge = self._values[self._bridge_of[row_id]]["name"]
         self._ports_by_name[name] = Port(bridge=bridge, **fields)
         return self._ports_by_name[name]
+
+    def _is_mirrored(self, port: uuid.UUID) -> bool:
+        if ("mirrored", str(port)) in self._index:
+            return True
+        tag = self._values[port]["tag"]
+        for mirror in self._index.get(_SELECTS_ALL, ()):
+            bridge = self.tables["Bridge"].rows[self._bridge_of[port]]
+            vlans = self._values[mirror]["select_vlan"]
+            if any(each.uuid == mirror for each in bridge.mirrors) and (
+                not vlans or tag is None or tag in vlans
+            ):
+                return True
+        return False
+
+    def ports_that_need_a_device(self) -> list[Port]:
+        has_mirrors = bool(self.tables["Mirror"].rows)
+        candidates = self._index.get(_PATCH if has_mirrors else _LIMITED, ())
+        return [p for p in self._ports(list(candidates)) if p.needs_device]
 
     def ports_on(self, bridge: str) -> list[Port]:
         return self._ports(self._port_ids(bridge))
@@ -261,17 +282,33 @@ def _owner(values: dict[str, Any]) -> str | None:
 
 
 def _keys(table: str, values: dict[str, Any]) -> Iterator[_Key]:
+    """Yield the keys under which the index has a row."""
     yield table, values["name"]
     if owner := _owner(values):
         yield "owner", owner
     if table == "Port" and values["qos"]:
         yield "qos", str(values["qos"])
-    if table == "Mirror":
-        for port in {*values["select_src_port"], *values["select_dst_port"]}:
-            yield "mirrored", str(port)
-        yield "output", str(values["output_port"])
-    if table == "Interface":
-        if iface_id := values["external_ids"].get("iface-id"):
-            yield "iface-id", iface_id
-        if mac := values["external_ids"].get("attached-mac"):
-            yield "mac", mac.lower()
+        yield _LIMITED
+    elif table == "Mirror":
+        yield from _mirror_keys(values)
+    elif table == "Interface":
+        yield from _interface_keys(values)
+
+
+def _mirror_keys(values: dict[str, Any]) -> Iterator[_Key]:
+    for port in {*values["select_src_port"], *values["select_dst_port"]}:
+        yield "mirrored", str(port)
+    yield "output", str(values["output_port"])
+    if values["select_all"]:
+        yield _SELECTS_ALL
+
+
+def _interface_keys(values: dict[str, Any]) -> Iterator[_Key]:
+    if iface_id := values["external_ids"].get("iface-id"):
+        yield "iface-id", iface_id
+    if mac := values["external_ids"].get("attached-mac"):
+        yield "mac", mac.lower()
+    if values["type"] == "patch":
+        yield _PATCH
+    if values["ingress_policing_rate"]:
+        yield _LIMITED

@@ -14,11 +14,8 @@ def describe(nic: Nic, snapshot: OvsSnapshot) -> None:
     wiring = nic.wiring
     if row := snapshot.port(wiring.uplink):
         nic.uplink = uplink(row)
-        is_patch = row.type == "patch"
-        nic.has_limit_on_patch = is_patch and bool(
-            row.qos or row.ingress_policing_rate
-        )
-        nic.has_mirror_on_patch = is_patch and row.is_mirrored
+        nic.has_limit_on_patch = row.needs_device and row.has_limit
+        nic.has_mirror_on_patch = row.needs_device and row.is_mirrored
     own = snapshot.owned_by(wiring.port_id)
     nic.plugged_at = max(
         (marks.made_by(r.external_ids) for r in own), default=0

@@ -42,3 +42,13 @@ def link_names(port_id: str) -> tuple[str, str]:
     return naming.device_name("xbi", port_id), naming.device_name(
         "xbu", port_id
     )
+
+
+def ports_that_need_veth(snapshot: OvsSnapshot) -> list[str]:
+    """Return the ports whose patch uplink has a limit or a mirror."""
+    owners = {
+        row.owner
+        for row in snapshot.ports_that_need_a_device()
+        if row.owner and row.name == naming.device_name("xbu", row.owner)
+    }
+    return sorted(owners)

@@ -179,8 +179,12 @@ class _Planner:
         reconfiguration has no usable peer.
         """
         uplink, inner = self.uplink, self.inner
-        wanted = self.wiring.integration_bridge, self._link_to("")["type"]
-        if uplink and (uplink.bridge, uplink.type) != wanted:
+        # A patch becomes a veth in place, so that neutron notices nothing.
+        types = ("patch", self._link_to("")["type"])
+        if uplink and (
+            uplink.bridge != self.wiring.integration_bridge
+            or uplink.type not in types
+        ):
             # Neutron must see a new port, and its old tag must not travel.
             kind = uplink.type or "system"
             plan.remove(uplink, f"a {kind} port on {uplink.bridge}")

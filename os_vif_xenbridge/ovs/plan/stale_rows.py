@@ -95,3 +95,12 @@ def _has_no_device(row: Port) -> bool:
     return row.ofport == -1 and any(
         error in (row.error or "") for error in _NO_DEVICE
     )
+
+
+def release_names(names: Iterable[str], snapshot: OvsSnapshot) -> Plan:
+    """Remove the rows that have the names of a device that is new."""
+    plan = Plan()
+    for row in filter(None, map(snapshot.port, names)):
+        if row.type in ("", "system") and not row.owner:
+            remove_taken(row, plan)
+    return plan

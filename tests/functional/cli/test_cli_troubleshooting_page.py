@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 
+import os_vif
 import pytest
 
 from os_vif_xenbridge.testing import commands, guests, ports
@@ -51,6 +52,7 @@ def jumbo_network(ovs, boot):
 
 def limit_on_a_patch_port(ovs, boot):
     boot(1, port_id=PORT)
+    os_vif.initialize(reset=True)  # No plugin watches the port now.
     ovs.vsctl("set", "Interface", UPLINK, "ingress_policing_rate=1000")
 
 

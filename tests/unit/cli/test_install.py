@@ -41,9 +41,9 @@ def test_install_twice_and_remove_twice(run, tmp_path):
     assert b"After=openvswitch-switch" in written[ordering / "xenbridge.conf"]
     assert str(tmp_path).encode() not in b"".join(written.values())
     assert run() == {"unchanged"}
-    assert run("--remove", "--dry-run") == {"would-remove", "absent"}
+    assert run("--remove", "--dry-run") == {"would-remove"}
     assert files(tmp_path) == written
-    assert run("--remove") == {"removed", "absent"}
+    assert run("--remove") == {"removed"}
     assert not files(tmp_path)
     assert not ordering.exists()
     assert run("--remove") == {"absent"}

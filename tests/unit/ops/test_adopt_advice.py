@@ -51,8 +51,22 @@ def test_advice(tmp_path, files, start, end):
         bridge="br-int",
         instance_name="my db",
     )
-    advice = guest_files.advice(stray, ONE, tmp_path)
+    advice = guest_files.GuestFiles(tmp_path).advice(stray, ONE)
     assert advice.startswith(start.format(root=tmp_path))
     assert advice.endswith(end.format(root=tmp_path))
     stray.is_under_xapi = True
-    assert guest_files.advice(stray, ONE, tmp_path) == ""
+    assert guest_files.GuestFiles(tmp_path).advice(stray, ONE) == ""
+
+
+def test_each_file_is_read_once_for_all_guests(tmp_path):
+    (tmp_path / "etc/xen").mkdir(parents=True)
+    first, second = wiring(1), wiring(2)
+    path = tmp_path / "etc/xen/a.cfg"
+    path.write_text(f"{first.mac} {second.mac}")
+    stray = Stray(
+        layout=Layout.DIRECT, devices=["vif1.0"], bridge="", instance_name="a"
+    )
+    files = guest_files.GuestFiles(tmp_path)
+    assert str(path) in files.advice(stray, first)
+    path.unlink()
+    assert str(path) in files.advice(stray, second)

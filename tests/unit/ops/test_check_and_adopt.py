@@ -37,7 +37,7 @@ def running(mtu=1500):
             running() | {"uplink": Uplink("xbu", 4095)},
             {Code.DEAD_VLAN: False},
         ),
-        (Kind.OVS, {"has_limit_on_patch": True}, {Code.LIMIT_ON_PATCH: False}),
+        (Kind.OVS, {"has_limit_on_patch": True}, {Code.LIMIT_ON_PATCH: True}),
         (Kind.OVS, {"local_port_is_up": True}, {Code.LOCAL_PORT_UP: True}),
         (Kind.OVS, {"is_running": True}, {Code.NO_DEVICES: True}),
         (Kind.OVS, running() | {"is_running": True}, {}),
@@ -50,7 +50,7 @@ def running(mtu=1500):
         ),
     ],
 )
-def test_findings_and_whether_repair_mends_them(kind, facts, found):
+def test_findings_and_whether_repair_fixes_them(kind, facts, found):
     findings = check.nic_faults(
         Nic(wiring(kind=kind), **facts), is_remote=False
     )

@@ -5,17 +5,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 import contextlib
+import copy
 import dataclasses
-import threading
 from typing import Any, cast
-import weakref
 
 from oslo_log import log as logging
 
-from os_vif_xenbridge import backend, exceptions, rollback
+from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.backend import Backend, Call, Part, Target
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.host import locks, rollback
 from os_vif_xenbridge.linux.backend import LinuxBackend
 from os_vif_xenbridge.model import differences, marks
 from os_vif_xenbridge.model.differences import Code, Difference
@@ -47,16 +47,11 @@ _Taken = dict[Part, Any]
 
 
 class Host:
-    """The back ends of one hypervisor.
+    """The back ends of one hypervisor."""
 
-    :param ends_by: a deadline for every call, used instead of ``timeout``.
-    """
-
-    def __init__(
-        self, settings: Settings, ends_by: Deadline | None = None
-    ) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._ends_by = ends_by
+        self._ends_by: Deadline | None = None
         self._linux = None if settings.is_remote else LinuxBackend(settings)
         self._ovs = OvsBackend(settings, self._linux)
         self.backends: dict[Part, Backend[Any]] = {}
@@ -65,9 +60,17 @@ class Host:
         self.backends[Part.OVS] = self._ovs
         if settings.xenapi_url:
             self.backends[Part.XAPI] = XapiBackend(settings)
-        self._port_locks: weakref.WeakValueDictionary[str, threading.Lock]
-        self._port_locks = weakref.WeakValueDictionary()
-        self._port_locks_lock = threading.Lock()
+        self._locks = locks.PortLocks()
+
+    def until(self, deadline: Deadline) -> Host:
+        """Return the same host, with one deadline for all calls together."""
+        limited = copy.copy(self)
+        limited._ends_by = deadline
+        return limited
+
+    def locked(self, port_id: str) -> contextlib.AbstractContextManager[None]:
+        """Keep other threads and processes from changing a port."""
+        return self._locks.for_task(port_id, self._deadline())
 
     def plug(
         self,
@@ -82,17 +85,38 @@ class Host:
         :param devices: the guest's, to put on the interim bridge.
         """
         deadline = self._deadline()
-        call = Call(
-            wiring.port_id,
-            deadline.leaving_time_to_undo(),
-            stray,
-            is_repair,
-            [*devices],
-        )
+        work = deadline.leaving_time_to_undo()
+        with self._locks.for_task(wiring.port_id, work):
+            wiring, needs_veth = self._as_plugged(wiring, work)
+            call = Call(wiring.port_id, work, stray, is_repair, [*devices])
+            self._apply(wiring, call, deadline)
+            if needs_veth:
+                self._replace_patch(wiring, deadline)
+
+    def attach(
+        self, wiring: Wiring, device: GuestDevice, first_name: str
+    ) -> None:
+        """Plug a port, and put a device that Xen has just made on it.
+
+        :param first_name: the device's name before ``vifname`` applied.
+        """
+        call = Call(wiring.port_id, self._deadline())
+        with self.locked(wiring.port_id):
+            self._ovs.release_names({device.name, first_name}, wiring, call)
+            _log("Plugged", wiring.instance_id, call)
+            self.plug(wiring, devices=[device])
+            holder = self._ovs if wiring.kind is Kind.OVS else self._linux
+            if not (holder and holder.has_joined(wiring, device.name, call)):
+                raise exceptions.UnavailableError(
+                    f"device {device.name} did not join "
+                    f"{wiring.interim_bridge}: it is gone, or on another "
+                    "bridge"
+                )
+
+    def _apply(self, wiring: Wiring, call: Call, deadline: Deadline) -> None:
         undo_by_backend: list[list[backend.DeferredStep]] = []
-        with self._only_call_for(wiring.port_id, call.deadline) as held:
+        with self._locks.for_call(wiring.port_id, call.deadline) as held:
             try:
-                wiring = self._as_plugged(wiring, call.deadline)
                 for part in self._plugging_order(wiring):
                     call.undo = []
                     undo_by_backend.append(call.undo)
@@ -114,10 +138,29 @@ class Host:
             steps.clear()
         _log("Plugged", wiring.instance_id, call)
 
+    def _replace_patch(self, wiring: Wiring, deadline: Deadline) -> None:
+        """Change the link to a veth. If that fails, the patch still works."""
+        veth = dataclasses.replace(wiring, link_type=LinkType.VETH)
+        call = Call(wiring.port_id, deadline.leaving_time_to_undo())
+        try:
+            self._apply(veth, call, deadline)
+        except exceptions.XenbridgeError as error:
+            # An error here would stop nova-compute from starting.
+            LOG.error(
+                "Port %s needs a veth link for its bandwidth limit or "
+                "mirror, and cannot get one: %s",
+                wiring.port_id,
+                error,
+            )
+
+    def ports_that_need_veth(self) -> list[str]:
+        """Return the ports that have a limit or a mirror on a patch link."""
+        return self._ovs.ports_that_need_veth(self._deadline())
+
     def unplug(self, target: Target) -> None:
         """Remove all that is marked as a port's, in use or not."""
         call = Call(target.port_id, self._deadline())
-        with self._only_call_for(target.port_id, call.deadline):
+        with self._locks.for_call(target.port_id, call.deadline):
             self._remove(target, call)
         _log("Unplugged", target.instance_id, call)
 
@@ -131,7 +174,7 @@ class Host:
         call = Call(target.port_id, self._deadline())
         port_id, wiring = target.port_id, None
         try:
-            with self._only_call_for(port_id, call.deadline):
+            with self._locks.for_call(port_id, call.deadline):
                 wiring = self.recorded(port_id, target.kind)
                 unused = self._require_unused(wiring, only_if)
                 self._remove(
@@ -220,7 +263,7 @@ class Host:
         self, wiring: Wiring, stray: Stray | None = None
     ) -> list[Difference]:
         """Return what a plug would fix, or raise what it would raise."""
-        wiring = self._as_plugged(wiring, self._deadline())
+        wiring, _ = self._as_plugged(wiring, self._deadline())
         nic = self.read_nic(Nic(wiring, stray))
         differences.require_repairable(nic.differences)
         return nic.differences
@@ -241,13 +284,8 @@ class Host:
         return self.backends[part].probe(self._deadline())
 
     def close(self) -> None:
-        with self._port_locks_lock:
-            busy = list(self._port_locks.values())
         # An undo may still be running.
-        deadline = Deadline.after(0).with_time_to_undo()
-        for lock in busy:
-            if lock.acquire(timeout=deadline.remaining()):
-                lock.release()
+        self._locks.wait_for_calls(Deadline.after(0).with_time_to_undo())
         for part in reversed(self.backends.values()):
             part.close()
 
@@ -258,29 +296,31 @@ class Host:
             parts.append(Part.OVS)
         return parts
 
-    def _as_plugged(self, wiring: Wiring, deadline: Deadline) -> Wiring:
-        """Return the wiring with the link type that the port has already.
+    def _as_plugged(
+        self, wiring: Wiring, deadline: Deadline
+    ) -> tuple[Wiring, bool]:
+        """Return the wiring with the link type that the port already has.
 
-        Replacing the link would cut a running guest off until neutron has
-        wired the new one.
+        The second result is True if that link must become a veth.
         """
-        parts = [Part.LINUX]
-        replaces_ovs = (
-            wiring.kind is not Kind.OVS
-            and self._linux
-            and self._linux.has_local_port(wiring.port_id)
-        )
-        if wiring.link_type is LinkType.VETH or replaces_ovs:
-            parts.append(Part.OVS)
-        found = self._recorded(wiring.port_id, deadline, *parts)
+        port_id, linux = wiring.port_id, self._linux
+        found = self._recorded(port_id, deadline, Part.LINUX)
+        needs_veth = False
+        if wiring.kind is Kind.OVS or (
+            linux and linux.has_local_port(port_id)
+        ):
+            in_ovs, needs_veth = self._ovs.read_link(port_id, deadline)
+            found = found or in_ovs
         if found is None:
-            return wiring
+            return wiring, False
         if found.kind is not wiring.kind:
             raise exceptions.ConflictError(
-                f"port {wiring.port_id} is plugged as {found.kind.value}: "
+                f"port {port_id} is plugged as {found.kind.value}: "
                 f"unplug it before plugging it as {wiring.kind.value}"
             )
-        return dataclasses.replace(wiring, link_type=found.link_type)
+        kept = dataclasses.replace(wiring, link_type=found.link_type)
+        is_patch = kept.link_type is LinkType.PATCH
+        return kept, needs_veth and is_patch and linux is not None
 
     def _parts_of(self, wiring: Wiring) -> list[Part]:
         if wiring.needs_netlink and self.settings.is_remote:
@@ -338,19 +378,6 @@ class Host:
 
     def _deadline(self) -> Deadline:
         return self._ends_by or Deadline.after(self.settings.timeout)
-
-    def _only_call_for(
-        self, port_id: str, deadline: Deadline
-    ) -> contextlib.ExitStack:
-        with self._port_locks_lock:
-            lock = self._port_locks.setdefault(port_id, threading.Lock())
-        if not lock.acquire(timeout=deadline.remaining()):
-            raise exceptions.TimedOutError(
-                f"port {port_id}: an earlier call for it is still running"
-            )
-        held = contextlib.ExitStack()
-        held.callback(lock.release)
-        return held
 
 
 def _add_nics(by_name: dict[str, str], host: HostSnapshot) -> None:

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+import os
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Gauge
@@ -12,6 +13,12 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.model.differences import Code
 from os_vif_xenbridge.model.snapshot import HostSnapshot
 from os_vif_xenbridge.ops import check, inventory
+
+DEBIANS_DIRECTORY = "/var/lib/prometheus/node-exporter"
+
+
+def textfile(directory: str) -> str:
+    return os.path.join(os.path.abspath(directory), "xenbridge.prom")
 
 
 def failure_registry() -> CollectorRegistry:
@@ -35,9 +42,13 @@ def text(registry: CollectorRegistry) -> str:
     return prometheus_client.generate_latest(registry).decode()
 
 
-def write(registry: CollectorRegistry, path: str) -> None:
+def write(
+    registry: CollectorRegistry, path: str, make_directory: bool = False
+) -> None:
     """Replace the file atomically."""
     try:
+        if make_directory:
+            os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
         prometheus_client.write_to_textfile(path, registry)
     except OSError as error:
         raise exceptions.UsageError(

@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The socket on which the hotplug script hands over its request."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+import contextlib
+import fcntl
+import os
+import socket
+import socketserver
+import threading
+from typing import Any
+
+from oslo_log import log as logging
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.hotplug.request import Request
+from os_vif_xenbridge.ops.daemon_status import SOCKET
+
+LOG = logging.getLogger(__name__)
+
+_MAX_REQUEST_BYTES = 512
+_MAX_SECONDS_TO_SEND = 10
+_MAX_REQUESTS = 512
+
+_Handler = Callable[[Request], str]
+
+
+@contextlib.contextmanager
+def serving(handle: _Handler) -> Iterator[None]:
+    """Answer requests in threads. Raise if another daemon does so."""
+    with contextlib.ExitStack() as stack:
+        try:
+            _claim_directory(stack)
+            SOCKET.unlink(missing_ok=True)
+            server = stack.enter_context(_Server(handle))
+        except BlockingIOError:
+            raise exceptions.ConflictError(
+                f"another daemon is listening on {SOCKET}"
+            ) from None
+        except OSError as error:
+            raise exceptions.UnavailableError(
+                f"cannot listen on {SOCKET}: {error.strerror}"
+            ) from None
+        stack.callback(SOCKET.unlink, missing_ok=True)
+        threading.Thread(
+            target=server.serve_forever, name="xenbridge-server", daemon=True
+        ).start()
+        stack.callback(server.shutdown)
+        yield
+
+
+def _claim_directory(stack: contextlib.ExitStack) -> None:
+    SOCKET.parent.mkdir(exist_ok=True)
+    SOCKET.parent.chmod(0o700)
+    descriptor = os.open(SOCKET.parent, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+class _Server(socketserver.ThreadingUnixStreamServer):
+    # A script whose connection closes does the work itself.
+    daemon_threads = True
+    request_queue_size = _MAX_REQUESTS
+
+    def __init__(self, handle: _Handler) -> None:
+        super().__init__(str(SOCKET), socketserver.BaseRequestHandler)
+        self._handle = handle
+        self._slots = threading.Semaphore(_MAX_REQUESTS)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        with contextlib.suppress(OSError):
+            # The script waits only briefly for this sign of life.
+            request.sendall(b".")
+            if line := _read_line(request):
+                status, text = self._answer(line)
+                request.sendall(os.fsencode(f"{status}{text}\n"))
+
+    def _answer(self, line: bytes) -> tuple[int, str]:
+        """Return the exit status of the script's Python, and its output."""
+        if not self._slots.acquire(blocking=False):
+            return 1, f"the daemon already has {_MAX_REQUESTS} requests"
+        try:
+            return 0, self._handle(_parse(line))
+        except exceptions.XenbridgeError as error:
+            LOG.warning("Refused a guest's start: %s", error)
+            return 1, str(error)
+        except Exception as error:
+            LOG.exception("A guest's start failed")
+            return 1, f"the daemon failed: {error!r}"
+        finally:
+            self._slots.release()
+
+
+def _read_line(client: socket.socket) -> bytes:
+    """Return a line, or too long a start of one; empty if the client left."""
+    deadline, line = Deadline.after(_MAX_SECONDS_TO_SEND), b""
+    while not line.endswith(b"\n") and len(line) <= _MAX_REQUEST_BYTES:
+        client.settimeout(deadline.remaining())
+        if not (data := client.recv(_MAX_REQUEST_BYTES)):
+            return b""
+        line += data
+    return line
+
+
+def _parse(line: bytes) -> Request:
+    if len(line) > _MAX_REQUEST_BYTES:
+        raise exceptions.UsageError(
+            f"the request is over the limit of {_MAX_REQUEST_BYTES} bytes"
+        )
+    return Request.parse(os.fsdecode(line).split())

@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One hypervisor. This is the only package that imports a back end."""
+
+from os_vif_xenbridge.host.host import Host
+
+__all__ = ["Host"]

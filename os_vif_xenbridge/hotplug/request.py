@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the script asks, and the answer. The daemon gets the same words.
+
+Installed scripts depend on both, so docs/host-format.md specifies them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+import dataclasses
+import json
+import re
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.hotplug.arrival import Arrival
+from os_vif_xenbridge.model.wiring import Wiring
+
+_WORDS = re.compile(
+    r"(?P<backend>(/local/domain/\d+/)?backend/vif/\d+/\d+)"
+    r" (?P<seconds>\d{1,2}(\.\d+)?)"
+    r"( (?P<device>[^/\s]{1,15}) (?P<first_name>[^/\s]{1,15}))?"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    backend: str
+    """The NIC's path in xenstore."""
+    deadline: Deadline
+    device: str | None
+    """None from release 1.1's script, which attaches the device itself."""
+    first_name: str
+    """The device's name before ``vifname`` applied."""
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> Request:
+        if not (match := _WORDS.fullmatch(" ".join(words))):
+            raise exceptions.UsageError(
+                "the request is not XENBUS_PATH SECONDS [DEVICE FIRST_NAME]"
+            )
+        return cls(
+            match["backend"],
+            Deadline.after(float(match["seconds"])),
+            match["device"],
+            match["first_name"] or "",
+        )
+
+    def answer(self, arrival: Arrival, wiring: Wiring) -> str:
+        lines = [f"{wiring.kind.value} {wiring.interim_bridge} {wiring.mtu}"]
+        if self.device is None:
+            ids = {
+                "attached-mac": arrival.mac,
+                "xen-vm-uuid": arrival.guest.uuid,
+                "xen-vm-name": arrival.guest.name,
+            }
+            lines += (f"external_ids:{k}={json.dumps(ids[k])}" for k in ids)
+        return "\n".join(lines)

@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: Apache-2.0
+"""``xenbridge daemon``, started as systemd would start it."""
+
+import pathlib
+import socket
+import tempfile
+
+from prometheus_client import parser
+
+from os_vif_xenbridge.testing import commands
+from tests.support import services
+
+
+class Daemon(services.Service):
+    """:param xenbridge: a `command.Command`, whose configuration it gets."""
+
+    def __init__(self, xenbridge):
+        directory = pathlib.Path(tempfile.mkdtemp())
+        self.textfile = directory / "xenbridge.prom"
+        self._notify = str(directory / "notify")
+        self.systemd = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self.systemd.bind(self._notify)
+        self.systemd.settimeout(60)
+        command = [*xenbridge.argv, "daemon", "--textfile", self.textfile]
+        super().__init__(
+            "daemon", directory, command, NOTIFY_SOCKET=self._notify
+        )
+
+    def __exit__(self, error, *details):
+        self.kill()
+        self.systemd.close()
+        # pytest shows this if the test has failed.
+        print(services.tail(self.log))
+        assert error or "Traceback" not in self.log.read_text()
+
+    def start(self):
+        super().start()
+        self.await_message("READY=1")
+
+    def await_message(self, message):
+        while self.systemd.recv(100).decode() != message:
+            pass
+
+    def await_pass(self):
+        """Return after a whole pass that began after this call."""
+        for _ in range(2):
+            self._await_new_metrics()
+
+    def _await_new_metrics(self):
+        self.textfile.unlink(missing_ok=True)
+        self.wait_for(self.textfile.exists)
+
+    def metric(self, name):
+        """Return the samples that are not zero, by their labels' values."""
+        self.wait_for(self.textfile.exists)
+        return {
+            tuple(map(sample.labels.get, sorted(sample.labels))): sample.value
+            for family in parser.text_string_to_metric_families(
+                self.textfile.read_text()
+            )
+            for sample in family.samples
+            if sample.name == f"xenbridge_{name}" and sample.value
+        }
+
+    def codes(self):
+        """Return each finding's code, with its severity."""
+        return dict(self.metric("findings").keys())
+
+    def await_codes(self, codes):
+        try:
+            commands.wait_until(lambda: self.codes() == codes, "findings", 60)
+        except commands.RigError:
+            assert self.codes() == codes
