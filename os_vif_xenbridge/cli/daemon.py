@@ -47,6 +47,7 @@ def _set_up_logging(config_files: list[str], log_file: str | None) -> None:
     own = config_files or list(filter(os.path.exists, [files.OWN_FILE]))
     conf = cfg.ConfigOpts()
     logging.register_options(conf)
+    conf.set_default("use_stderr", True)
     conf([], "xenbridge", default_config_files=own, default_config_dirs=[])
     if log_file:
         conf.set_override("log_file", log_file)

@@ -85,13 +85,14 @@ class _Server(socketserver.ThreadingUnixStreamServer):
         try:
             return 0, self._handle(_parse(line))
         except exceptions.XenbridgeError as error:
-            LOG.warning("Refused a guest's start: %s", error)
-            return 1, str(error)
+            cause = str(error)
         except Exception as error:
             LOG.exception("A guest's start failed")
             return 1, f"the daemon failed: {error!r}"
         finally:
             self._slots.release()
+        LOG.warning("Refused a guest's start: %s", cause)
+        return 1, cause
 
 
 def _read_line(client: socket.socket) -> bytes:

@@ -10,7 +10,7 @@ from prometheus_client import parser
 import pytest
 
 from os_vif_xenbridge.testing import commands, guests, ports
-from tests.support import command
+from tests.support import command, services
 
 HERE = pathlib.Path(__file__).parent
 ALERTS = HERE.parents[1] / "etc/prometheus/alerts.yml"

@@ -138,19 +138,17 @@ class Guest:
         :param address: whom to ask, if not the NIC's neighbour.
         :param packet: the size of each IP packet.
         """
-        printed = self._probe(
-            nic,
-            f"ping -q -c 3 -i 0.1 -W 5 -s {packet - 28}",
-            address or nic.network.neighbour,
+        printed = self.probe(
+            nic, f"ping -q -c 3 -i 0.1 -W 5 -s {packet - 28}", address
         )
         return int(re.search(r"(\d+) packets received", printed)[1])
 
     def arp_is_answered(self, nic, address):
-        return "reply from" in self._probe(nic, "arping -f -w 3", address)
+        return "reply from" in self.probe(nic, "arping -f -w 3", address)
 
     def ipv6_neighbours(self, nic):
         """Return the address of all who answer a ping to every node."""
-        printed = self._probe(nic, "ping6 -w 4", "ff02::1")
+        printed = self.probe(nic, "ping6 -w 4", "ff02::1")
         return set(re.findall(r"bytes from (\S+): ", printed))
 
     def ping_without_arp(self, nic, address, macs):
@@ -163,8 +161,8 @@ class Guest:
             f"done; arp -i {name} -d {address}"
         )
 
-    def _probe(self, nic, command, address):
-        name = self._interfaces[nic]
+    def probe(self, nic, command, address=None):
+        name, address = self._interfaces[nic], address or nic.network.neighbour
         return self.run(
             f"ip neigh flush dev {name} >/dev/null; "
             f"{command} -I {name} {address}",

@@ -11,6 +11,7 @@ import shlex
 
 import pytest
 
+from os_vif_xenbridge.testing import commands
 from tests.xen import domains, hosts
 
 ON_OVS = hosts.Nic(hosts.RED, hosts.JUMBO)
@@ -119,8 +120,15 @@ class Libvirt(domains.Guest):
         return self._dom0.run(*domains.VIRSH, *arguments, **options)
 
 
+@pytest.fixture(scope="module")
+def daemon(dom0):
+    assert "running" in dom0.xenbridge("install")
+    yield
+    dom0.run("systemctl", "stop", "xenbridge")
+
+
 @pytest.fixture(scope="module", params=[Xl, Libvirt], ids=["xl", "libvirt"])
-def guest(request, dom0):
+def guest(request, dom0, daemon):
     assert dom0.xenbridge("list", "-f", "value") == ""
     with (
         dom0.unplugging(*NICS),
@@ -132,6 +140,12 @@ def guest(request, dom0):
             yield made
         finally:
             made.remove()
+
+
+def assert_started_through_the_daemon(dom0, guest):
+    log = dom0.run("journalctl", "--boot", "--unit=xenbridge")
+    assert f"added port {guest.devices(0)[0]}" in log
+    assert "put back device db1" in log
 
 
 def assert_all_is_well(dom0, guest):
@@ -150,6 +164,61 @@ def test_a_guest_started_with_nothing_plugged_has_jumbo_frames(dom0, guest):
     assert guest.ping(ON_LINUX, packet=hosts.JUMBO) == 3
     assert dom0.links()["db1"]["master"] == ON_LINUX.bridge
     assert "hotplug ok" in dom0.xenbridge("status", "-f", "value")
+    assert_started_through_the_daemon(dom0, guest)
+
+
+def test_limits_hold_both_ways_on_the_kernel_datapath(dom0, guest):
+    uplink = ON_OVS.device("xbu")
+
+    def identity():
+        return dom0.vsctl(
+            *("get", "Port", uplink, "_uuid", "tag"),
+            *("--", "get", "Interface", uplink, "ofport"),
+        )
+
+    def burst():
+        """Send 220 kbit. Return the echoes, and the longest round trip."""
+        printed = guest.probe(ON_OVS, "ping -q -c 20 -i 0.05 -W 30 -s 1350")
+        print(printed)
+        received = re.search(r"(\d+) packets received", printed)[1]
+        return int(received), float(re.search(r"/([\d.]+) ms", printed)[1])
+
+    seen, (received, slowest) = identity(), burst()
+    assert received == 20 and slowest < 2000
+
+    with guest.pinging(ON_OVS) as echoes:
+        policing = "ingress_policing_rate=16", "ingress_policing_burst=32"
+        dom0.vsctl("set", "Interface", uplink, *policing)
+        commands.wait_until(
+            lambda: dom0.vsctl("get", "Interface", uplink, "type") == '""',
+            "a veth link",
+            600,
+        )
+    print(f"{max(echoes) + 1 - len(echoes)} of {len(echoes)} pings were lost")
+    assert burst()[0] < 12
+
+    rate = "other_config:max-rate=16000"
+    dom0.vsctl(
+        *("set", "Interface", uplink, "ingress_policing_rate=0"),
+        *("--", "set", "Port", uplink, "qos=@qos"),
+        *("--", "--id=@qos", "create", "QoS", "type=linux-htb", rate),
+        *("queues:0=@queue", "--", "--id=@queue", "create", "Queue", rate),
+    )
+    assert burst()[1] > 5000
+    dom0.vsctl("clear", "Port", uplink, "qos")
+    assert identity() == seen
+
+
+def test_systemd_restarts_a_daemon_that_is_killed(dom0, guest):
+    def restarts():
+        return int(dom0.run("systemctl", "show", "-PNRestarts", "xenbridge"))
+
+    before = restarts()
+    with guest.pinging(ON_OVS) as echoes:
+        dom0.run("systemctl", "kill", "--signal=KILL", "xenbridge")
+        commands.wait_until(lambda: restarts() > before, "a restart", 600)
+        dom0.run("systemctl", "start", "xenbridge")
+    assert sorted(echoes) == list(range(len(echoes)))
 
 
 def test_a_second_guest_on_the_port_is_refused_by_xl_create(dom0, guest):
@@ -190,6 +259,7 @@ def test_an_autostarted_guest_has_its_network_after_dom0s_reboot(
     guest.autostart()
     dom0.reboot(files / "logs/dom0.log")
     guest.await_boot(NICS)
+    assert_started_through_the_daemon(dom0, guest)
     assert_all_is_well(dom0, guest)
 
 

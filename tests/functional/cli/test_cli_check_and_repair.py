@@ -97,9 +97,9 @@ def test_repair_mends_linux_wiring(xenbridge, ovs, boot, router):
 
 
 def test_what_needs_a_person_is_reported_and_holds_up_nothing_else(
-    xenbridge, ovs, boot
+    xenbridge, ovs, plugin, boot
 ):
-    doubled, unbound, limited, damaged, later, mendable = (
+    doubled, unbound, limited, damaged, later, damaged_link = (
         boot(n)[0] for n in range(1, 7)
     )
     small, _ = boot(7, "linuxbridge", mtu=9000)
@@ -107,6 +107,7 @@ def test_what_needs_a_person_is_reported_and_holds_up_nothing_else(
         ovs, "br-int", {"iface-id": doubled.id}
     )
     ovs.vsctl("set", "Port", named("xbu", unbound), "tag=4095")
+    plugin()  # The new one watches no port.
     limit = "ingress_policing_rate=1000"
     ovs.vsctl("set", "Interface", named("xbu", limited), limit)
     mark = 'external_ids:xenbridge="xenbridge/{} port={}"'.format
@@ -114,21 +115,21 @@ def test_what_needs_a_person_is_reported_and_holds_up_nothing_else(
     for end in (named("xbi", damaged), named("xbu", damaged)):
         ovs.vsctl("set", "Interface", end, mark(1, damaged.id))
     ovs.vsctl("set", "Bridge", later.bridge, mark(2, later.id))
-    ovs.vsctl("del-port", named("xbi", mendable))
+    ovs.vsctl("del-port", named("xbi", damaged_link))
 
     found = reported(xenbridge)
     assert "port other: no iface-id" in found[doubled.id]
     assert "the dead VLAN" in found[unbound.id]
-    assert "link_type = veth" in found[limited.id]
+    assert "a limit on a patch" in found[limited.id]
     assert "the damaged" in found[damaged.id]
     assert "upgrade" in found[later.id]
-    assert "ip link set vif7.0 mtu 9000" in found[small.id]
+    assert "MTU 9000" in found[small.id]
 
     assert xenbridge.results("repair", status=1) == {
         **dict.fromkeys(found, "failed"),
-        mendable.id: "repaired",
+        **{port.id: "repaired" for port in (damaged_link, limited, small)},
     }
-    assert ovs.ports(mendable.bridge)[-1] == named("xbi", mendable)
+    assert ovs.ports(damaged_link.bridge)[-1] == named("xbi", damaged_link)
     assert xenbridge.by_port("list")[damaged.id]["state"] == "faulty"
 
 

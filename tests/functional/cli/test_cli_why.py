@@ -224,6 +224,7 @@ def test_a_mirror_needs_a_veth_link(xenbridge, ovs, plugin, boot, column):
     patched, _ = boot(1)
     plugin(link_type="veth")
     linked, _ = boot(2)
+    plugin()  # The new one watches no port.
     ovs.vsctl(
         *("--id=@a", "get", "Port", f"xbu{patched.id[:11]}"),
         *("--", "--id=@b", "get", "Port", f"xbu{linked.id[:11]}"),
@@ -232,5 +233,5 @@ def test_a_mirror_needs_a_veth_link(xenbridge, ovs, plugin, boot, column):
     )
     (row,) = xenbridge.json("check", status=1)
     assert (row["port"], row["code"]) == (patched.id, "mirror-on-patch")
-    assert "link_type = veth" in row["remedy"]
     assert xenbridge.codes("--min-severity", "error") == {}
+    assert xenbridge.results("repair") == {patched.id: "repaired"}

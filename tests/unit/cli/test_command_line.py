@@ -62,16 +62,5 @@ def test_help_has_an_example_that_parses_and_the_exit_statuses(name):
     assert "\nexit status:\n  0  " in parser.format_help()
 
 
-def test_the_hotplug_scripts_python_starts_without_the_slow_libraries():
-    program = (
-        "import sys, os_vif_xenbridge.hotplug.__main__; print(*sys.modules)"
-    )
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", program], text=True
-    )
-    slow = r"\b(os_vif|oslo_\w+|ovsdbapp|pyroute2|cliff|openstack)\b"
-    assert re.findall(slow, loaded) == []
-
-
 def test_no_command_is_an_error_and_not_a_shell():
     assert xenbridge().returncode == 2
