@@ -153,9 +153,9 @@ class Host:
                 error,
             )
 
-    def ports_that_need_veth(self) -> list[str]:
-        """Return the ports that have a limit or a mirror on a patch link."""
-        return self._ovs.ports_that_need_veth(self._deadline())
+    def ports_to_plug_again(self) -> list[str]:
+        """Return the ports whose limit or mirror works only after a plug."""
+        return self._ovs.ports_to_plug_again(self._deadline())
 
     def unplug(self, target: Target) -> None:
         """Remove all that is marked as a port's, in use or not."""

@@ -41,7 +41,7 @@ def _watch(reference: weakref.ref[Host]) -> None:
             return
         try:
             for port_id in filter(backoff.allows, _waiting(host)):
-                _replace_link(host, port_id)
+                _plug_again(host, port_id)
         except Exception:
             LOG.exception("Cannot check the uplinks for limits and mirrors")
             time.sleep(60 * _INTERVAL)
@@ -51,14 +51,16 @@ def _watch(reference: weakref.ref[Host]) -> None:
 def _waiting(host: Host) -> list[str]:
     # The connection logs an outage of OVSDB once.
     with contextlib.suppress(exceptions.XenbridgeError):
-        return host.ports_that_need_veth()
+        return host.ports_to_plug_again()
     return []
 
 
-def _replace_link(host: Host, port_id: str) -> None:
+def _plug_again(host: Host, port_id: str) -> None:
     try:
         with host.locked(port_id):
             if wiring := host.recorded(port_id):
                 host.plug(wiring)
     except exceptions.XenbridgeError as error:
-        LOG.warning("Cannot give port %s a veth link: %s", port_id, error)
+        LOG.warning(
+            "The limit or mirror of port %s does not work: %s", port_id, error
+        )

@@ -187,10 +187,10 @@ class OvsBackend:
             mark, needs_veth = self._read(query, deadline)
         return marks.decode_if_whole(mark) if mark else None, needs_veth
 
-    def ports_that_need_veth(self, deadline: Deadline) -> list[str]:
+    def ports_to_plug_again(self, deadline: Deadline) -> list[str]:
         if not self._database.has_connected:
             return []
-        query = ownership.ports_that_need_veth
+        query = ownership.with_ineffective_limit_or_mirror
         return self._read(query, deadline, needs_server=True)
 
     def release_names(

@@ -121,6 +121,21 @@ class Port(Record):
         return self.type == "patch" and (self.has_limit or self.is_mirrored)
 
     @property
+    def is_bound_by_ovn(self) -> bool:
+        return "ovn-installed" in self.external_ids
+
+    @property
+    def hides_from_mirror(self) -> bool:
+        """Return True if the dead VLAN keeps a mirror from the port's frames.
+
+        OVN ignores the VLAN columns, and so never clears them. A mirror does
+        not ignore them.
+        """
+        return (
+            self.is_mirrored and self.is_bound_by_ovn and self.tag == DEAD_VLAN
+        )
+
+    @property
     def iface_id(self) -> str | None:
         return self.external_ids.get("iface-id")
 
@@ -224,7 +239,8 @@ class OvsSnapshot(Protocol):
 
     def owned_by(self, port_id: str) -> list[Record]: ...
 
-    def ports_that_need_a_device(self) -> list[Port]: ...
+    def limited_or_mirrored(self) -> list[Port]:
+        """Return the ports with a limit, and our own with a mirror."""
 
     def records(self) -> list[Record]: ...
 
@@ -295,8 +311,12 @@ class FrozenSnapshot:
     def owned_by(self, port_id: str) -> list[Record]:
         return self._having("owner", port_id)
 
-    def ports_that_need_a_device(self) -> list[Port]:
-        return [port for port in self.ports() if port.needs_device]
+    def limited_or_mirrored(self) -> list[Port]:
+        return [
+            p
+            for p in self.ports()
+            if p.has_limit or (p.owner and p.is_mirrored)
+        ]
 
     def bridges(self) -> list[Bridge]:
         return self._having("table", "Bridge")

@@ -52,14 +52,18 @@ class _Deployment:
     def _api_server(self):
         command = services.wsgi_command("neutron.wsgi.api", 9696)
         return services.Service(
-            "neutron-api", self.directory, command + self._config_files()
+            "neutron-api",
+            self.directory,
+            command + self._config_files(),
+            # The OVN driver handles no event until it knows this number.
+            ASGI_WORKERS="1",
         )
 
 
 class WithAgent(_Deployment):
     """ML2 with the Open vSwitch agent."""
 
-    has_trunk_bridges = True
+    has_agent = True
 
     def __init__(self, directory):
         super().__init__(directory)
@@ -136,7 +140,7 @@ def _set_last_heartbeat(value):
 class WithOvn(_Deployment):
     """ML2 with the OVN driver, which needs no message broker."""
 
-    has_trunk_bridges = False
+    has_agent = False
 
     def __init__(self, directory):
         super().__init__(

@@ -75,7 +75,7 @@ def test_a_bandwidth_limit_holds(neutron, ovs, net, watched):
         updated = port.update(qos_policy_id=policy)
         started = time.monotonic()
         # OVN uses a meter, which works on a patch port.
-        if neutron.has_trunk_bridges:
+        if neutron.has_agent:
             uplinks.await_veth(ovs, port)
             print(f"VETH after {time.monotonic() - started:.1f} s")
 
@@ -105,10 +105,10 @@ def test_a_mirror_sees_the_frames(ovs, net, watched):
     assert (revision(port), port.status) == (before, "ACTIVE")
 
 
-def test_a_new_mtu(make_network, boot, daemon):
+def test_a_new_mtu(make_network, boot, daemon, xenbridge):
     net = make_network(mtu=1400)
-    _, nic = boot(net)
-    daemon.await_codes({})
+    port, nic = boot(net)
+    xenbridge("repair", port.id)  # As the script would, set the devices' MTU.
     assert nic.ping(net.peer.address, size=1472) == 0
 
     with measuring_loss(nic, net):
@@ -146,7 +146,7 @@ def test_the_port_becomes_a_trunks_parent(
     segment = {"segmentation_type": "vlan", "segmentation_id": 100}
     with measuring_loss(nic, net):
         # The OVS driver makes a trunk only of an unbound port.
-        if neutron.has_trunk_bridges:
+        if neutron.has_agent:
             port.update(**UNBOUND)
         sub_ports = [{"port_id": subport.id, **segment}]
         tenants.create("trunks", "trunk", port_id=port.id, sub_ports=sub_ports)

@@ -24,8 +24,8 @@ _STRUCTURE = {
 """The columns that we need and that no record has."""
 
 _Key = tuple[str, str]
-_PATCH, _LIMITED, _SELECTS_ALL = (
-    ("flag", flag) for flag in ("patch", "limited", "selects all")
+_OURS, _LIMITED, _SELECTS_ALL = (
+    ("flag", flag) for flag in ("our interface", "limited", "selects all")
 )
 
 
@@ -224,10 +224,13 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
                 return True
         return False
 
-    def ports_that_need_a_device(self) -> list[Port]:
-        has_mirrors = bool(self.tables["Mirror"].rows)
-        candidates = self._index.get(_PATCH if has_mirrors else _LIMITED, ())
-        return [p for p in self._ports(list(candidates)) if p.needs_device]
+    def limited_or_mirrored(self) -> list[Port]:
+        row_ids = list(self._index.get(_LIMITED, ()))
+        if self.tables["Mirror"].rows:
+            row_ids += self._index.get(_OURS, ())
+        return [
+            p for p in self._ports(row_ids) if p.has_limit or p.is_mirrored
+        ]
 
     def ports_on(self, bridge: str) -> list[Port]:
         return self._ports(self._port_ids(bridge))
@@ -308,7 +311,7 @@ def _interface_keys(values: dict[str, Any]) -> Iterator[_Key]:
         yield "iface-id", iface_id
     if mac := values["external_ids"].get("attached-mac"):
         yield "mac", mac.lower()
-    if values["type"] == "patch":
-        yield _PATCH
+    if _owner(values):
+        yield _OURS
     if values["ingress_policing_rate"]:
         yield _LIMITED

@@ -48,7 +48,7 @@ def _elsewhere(wiring: Wiring, snapshot: OvsSnapshot) -> list[Port]:
 
 
 def uplink(row: Port) -> Uplink:
-    if "ovn-installed" in row.external_ids:
+    if row.is_bound_by_ovn:
         return Uplink(row.name, needs_no_tag=True)
     return Uplink(row.name, row.tag, naming.is_trunk_bridge(row.bridge))
 

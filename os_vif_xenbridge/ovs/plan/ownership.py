@@ -44,11 +44,13 @@ def link_names(port_id: str) -> tuple[str, str]:
     )
 
 
-def ports_that_need_veth(snapshot: OvsSnapshot) -> list[str]:
-    """Return the ports whose patch uplink has a limit or a mirror."""
+def with_ineffective_limit_or_mirror(snapshot: OvsSnapshot) -> list[str]:
+    """Return the ports that need a plug before a limit or a mirror works."""
     owners = {
         row.owner
-        for row in snapshot.ports_that_need_a_device()
-        if row.owner and row.name == naming.device_name("xbu", row.owner)
+        for row in snapshot.limited_or_mirrored()
+        if row.owner
+        and row.name == naming.device_name("xbu", row.owner)
+        and (row.needs_device or row.hides_from_mirror)
     }
     return sorted(owners)

@@ -309,6 +309,8 @@ class _Planner:
         # On a trunk, neutron isolates the br-int end of its own patch pair.
         if found is None and wiring.isolate and not wiring.is_trunk:
             wanted.update(ON_DEAD_VLAN)
+        elif found and found.hides_from_mirror:
+            wanted.update(ON_EVERY_VLAN)
         self._ensure_port(found, wiring.uplink, ids, **wanted)
 
     def _since(self, found: Record | None) -> dict[str, str]:
