@@ -72,7 +72,7 @@ def test_the_daemon_changes_nothing_that_it_cannot_confirm(
     spoilers = {
         "503": only("", 503, ""),
         "401": only("", 401, ""),
-        "Read timed out": lambda url: time.sleep(4),
+        "timed out": lambda url: time.sleep(4),
         "list its ports: the reply": only("/ports", 200, "<html>"),
         "is not of type int": only(
             "/networks", 200, {"networks": [{"id": net.id, "mtu": "big"}]}

@@ -41,6 +41,9 @@ class Daemon(services.Service):
         while self.systemd.recv(100).decode() != message:
             pass
 
+    def await_log(self, text):
+        commands.wait_until(lambda: text in self.log.read_text(), text, 90)
+
     def await_pass(self):
         """Return after a whole pass that began after this call."""
         for _ in range(2):

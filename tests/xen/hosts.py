@@ -172,6 +172,7 @@ class Dom0(machine.Machine):
 
 def _network_commands():
     drop = f"priority=65535,dl_vlan={wiring.DEAD_VLAN},actions=drop"
+    yield "modprobe br_netfilter"
     yield "ovs-vsctl --may-exist add-br br-int"
     yield f"ovs-ofctl add-flow br-int {drop}"
     yield "ip link add management up type dummy"

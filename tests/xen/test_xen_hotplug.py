@@ -167,48 +167,6 @@ def test_a_guest_started_with_nothing_plugged_has_jumbo_frames(dom0, guest):
     assert_started_through_the_daemon(dom0, guest)
 
 
-def test_limits_hold_both_ways_on_the_kernel_datapath(dom0, guest):
-    uplink = ON_OVS.device("xbu")
-
-    def identity():
-        return dom0.vsctl(
-            *("get", "Port", uplink, "_uuid", "tag"),
-            *("--", "get", "Interface", uplink, "ofport"),
-        )
-
-    def burst():
-        """Send 220 kbit. Return the echoes, and the longest round trip."""
-        printed = guest.probe(ON_OVS, "ping -q -c 20 -i 0.05 -W 30 -s 1350")
-        print(printed)
-        received = re.search(r"(\d+) packets received", printed)[1]
-        return int(received), float(re.search(r"/([\d.]+) ms", printed)[1])
-
-    seen, (received, slowest) = identity(), burst()
-    assert received == 20 and slowest < 2000
-
-    with guest.pinging(ON_OVS) as echoes:
-        policing = "ingress_policing_rate=16", "ingress_policing_burst=32"
-        dom0.vsctl("set", "Interface", uplink, *policing)
-        commands.wait_until(
-            lambda: dom0.vsctl("get", "Interface", uplink, "type") == '""',
-            "a veth link",
-            600,
-        )
-    print(f"{max(echoes) + 1 - len(echoes)} of {len(echoes)} pings were lost")
-    assert burst()[0] < 12
-
-    rate = "other_config:max-rate=16000"
-    dom0.vsctl(
-        *("set", "Interface", uplink, "ingress_policing_rate=0"),
-        *("--", "set", "Port", uplink, "qos=@qos"),
-        *("--", "--id=@qos", "create", "QoS", "type=linux-htb", rate),
-        *("queues:0=@queue", "--", "--id=@queue", "create", "Queue", rate),
-    )
-    assert burst()[1] > 5000
-    dom0.vsctl("clear", "Port", uplink, "qos")
-    assert identity() == seen
-
-
 def test_systemd_restarts_a_daemon_that_is_killed(dom0, guest):
     def restarts():
         return int(dom0.run("systemctl", "show", "-PNRestarts", "xenbridge"))
@@ -269,3 +227,44 @@ def test_a_restored_guest_has_its_ports_plugged(dom0, guest):
     dom0.bind(ON_OVS)
     dom0.bind(ON_BR_INT)
     assert_all_is_well(dom0, guest)
+
+
+def test_limits_hold_both_ways_on_the_kernel_datapath(dom0, guest):
+    uplink = ON_OVS.device("xbu")
+
+    def identity():
+        return dom0.vsctl(
+            *("get", "Port", uplink, "_uuid", "tag"),
+            *("--", "get", "Interface", uplink, "ofport"),
+        )
+
+    def burst():
+        """Send 220 kbit. Return how many of the 20 echoes came back."""
+        printed = guest.probe(ON_OVS, "ping -q -c 20 -i 0.05 -W 2 -s 1350")
+        print(printed)
+        return int(re.search(r"(\d+) packets received", printed)[1])
+
+    seen = identity()
+    assert burst() == 20
+
+    with guest.pinging(ON_OVS) as echoes:
+        policing = "ingress_policing_rate=16", "ingress_policing_burst=32"
+        dom0.vsctl("set", "Interface", uplink, *policing)
+        commands.wait_until(
+            lambda: dom0.vsctl("get", "Interface", uplink, "type") == '""',
+            "a veth link",
+            600,
+        )
+    print(f"{max(echoes) + 1 - len(echoes)} of {len(echoes)} pings were lost")
+    assert 0 < burst() < 12
+
+    rate = "other_config:max-rate=16000"
+    dom0.vsctl(
+        *("set", "Interface", uplink, "ingress_policing_rate=0"),
+        *("--", "set", "Port", uplink, "qos=@qos"),
+        *("--", "--id=@qos", "create", "QoS", "type=linux-htb", rate),
+        *("queues:0=@queue", "--", "--id=@queue", "create", "Queue", rate),
+    )
+    assert 0 < burst() < 16
+    dom0.vsctl("clear", "Port", uplink, "qos")
+    assert (identity(), burst()) == (seen, 20)

@@ -76,6 +76,7 @@ def test_status_of_a_host_that_is_ready(xenbridge, ovs, driver):
         "privsep": "ok",
         "xapi": "unused",
         "hotplug": "unused",
+        "daemon": "unused",
         "nova": "ok",
     }
 
@@ -98,6 +99,7 @@ def test_status_reports_every_fault_at_once(xenbridge, ovs, tmp_path):
         "privsep": "failed",
         "xapi": "failed",
         "hotplug": "unused",
+        "daemon": "unused",
         "nova": "warning",
     }
 

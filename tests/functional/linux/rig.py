@@ -16,7 +16,7 @@ import os_vif
 from os_vif_xenbridge import vifs
 from os_vif_xenbridge.backend import Call, Part, Target
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import backend, sysfs
+from os_vif_xenbridge.linux import backend, snapshot, sysfs
 from os_vif_xenbridge.model import naming, wiring
 from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.testing import commands, guests, loading, ports
@@ -82,12 +82,12 @@ def target(port_id):
 
 
 def marks():
-    return backend.Snapshot.take().marks()
+    return snapshot.KernelSnapshot.take().marks()
 
 
 def compare(wanted):
     looker = backend.LinuxBackend(loading.settings())
-    return looker.compare(backend.Snapshot.take(), Nic(wanted))
+    return looker.compare(snapshot.KernelSnapshot.take(), Nic(wanted))
 
 
 def differences(port):

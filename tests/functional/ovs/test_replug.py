@@ -6,7 +6,7 @@ from concurrent import futures
 import pytest
 
 from os_vif_xenbridge.testing import commands, guests, ports
-from tests.support import processes
+from tests.support import processes, uplinks
 
 pytestmark = pytest.mark.usefixtures("quiet")
 
@@ -22,13 +22,13 @@ def test_another_process_writes_nothing_and_keeps_neutrons_settings(
         *("--", "set", "Interface", uplink, "external_ids:neutron=says"),
     )
     running.load_pv_drivers()
-    ovs.await_vswitchd()
+    uplinks.await_veth(ovs, port)
     log = ovs.directory / "conf.db"
     written = log.read_text().count('"_comment":"os-vif-xenbridge"')
     with unchanged(), processes.Worker.for_ovs(ovs) as other:
         other.call("plug", [1])
     assert (
-        log.read_text().count('"_comment":"os-vif-xenbridge"') == written == 1
+        log.read_text().count('"_comment":"os-vif-xenbridge"') == written == 2
     )
 
 
