@@ -54,6 +54,11 @@ def quiet(caplog):
     """Fail a test that logs a warning or worse."""
     yield
     records = caplog.get_records("call")
+    idle = "xenbridge-ovsdb", "xenbridge-watcher"
     assert [
-        r.getMessage() for r in records if r.levelno >= logging.WARNING
+        r.getMessage()
+        for r in records
+        if r.levelno >= logging.WARNING
+        # An earlier test's plugin may just be noticing that its server ended.
+        and not (r.threadName in idle and "Lost the" in r.getMessage())
     ] == []

@@ -135,9 +135,10 @@ def test_a_group_with_no_egress_leaves_conntrack_empty(nic):
 
 @pytest.mark.parametrize("destination", ["255.255.255.255", "224.0.0.1"])
 def test_no_frame_from_the_unspecified_address_reaches_the_host(
-    it, destination
+    request, it, destination
 ):
     nic = it.boot()
+    request.addfinalizer(nic.destroy)
     # This device has no address yet, so it sends from 0.0.0.0.
     with nic.vif.guest.entered():
         guest = udp_socket("eth0")
