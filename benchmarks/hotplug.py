@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Time our hotplug script beside Xen's, for a port that is plugged.
+"""Time our hotplug script beside Xen's.
 
-Usage, in the sandbox: hotplug ovs|linuxbridge NICS
+Usage, in the sandbox: hotplug start|storm ovs|linuxbridge NICS
 """
 
 import collections
+from concurrent import futures
+import contextlib
 import json
 import os
 import statistics
@@ -14,6 +16,8 @@ import time
 from benchmarks import rig
 from os_vif_xenbridge.testing import ports
 from tests.hotplug import toolstack
+from tests.support import command
+from tests.support import daemon as daemons
 
 RUNS = 11
 
@@ -37,13 +41,44 @@ def time_starts(xl, port, xens_script):
     return {name: statistics.median(took) for name, took in seconds.items()}
 
 
-def main(kind, count):
-    with rig.switch() as ovs, toolstack.dom0() as xl:
+def start(ovs, xl, nics, kind):
+    """Time one start of a port that is plugged."""
+    rig.plug_all(ovs, nics)
+    script = "vif-openvswitch" if kind == "ovs" else "vif-bridge"
+    alone = time_starts(xl, nics[0], script)["ours"]
+    with daemons.Daemon(command.Command(None)) as daemon:
+        daemon.metric("nics")
+        return time_starts(xl, nics[0], script) | {"no daemon": alone}
+
+
+def storm(ovs, xl, nics, kind):
+    """Start every guest at once, with nothing plugged."""
+    suffix = "" if kind == "ovs" else ":linux/brq-test"
+    domains = [
+        xl.create(f"{port.id}:1500{suffix}", port.mac, name=port.id)
+        for port in nics
+    ]
+    with (
+        daemons.Daemon(command.Command(None)),
+        futures.ThreadPoolExecutor(len(domains)) as pool,
+    ):
+        started = time.perf_counter()
+        starts = [pool.submit(domain.start) for domain in domains]
+        errors = list(filter(None, (each.exception() for each in starts)))
+        seconds = time.perf_counter() - started
+    print(*errors[:3], sep="\n")
+    return {"started": len(domains) - len(errors), "seconds": seconds}
+
+
+def main(what, kind, count):
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        rig.switch() as ovs,
+        toolstack.dom0() as xl,
+    ):
         os.symlink(ovs.directory, "/run/openvswitch")
         nics = [ports.port(number, kind) for number in range(int(count))]
-        rig.plug_all(ovs, nics)
-        script = "vif-openvswitch" if kind == "ovs" else "vif-bridge"
-        return time_starts(xl, nics[0], script)
+        return {"start": start, "storm": storm}[what](ovs, xl, nics, kind)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 
 import argparse
 import collections
+import itertools
 import json
 import os
 import statistics
@@ -152,17 +153,57 @@ def report_command(arguments):
 
 
 def report_hotplug(arguments):
-    runs = [
-        ((kind, n), sys.executable, "benchmarks.hotplug", kind, n)
-        for kind in ("ovs", "linuxbridge")
-        for n in ("10", "100")
-    ]
+    def measure(what, cases):
+        runs = [
+            (case, sys.executable, "benchmarks.hotplug", what, *case)
+            for case in cases
+        ]
+        return medians(1, runs).items()
+
+    sizes = itertools.product(("ovs", "linuxbridge"), ("10", "100"))
     table(
         "Milliseconds of a hotplug script's call, for a plugged port",
-        ["", "NICs", "Xen's", "vif-xenbridge"],
+        ["", "NICs", "Xen's", "Ours", "Times its time", "With no daemon"],
         [
-            [*case, f"{r['xen'] * 1000:.0f}", f"{r['ours'] * 1000:.0f}"]
-            for case, r in medians(1, runs).items()
+            [
+                *(*case, f"{r['xen'] * 1000:.0f}", f"{r['ours'] * 1000:.0f}"),
+                *(
+                    f"{r['ours'] / r['xen']:.2f}",
+                    f"{r['no daemon'] * 1000:.0f}",
+                ),
+            ]
+            for case, r in measure("start", sizes)
+        ],
+    )
+    table(
+        "Guests that start at once, with nothing plugged",
+        ["", "Guests", "Started", "Seconds"],
+        [
+            [*case, f"{r['started']}", f"{r['seconds']:.1f}"]
+            for case, r in measure(
+                "storm", [("ovs", "100"), ("linuxbridge", "60")]
+            )
+        ],
+    )
+
+
+def report_daemon(arguments):
+    runs = [
+        ((what, n), sys.executable, "benchmarks.daemon", what, n)
+        for what, n in (("adopt", "100"), ("adopt", "1000"), ("idle", "1000"))
+    ]
+    small, large, idle = medians(1, runs).values()
+    table(
+        f"The daemon with 1,000 NICs. A dry run of adopt takes "
+        f"{small['cpu']:.1f} CPU seconds for 100, and {large['cpu']:.1f} for "
+        "1,000",
+        ["First pass", "Idle CPU", "Memory"],
+        [
+            [
+                f"{idle['first_pass']:.1f} s",
+                f"{idle['cpu']:.1%}",
+                f"{idle['memory_mb']:.0f} MB",
+            ]
         ],
     )
 
@@ -227,6 +268,7 @@ def main():
         "traffic": report_traffic,
         "command": report_command,
         "hotplug": report_hotplug,
+        "daemon": report_daemon,
         "ovn": report_ovn,
         "restart": report_restart,
     }

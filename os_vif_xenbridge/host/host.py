@@ -98,20 +98,23 @@ class Host:
     ) -> None:
         """Plug a port, and put a device that Xen has just made on it.
 
+        The caller sets the device's MTU. An ``mtu_request`` would outlive a
+        crash, and apply to the next device with that name.
+
         :param first_name: the device's name before ``vifname`` applied.
         """
         call = Call(wiring.port_id, self._deadline())
         with self.locked(wiring.port_id):
             self._ovs.release_names({device.name, first_name}, wiring, call)
-            _log("Plugged", wiring.instance_id, call)
-            self.plug(wiring, devices=[device])
+            self.plug(wiring)
             holder = self._ovs if wiring.kind is Kind.OVS else self._linux
-            if not (holder and holder.has_joined(wiring, device.name, call)):
+            if not (holder and holder.attach(wiring, device, call)):
                 raise exceptions.UnavailableError(
                     f"device {device.name} did not join "
                     f"{wiring.interim_bridge}: it is gone, or on another "
                     "bridge"
                 )
+        _log("Plugged", wiring.instance_id, call)
 
     def _apply(self, wiring: Wiring, call: Call, deadline: Deadline) -> None:
         undo_by_backend: list[list[backend.DeferredStep]] = []

@@ -123,8 +123,11 @@ class LinuxBackend:
     def close(self) -> None:
         self._helper.close()
 
-    def has_joined(self, wiring: Wiring, device: str, call: Call) -> bool:
-        return sysfs.bridge_of(device) == wiring.interim_bridge
+    def attach(self, wiring: Wiring, device: GuestDevice, call: Call) -> bool:
+        """Put a new device on the bridge. Return True if it is there."""
+        changes = [f"attached device {device.name}"]
+        self._apply(call, changes, "put_back", wiring.port_id, [device.name])
+        return sysfs.bridge_of(device.name) == wiring.interim_bridge
 
     def agent_firewall(self, deadline: Deadline) -> AgentFirewall | None:
         return agent.firewall_on_host(deadline)

@@ -212,8 +212,11 @@ class OvsBackend:
             with contextlib.suppress(exceptions.XenbridgeError):
                 release(call.until(Deadline.after(_MAX_SWEEP)))
 
-    def has_joined(self, wiring: Wiring, device: str, call: Call) -> bool:
-        row = self._read(lambda rows: rows.port(device), call.deadline)
+    def attach(self, wiring: Wiring, device: GuestDevice, call: Call) -> bool:
+        """Add a row for a new device. Return True if it has an ofport."""
+        planner = functools.partial(guest_ports.put_back, wiring, [device])
+        self._apply(f"port {wiring.port_id}", planner, call)
+        row = self._read(lambda rows: rows.port(device.name), call.deadline)
         return bool(
             row and row.is_live and row.bridge == wiring.interim_bridge
         )

@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 import os
 import pathlib
+import sys
 
 import pytest
 
 from os_vif_xenbridge.testing import guests
 from tests.hotplug import networks, toolstack
-from tests.support import command
+from tests.support import command, services
 
 
 @pytest.fixture
@@ -15,6 +16,17 @@ def xl(network):
         yield made
         # pytest shows this if the test has failed.
         print(toolstack.LOG.read_text() if toolstack.LOG.exists() else "")
+
+
+@pytest.fixture
+def served(xl, tmp_path):
+    """Answer the script from one process, which is much faster."""
+    program = pathlib.Path(__file__).with_name("socket_only.py")
+    python = [sys.executable, "-I", program]
+    with services.Service("server", tmp_path, python) as server:
+        server.await_log("Listening")
+        yield server
+        print(services.tail(server.log))
 
 
 @pytest.fixture

@@ -46,6 +46,13 @@ def use_python(text):
     SCRIPT.write_text(script)
 
 
+def test_without_a_daemon_the_script_does_the_work(xl, net):
+    domain = xl.start(net.key, PORT.mac)
+    net.wire()
+    net.assert_reaches(domain)
+    assert "Plugged port" in toolstack.LOG.read_text()
+
+
 @pytest.mark.parametrize("kind", ["patch", "linuxbridge"])
 def test_of_two_guests_at_once_exactly_one_starts(
     request, xl, kind, either_way

@@ -11,6 +11,8 @@ from os_vif_xenbridge.testing import commands, ports
 from tests.hotplug import toolstack
 from tests.hotplug.networks import PORT
 
+pytestmark = pytest.mark.usefixtures("served")
+
 OTHER = ports.port(2)
 LINUX = f"{OTHER.id}:linux/brq-other"
 HYBRID = f"{OTHER.id}:ovs/br-int:linux/qbr{OTHER.id[:11]}"

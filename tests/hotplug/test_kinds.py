@@ -9,6 +9,8 @@ from os_vif_xenbridge.testing import commands
 from tests.hotplug import networks, toolstack
 from tests.hotplug.networks import PORT, QBR
 
+pytestmark = pytest.mark.usefixtures("served")
+
 SHORT = f"{PORT.id}:9000"
 HYBRID = SHORT + networks.TO_BRIDGES["hybrid"]
 

@@ -12,20 +12,15 @@ import pytest
 from os_vif_xenbridge.testing import guests, ports
 from tests.hotplug import toolstack
 from tests.hotplug.networks import PORT, QBR
-from tests.support import daemon as daemons
 
-
-@pytest.fixture
-def daemon(net, xenbridge):
-    with daemons.Daemon(xenbridge) as running:
-        yield running
+pytestmark = pytest.mark.usefixtures("served")
 
 
 def plugs(log):
     return len(re.findall(r"added (bridge|device) xbr", log.read_text()))
 
 
-def test_start_with_nothing_plugged_and_reboot(xl, net, xenbridge, daemon):
+def test_start_with_nothing_plugged_and_reboot(xl, net, xenbridge, served):
     first = xl.start(net.key, PORT.mac)
     net.wire()
     net.assert_reaches(first)
@@ -40,7 +35,7 @@ def test_start_with_nothing_plugged_and_reboot(xl, net, xenbridge, daemon):
 
     net.assert_reaches(second)
     assert net.as_neutron_sees() == seen
-    assert plugs(daemon.log) == 1
+    assert plugs(served.log) == 1
 
 
 def test_printed_form_plugs_a_host_that_lacks_the_port(xl, net, xenbridge):
@@ -65,7 +60,7 @@ def test_printed_form_plugs_a_host_that_lacks_the_port(xl, net, xenbridge):
     assert (shown["instance"], shown["name"]) == (PORT.instance.uuid, "web")
 
 
-def test_vifname(xl, net, xenbridge, daemon):
+def test_vifname(xl, net, xenbridge):
     domain = xl.start(net.key, PORT.mac, vifname="web0")
     net.wire()
     net.assert_reaches(domain)
@@ -75,7 +70,7 @@ def test_vifname(xl, net, xenbridge, daemon):
     assert xenbridge.json("check") == []
 
 
-def test_a_migrating_guest_is_no_conflict_but_a_second_one_is(xl, net, daemon):
+def test_a_migrating_guest_is_no_conflict_but_a_second_one_is(xl, net, served):
     guest_id = PORT.instance.uuid
     source = xl.start(net.key, PORT.mac, guest_id=guest_id)
     net.wire()
@@ -91,7 +86,7 @@ def test_a_migrating_guest_is_no_conflict_but_a_second_one_is(xl, net, daemon):
     )
     source.destroy()
     net.assert_reaches(arrived)
-    assert plugs(daemon.log) == 1
+    assert plugs(served.log) == 1
 
 
 def test_a_stub_domain_joins_its_guest(xl, ovs_net, xenbridge):

@@ -145,7 +145,7 @@ def guest(request, dom0, daemon):
 def assert_started_through_the_daemon(dom0, guest):
     log = dom0.run("journalctl", "--boot", "--unit=xenbridge")
     assert f"added port {guest.devices(0)[0]}" in log
-    assert "put back device db1" in log
+    assert "attached device db1" in log
 
 
 def assert_all_is_well(dom0, guest):

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # shellcheck shell=bash
 #
-# The unit and functional tests on the oldest libraries that setup.cfg allows.
+# The oldest libraries that setup.cfg allows.
 source tools/lib.sh
 
 need_rig
@@ -10,6 +10,10 @@ mapfile -t oldest < <(
     sed -n '/^install_requires/,/^$/s/^ *\(.*\)>=\([0-9.]*\).*/\1~=\2.0/p' setup.cfg
 )
 need_venv oldest --editable '.[test]' "${oldest[@]}"
-# That os-vif's port profile has no create_tap.
-pytest_in_sandbox -q --numprocesses 4 -k "not create_tap" \
-    tests/unit tests/functional "$@"
+# The functional tests that go deepest into each library. That os-vif's port
+# profile has no create_tap.
+pytest_in_sandbox -q --numprocesses 3 -k "not create_tap" tests/unit \
+    tests/functional/cli/test_cli_{list_show_status,logging}.py \
+    tests/functional/linux/test_linux_{privsep,traffic}.py \
+    tests/functional/ovs/test_{batching,limits_and_mirrors,replug,trunks}.py \
+    tests/functional/xapi/test_connection.py "$@"

@@ -131,7 +131,6 @@ def put_back(
                 Port(
                     name=device.name,
                     bridge=wiring.interim_bridge,
-                    mtu_request=wiring.mtu,
                     external_ids={k: v for k, v in ids.items() if v},
                 )
             )
