@@ -85,9 +85,9 @@ OPTS: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "os_cloud",
-        help="The entry of clouds.yaml with which the command and the hotplug "
-        "script ask neutron, unless --os-cloud or OS_CLOUD names another. "
-        "If clouds.yaml has only one entry, the script needs no name.",
+        help="The entry of clouds.yaml with which to ask neutron, unless "
+        "--os-cloud or OS_CLOUD names another. If clouds.yaml has only one "
+        "entry, the daemon and the hotplug script need no name.",
     ),
     cfg.IntOpt(
         "neutron_poll_interval",

@@ -309,8 +309,9 @@ class Host:
         port_id, linux = wiring.port_id, self._linux
         found = self._recorded(port_id, deadline, Part.LINUX)
         needs_veth = False
-        if wiring.kind is Kind.OVS or (
-            linux and linux.has_local_port(port_id)
+        if wiring.link_type is LinkType.VETH or (
+            linux
+            and (wiring.kind is Kind.OVS or linux.has_local_port(port_id))
         ):
             in_ovs, needs_veth = self._ovs.read_link(port_id, deadline)
             found = found or in_ovs

@@ -42,7 +42,7 @@ def running(mtu=1500):
         (Kind.OVS, {"is_running": True}, {Code.NO_DEVICES: True}),
         (Kind.OVS, running() | {"is_running": True}, {}),
         (Kind.OVS, running(9000), {}),
-        (Kind.HYBRID, running(1400), {Code.MTU: False}),
+        (Kind.HYBRID, running(1400), {Code.MTU: True}),
         (
             Kind.OVS,
             {"differences": [Difference(Code.MTU, "", "", "", harmless=True)]},
