@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Two hypervisors for the whole run: os-vif's ovs plugin never reconnects."""
 
+import gc
 import logging
 
 import pytest
@@ -26,3 +27,9 @@ def both_hypervisors(tmp_path_factory):
 @pytest.fixture
 def with_hypervisors(request, both_hypervisors):
     request.instance.alpha, request.instance.beta = both_hypervisors
+
+
+def pytest_collection_finish():
+    # Nova's modules are a large heap, which each collection would scan.
+    gc.freeze()
+    gc.set_threshold(50_000)
