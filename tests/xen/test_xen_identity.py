@@ -11,6 +11,15 @@ from tests.xen import domains, hosts
 
 DISKLESS = 'name = "bare"\ntype = "hvm"\nmemory = 64\nvga = "none"\nvnc = 0\n'
 
+# Xl can only ask a guest to reboot, and this one has no system to ask.
+REBOOT = """
+import ctypes, sys
+xen = ctypes.CDLL("libxenctrl.so.4.17")
+xen.xc_interface_open.restype = ctypes.c_void_p
+handle = ctypes.c_void_p(xen.xc_interface_open(None, None, 0))
+sys.exit(xen.xc_domain_shutdown(handle, int(sys.argv[1]), 1))
+"""
+
 
 def spec(nic):
     linux = nic.network.linux_bridge
@@ -87,15 +96,15 @@ def test_a_stale_row_and_then_lost_bridges_under_a_running_guest(dom0):
 )
 def test_rename_restart(dom0, network):
     nic, action = hosts.Nic(network), 'on_reboot = "rename-restart"'
-    with dom0.unplugging(nic), diskless(dom0, nic, more=action) as domid:
-        dom0.run("xl", "qemu-monitor-command", "bare", "system_reset")
+    with dom0.unplugging(nic), diskless(dom0, nic, "-p", more=action) as domid:
+        dom0.run("python3", "-c", REBOOT, domid)
         wanted = [f"vif{domid + 1}.0", f"vif{domid + 1}.0-emu"]
 
         def is_connected():
             links = dom0.links()
             return all("master" in links.get(name, {}) for name in wanted)
 
-        commands.wait_until(is_connected, "the restarted guest's devices", 600)
+        commands.wait_until(is_connected, "the restarted guest's devices", 240)
         assert dom0.run("xl", "domname", domid).startswith("bare-")
         shown = json.loads(dom0.xenbridge("show", "bare", "-f", "json"))
         assert shown["devices"] == wanted
