@@ -66,7 +66,8 @@ def storm(ovs, xl, nics, kind):
         starts = [pool.submit(domain.start) for domain in domains]
         errors = list(filter(None, (each.exception() for each in starts)))
         seconds = time.perf_counter() - started
-    print(*errors[:3], sep="\n")
+    for error in errors[:3]:
+        print(error)
     return {"started": len(domains) - len(errors), "seconds": seconds}
 
 

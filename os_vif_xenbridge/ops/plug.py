@@ -77,7 +77,11 @@ def decide(
 
     :param bound: the port, if neutron has it bound to this host.
     """
-    evidence = kinds.evidence(host, request.port_id, bound)
+    # The host's evidence is only about ports of Open vSwitch.
+    may_know = bound or request.kind is not Kind.LINUX_BRIDGE
+    evidence = (
+        kinds.evidence(host, request.port_id, bound) if may_know else None
+    )
     is_linux = evidence and evidence.kind is Kind.LINUX_BRIDGE
     kind = Kind.LINUX_BRIDGE if is_linux else request.kind
     found = host.recorded(request.port_id.lower(), kind)

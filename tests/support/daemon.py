@@ -30,7 +30,7 @@ class Daemon(services.Service):
         self.kill()
         self.systemd.close()
         # pytest shows this if the test has failed.
-        print(services.tail(self.log))
+        print(services.tail(self.log, 30))
         assert error or "Traceback" not in self.log.read_text()
 
     def start(self):
