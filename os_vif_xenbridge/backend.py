@@ -66,6 +66,8 @@ class Call:
     """Also fix what is too slow to check in every plug."""
     devices: list[GuestDevice] = dataclasses.field(default_factory=list)
     """Devices that are known to be the guest's, and may be on no bridge."""
+    seeks_devices: bool = True
+    """Also look through all of the host's devices for the guest's."""
     undo: list[DeferredStep] = dataclasses.field(default_factory=list)
     """Run in reverse order if a back end fails.
 

@@ -79,6 +79,7 @@ class Host:
         stray: Stray | None = None,
         is_repair: bool = False,
         devices: Sequence[GuestDevice] = (),
+        seeks_devices: bool = True,
     ) -> None:
         """Give a NIC its wiring, or raise and leave the host as it was.
 
@@ -89,24 +90,27 @@ class Host:
         with self._locks.for_task(wiring.port_id, work):
             wiring, needs_veth = self._as_plugged(wiring, work)
             call = Call(wiring.port_id, work, stray, is_repair, [*devices])
+            call.seeks_devices = seeks_devices and stray is None
             self._apply(wiring, call, deadline)
             if needs_veth:
                 self._replace_patch(wiring, deadline)
 
     def attach(
         self, wiring: Wiring, device: GuestDevice, first_name: str
-    ) -> None:
+    ) -> bool:
         """Plug a port, and put a device that Xen has just made on it.
 
         The caller sets the device's MTU. An ``mtu_request`` would outlive a
         crash, and apply to the next device with that name.
 
         :param first_name: the device's name before ``vifname`` applied.
+        :returns: False if OVSDB may still have a row with either name.
         """
         call = Call(wiring.port_id, self._deadline())
+        names = {device.name, first_name}
         with self.locked(wiring.port_id):
-            self._ovs.release_names({device.name, first_name}, wiring, call)
-            self.plug(wiring)
+            are_free = self._ovs.release_names(names, wiring, call)
+            self.plug(wiring, seeks_devices=False)
             holder = self._ovs if wiring.kind is Kind.OVS else self._linux
             if not (holder and holder.attach(wiring, device, call)):
                 raise exceptions.UnavailableError(
@@ -115,6 +119,7 @@ class Host:
                     "bridge"
                 )
         _log("Plugged", wiring.instance_id, call)
+        return are_free
 
     def _apply(self, wiring: Wiring, call: Call, deadline: Deadline) -> None:
         undo_by_backend: list[list[backend.DeferredStep]] = []
@@ -267,7 +272,10 @@ class Host:
     ) -> list[Difference]:
         """Return what a plug would fix, or raise what it would raise."""
         wiring, _ = self._as_plugged(wiring, self._deadline())
-        nic = self.read_nic(Nic(wiring, stray))
+        # A stray's devices are known, and the kernel's list is long.
+        is_all_in_ovs = stray and not wiring.needs_netlink
+        without = [Part.LINUX] if is_all_in_ovs else []
+        nic = self.read_nic(Nic(wiring, stray), without)
         differences.require_repairable(nic.differences)
         return nic.differences
 

@@ -10,7 +10,7 @@ from os_vif_xenbridge.conf import stock_ovs
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.hotplug import ask_neutron
+from os_vif_xenbridge.hotplug import answers, ask_neutron
 from os_vif_xenbridge.hotplug.arrival import Arrival
 from os_vif_xenbridge.hotplug.request import Request
 from os_vif_xenbridge.model.differences import Code
@@ -37,7 +37,7 @@ def handle(request: Request, host: Host, neutron: SharedClient) -> str:
     last_try = Deadline(request.deadline.at - _MIN_SECONDS_FOR_A_TRY)
     for _ in last_try.polling(_MAX_PAUSE):
         try:
-            return request.answer(start.arrival, start.run())
+            return start.run()
         except exceptions.XenbridgeError as error:
             if not _is_temporary(error):
                 raise
@@ -53,10 +53,10 @@ class _Start:
         self._host = host
         self._neutron = neutron
         self._answer: ask_neutron.Answer | None = None
-        self.arrival = Arrival.read(request.backend, request.deadline)
+        self._arrival = Arrival.read(request.backend, request.deadline)
 
-    def run(self) -> Wiring:
-        host, arrival, request = self._host, self.arrival, self._request
+    def run(self) -> str:
+        host, arrival, request = self._host, self._arrival, self._request
         # A second guest must find this one's device on the bridge.
         with host.locked(arrival.key.port_id):
             decision = self._decide()
@@ -65,24 +65,27 @@ class _Start:
             wiring = arrival.as_owner(nic, decision.wiring)
             if decision.replaces or not request.device:
                 dataclasses.replace(decision, wiring=wiring).apply(host)
-            if request.device:
-                device = arrival.device(request.device)
-                host.attach(wiring, device, request.first_name)
-        return wiring
+            if not request.device:
+                return answers.with_ids(wiring, arrival)
+            device = arrival.device(request.device)
+            has_no_stale_row = host.attach(wiring, device, request.first_name)
+            return answers.attached(wiring, has_no_stale_row)
 
     def _decide(self) -> plug.Decision:
-        key = self.arrival.key
+        key = self._arrival.key
         seen = self._host.recorded(key.port_id, Kind.LINUX_BRIDGE)
         answer = self._ask_unless_it_fits(seen)
         if answer.mac:
-            self.arrival.require_mac(answer.mac, is_from_neutron=True)
+            self._arrival.require_mac(answer.mac, is_from_neutron=True)
         request = plug.PlugRequest(
             **dataclasses.asdict(_corrected(key, seen, answer)),
-            mac=self.arrival.mac,
+            mac=self._arrival.mac,
         )
         decision = plug.decide(self._host, request, answer.bound)
         if decision.found and not answer.mac:
-            self.arrival.require_mac(decision.found.mac, is_from_neutron=False)
+            self._arrival.require_mac(
+                decision.found.mac, is_from_neutron=False
+            )
         found = None if decision.replaces else decision.found
         if found and found.kind is not decision.wiring.kind:
             raise exceptions.ConflictError(
@@ -93,10 +96,10 @@ class _Start:
         return decision
 
     def _ask_unless_it_fits(self, seen: Wiring | None) -> ask_neutron.Answer:
-        if seen and self.arrival.fits(seen):
+        if seen and self._arrival.fits(seen):
             return ask_neutron.Answer()
         self._answer = self._answer or ask_neutron.about(
-            self.arrival.key.port_id, self._neutron, self._request.deadline
+            self._arrival.key.port_id, self._neutron, self._request.deadline
         )
         return self._answer
 

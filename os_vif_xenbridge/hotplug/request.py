@@ -1,20 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What the script asks, and the answer. The daemon gets the same words.
-
-Installed scripts depend on both, so docs/host-format.md specifies them.
-"""
+"""What the script asks. docs/host-format.md specifies it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 import dataclasses
-import json
 import re
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.hotplug.arrival import Arrival
-from os_vif_xenbridge.model.wiring import Wiring
 
 _WORDS = re.compile(
     r"(?P<backend>(/local/domain/\d+/)?backend/vif/\d+/\d+)"
@@ -45,14 +39,3 @@ class Request:
             match["device"],
             match["first_name"] or "",
         )
-
-    def answer(self, arrival: Arrival, wiring: Wiring) -> str:
-        lines = [f"{wiring.kind.value} {wiring.interim_bridge} {wiring.mtu}"]
-        if self.device is None:
-            ids = {
-                "attached-mac": arrival.mac,
-                "xen-vm-uuid": arrival.guest.uuid,
-                "xen-vm-name": arrival.guest.name,
-            }
-            lines += (f"external_ids:{k}={json.dumps(ids[k])}" for k in ids)
-        return "\n".join(lines)

@@ -225,7 +225,7 @@ class LinuxBackend:
     ) -> None:
         """Attach the guest's devices that are on no bridge."""
         present = guests.on_linux_bridge(wiring)
-        loose = self.devices_without_master()
+        loose = self.devices_without_master() if call.seeks_devices else []
         found = self.unbridged_devices(wiring, present, loose, deadline)
         names = sorted(
             name

@@ -22,7 +22,6 @@ class Evidence(NamedTuple):
     linux_bridge: str | None
     bridge: str | None = None
     """Only neutron names the integration bridge."""
-    is_from_neutron: bool = False
 
 
 def evidence(
@@ -40,9 +39,7 @@ def evidence(
     if firewall and firewall.needs_hybrid:
         qbr = naming.device_name("qbr", port_id.lower())
         bridge = neutrons.bridge if neutrons else None
-        return Evidence(
-            Kind.HYBRID, firewall.evidence, qbr, bridge, bool(bound)
-        )
+        return Evidence(Kind.HYBRID, firewall.evidence, qbr, bridge)
     if firewall and not neutrons:
         return Evidence(Kind.OVS, firewall.evidence, None)
     return neutrons
@@ -51,6 +48,4 @@ def evidence(
 def binding_evidence(port: NeutronPort) -> Evidence:
     bridge, linux_bridge = port.bridges
     kind = Kind.with_bridges(bridge, linux_bridge)
-    return Evidence(
-        kind, "neutron has bound it so", linux_bridge, bridge, True
-    )
+    return Evidence(kind, "neutron has bound it so", linux_bridge, bridge)

@@ -77,15 +77,16 @@ def decide(
 
     :param bound: the port, if neutron has it bound to this host.
     """
-    # The host's evidence is only about ports of Open vSwitch.
-    may_know = bound or request.kind is not Kind.LINUX_BRIDGE
-    evidence = (
-        kinds.evidence(host, request.port_id, bound) if may_know else None
-    )
+    in_kernel = host.recorded(request.port_id.lower(), Kind.LINUX_BRIDGE)
+    seen = {request.kind, in_kernel.kind if in_kernel else None}
+    evidence = None
+    # A host can run both agents, so its evidence is only about OVS ports.
+    if bound or Kind.LINUX_BRIDGE not in seen:
+        evidence = kinds.evidence(host, request.port_id, bound)
     is_linux = evidence and evidence.kind is Kind.LINUX_BRIDGE
     kind = Kind.LINUX_BRIDGE if is_linux else request.kind
     found = host.recorded(request.port_id.lower(), kind)
-    if evidence is None or not _applies(evidence, request, found):
+    if evidence is None or _stays_hybrid(evidence, found):
         return Decision(_merged(request, found, host.settings), found)
     right = _as_evidence_says(request, evidence, found)
     wiring = _merged(
@@ -104,15 +105,9 @@ def decide(
     )
 
 
-def _applies(
-    evidence: kinds.Evidence, request: PlugRequest, found: Wiring | None
-) -> bool:
-    seen = {request.kind, found.kind if found else None}
-    # A host can run both agents.
-    if Kind.LINUX_BRIDGE in seen and not evidence.is_from_neutron:
-        return False
+def _stays_hybrid(evidence: kinds.Evidence, found: Wiring | None) -> bool:
     # Every firewall works on a hybrid port that an earlier driver has left.
-    return not (
+    return bool(
         found and found.kind is Kind.HYBRID and evidence.kind is Kind.OVS
     )
 

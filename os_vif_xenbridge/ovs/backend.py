@@ -195,8 +195,11 @@ class OvsBackend:
 
     def release_names(
         self, names: Collection[str], wiring: Wiring, call: Call
-    ) -> None:
-        """Remove the rows of earlier devices, which would take a new one."""
+    ) -> bool:
+        """Remove the rows of earlier devices, which would take a new one.
+
+        Return False if OVSDB could not be asked.
+        """
         planner = functools.partial(stale_rows.release_names, names)
 
         def release(call: Call) -> None:
@@ -206,11 +209,14 @@ class OvsBackend:
 
         if wiring.needs_ovs:
             release(call)
-        elif self.is_on_host():
+            return True
+        if self.is_on_host():
             # A Linux bridge port must start while Open vSwitch is stopped.
             # The script's hook then removes the rows from the database file.
             with contextlib.suppress(exceptions.XenbridgeError):
                 release(call.until(Deadline.after(_MAX_SWEEP)))
+                return True
+        return False
 
     def attach(self, wiring: Wiring, device: GuestDevice, call: Call) -> bool:
         """Add a row for a new device. Return True if it has an ofport."""
@@ -315,7 +321,9 @@ class OvsBackend:
         self, wiring: Wiring, call: Call, deadline: Deadline
     ) -> None:
         """Attach the guest's devices that are on no bridge."""
-        devices = [*call.devices, *self._unbridged(wiring, deadline)]
+        devices = [*call.devices]
+        if call.seeks_devices:
+            devices += self._unbridged(wiring, deadline)
         if self._kernel:
             devices = [d for d in devices if self._kernel.ifindex_of(d.name)]
         if not devices:
