@@ -14,7 +14,8 @@ from os_vif_xenbridge.ops import batch, check, repair
 from os_vif_xenbridge.ops.batch import Outcome
 
 _MAX_PORTS_AT_A_TIME = 64
-_NOT_OURS_TO_KEEP = (Code.PORT_DELETED, Code.NOT_BOUND_HERE)
+# Someone has taken the port from its guest on purpose.
+_DELIBERATE = (Code.PORT_DELETED, Code.NOT_BOUND_HERE, Code.DETACHED)
 # An idle port may be half unplugged, so only these are worth a plug.
 _URGENT_WHEN_IDLE = (Code.OUTDATED, Code.STALE_ROW)
 
@@ -39,7 +40,7 @@ def _due(nic: Nic, snapshot: HostSnapshot) -> list[Difference]:
     """Return the faults to repair now."""
     found = check.nic_faults(nic, snapshot.is_remote)
     if (
-        any(each.code in _NOT_OURS_TO_KEEP for each in found)
+        any(each.code in _DELIBERATE for each in found)
         or not all(each.is_repairable for each in nic.differences)
         or (snapshot.vswitchd_fault and nic.wiring.needs_ovs)
         # That is how the linuxbridge agent disables a port.
