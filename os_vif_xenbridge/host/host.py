@@ -60,7 +60,11 @@ class Host:
         self.backends[Part.OVS] = self._ovs
         if settings.xenapi_url:
             self.backends[Part.XAPI] = XapiBackend(settings)
-        self._locks = locks.PortLocks()
+        self._locks = locks.PortLocks(
+            (settings.xenapi_host or settings.xenapi_url)
+            if settings.is_remote
+            else ""
+        )
 
     def until(self, deadline: Deadline) -> Host:
         """Return the same host, with one deadline for all calls together."""

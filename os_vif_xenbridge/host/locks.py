@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 import contextlib
 import errno
+import hashlib
 import os
 import socket
 import struct
@@ -31,7 +32,11 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 class PortLocks:
-    def __init__(self) -> None:
+    """:param remote: names the hypervisor, if that is another machine."""
+
+    def __init__(self, remote: str) -> None:
+        digest = hashlib.sha256(remote.encode()).hexdigest()[:16]
+        self._prefix = f"\0xenbridge/{digest if remote else 'port'}/"
         self._guard = threading.Lock()
         self._calls: weakref.WeakValueDictionary[str, threading.Lock]
         self._calls = weakref.WeakValueDictionary()
@@ -44,7 +49,7 @@ class PortLocks:
         if key in self._tasks:
             yield
             return
-        with _acquire(port_id, deadline) as self._tasks[key]:
+        with _acquire(self._prefix, port_id, deadline) as self._tasks[key]:
             try:
                 yield
             finally:
@@ -59,7 +64,9 @@ class PortLocks:
             call = self._calls.setdefault(port_id, threading.Lock())
         with contextlib.ExitStack() as held:
             held.enter_context(
-                task.dup() if task else _acquire(port_id, deadline)
+                task.dup()
+                if task
+                else _acquire(self._prefix, port_id, deadline)
             )
             # The undo of this task's previous call may still be running.
             if not call.acquire(timeout=deadline.remaining()):
@@ -75,8 +82,8 @@ class PortLocks:
                 call.release()
 
 
-def _acquire(port_id: str, deadline: Deadline) -> socket.socket:
-    name = f"\0xenbridge/port/{port_id}"
+def _acquire(prefix: str, port_id: str, deadline: Deadline) -> socket.socket:
+    name = prefix + port_id
     patience: Deadline | None = Deadline.after(
         min(_MAX_WAIT_FOR_OTHER_USER, deadline.remaining() / 2)
     )
