@@ -3,6 +3,9 @@
     parent: devstack-tempest
     description: |
       Tempest's network scenarios, with every guest behind an interim bridge.
+    # Devstack and tempest have no branch "main". Without this, Zuul finds no
+    # parent job for a change there, and leaves this job out with no message.
+    override-checkout: master
     required-projects:
       - openstack/neutron
       - openstack/nova
@@ -48,13 +51,24 @@
     vars:
       tox_envlist: mypy
 
+- job:
+    name: os-vif-xenbridge-tox-functional
+    parent: openstack-tox-functional-with-sudo
+    description: |
+      Real frames through a private Open vSwitch and the kernel's bridges.
+    timeout: 3600
+
 - project:
     check:
-      jobs:
+      jobs: &jobs
         - openstack-tox-pep8
+        - openstack-tox-py310
         - openstack-tox-py311
         - openstack-tox-py313
         - openstack-tox-cover
         - os-vif-xenbridge-tox-mypy
+        - os-vif-xenbridge-tox-functional
         - os-vif-xenbridge-tempest-ovn
         - os-vif-xenbridge-tempest-ovs
+    gate:
+      jobs: *jobs
