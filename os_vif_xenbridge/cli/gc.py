@@ -50,7 +50,7 @@ class Gc(base.Action):
                 "a stopped guest's port looks like an orphan: give "
                 "--from-neutron or --valid-ports, or set xenapi_url"
             )
-        snapshot = self.host.snapshot()
+        snapshot = self.host.with_unused_networks(self.host.snapshot())
         if args.from_neutron:
             valid = gc.PortList.from_neutron(self.neutron(), snapshot)
         policy = gc.Policy(valid, args.min_age, time.time())

@@ -58,8 +58,9 @@ class Host:
         if self._linux:
             self.backends[Part.LINUX] = self._linux
         self.backends[Part.OVS] = self._ovs
-        if settings.xenapi_url:
-            self.backends[Part.XAPI] = XapiBackend(settings)
+        self._xapi = XapiBackend(settings) if settings.xenapi_url else None
+        if self._xapi:
+            self.backends[Part.XAPI] = self._xapi
         self._locks = locks.PortLocks(
             (settings.xenapi_host or settings.xenapi_url)
             if settings.is_remote
@@ -247,6 +248,12 @@ class Host:
         for name, part in self.backends.items():
             if name not in without:
                 part.inspect(host, self._deadline())
+        return host
+
+    def with_unused_networks(self, host: HostSnapshot) -> HostSnapshot:
+        """Add XAPI's empty networks. That reads those of the whole pool."""
+        if self._xapi:
+            host.unused_networks = self._xapi.unused_networks(self._deadline())
         return host
 
     def agent_firewall(self) -> AgentFirewall | None:

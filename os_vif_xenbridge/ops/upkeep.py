@@ -17,7 +17,7 @@ _MAX_PORTS_AT_A_TIME = 64
 # Someone has taken the port from its guest on purpose.
 _DELIBERATE = (Code.PORT_DELETED, Code.NOT_BOUND_HERE, Code.DETACHED)
 # An idle port may be half unplugged, so only these are worth a plug.
-_URGENT_WHEN_IDLE = (Code.OUTDATED, Code.STALE_ROW)
+_URGENT_WHEN_IDLE = (Code.OUTDATED, Code.SECOND_VM, Code.STALE_ROW)
 
 
 def repair_due(

@@ -28,7 +28,7 @@ from os_vif_xenbridge.xapi.client import (
 )
 from os_vif_xenbridge.xapi.client.reader import Reader, XapiCall
 from os_vif_xenbridge.xapi.client.writer import Writer
-from os_vif_xenbridge.xapi.plan import instances, plug, unplug
+from os_vif_xenbridge.xapi.plan import copies, instances, plug, unplug
 from os_vif_xenbridge.xapi.records import VIF, VM, Network
 from os_vif_xenbridge.xapi.snapshot import PoolSnapshot
 from os_vif_xenbridge.xen import names as xen_names
@@ -37,7 +37,7 @@ from os_vif_xenbridge.xen import names as xen_names
 _MAX_SNAPSHOTS = 20
 
 
-class _StartingError(Exception):
+class _BusyError(Exception):
     """The unplug must wait, and take a new snapshot."""
 
 
@@ -61,8 +61,8 @@ class XapiBackend:
     def snapshot(
         self, deadline: Deadline, only: Wiring | None
     ) -> PoolSnapshot:
-        reader = self._reader(deadline)
-        return reader.instance(only) if only else reader.pool()
+        # Only `describe` is told which ports this host has, so it reads them.
+        return PoolSnapshot(self._reader(deadline).host)
 
     def marks(self, snapshot: PoolSnapshot) -> dict[str, str]:
         # XAPI's marks hold only the owner, not the wiring.
@@ -74,14 +74,20 @@ class XapiBackend:
     def describe(
         self, snapshot: PoolSnapshot, host: HostSnapshot, deadline: Deadline
     ) -> None:
+        call = functools.partial(self._api.call, deadline)
+        reader = Reader(call, snapshot.host)
+        reader.add_instances(snapshot, list(host.wirings.values()))
         for nic in host.nics.values():
             _describe(nic, snapshot)
-        host.unused_networks = {
+        _identify(host.strays, snapshot, reader)
+
+    def unused_networks(self, deadline: Deadline) -> dict[str, float]:
+        """Return when each network of ours that has no VIF was made."""
+        return {
             network.port_id: network.made_by
-            for network in snapshot.networks.values()
-            if network.port_id and not snapshot.vifs_of(network)
+            for network in self._reader(deadline).unmanaged_networks()
+            if network.port_id and not network.has_vifs
         }
-        _identify(host.strays, snapshot)
 
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
         """Add nothing: the snapshot has all that XAPI knows."""
@@ -97,7 +103,7 @@ class XapiBackend:
                 contextlib.suppress(StaleSnapshotError),
                 session.ignoring("HANDLE_INVALID"),
             ):
-                snapshot = _once_started(reader, wiring, call.deadline)
+                snapshot = _once_settled(reader, wiring, call.deadline)
                 _apply_plan(snapshot, wiring, edit, call)
                 if call.is_repair:
                     call.devices += _devices(snapshot, wiring)
@@ -116,7 +122,7 @@ class XapiBackend:
             try:
                 network = self._remove_vifs(reader, target, call)
                 break
-            except _StartingError as error:
+            except _BusyError as error:
                 obstacle = error
         else:
             raise exceptions.TimedOutError(
@@ -136,7 +142,7 @@ class XapiBackend:
     def _remove_vifs(
         self, reader: Reader, target: Target, call: Call
     ) -> Network | None:
-        """Return the port's network. Raise if one of the VMs is starting."""
+        """Return the port's network. Raise if one of the VMs is busy."""
         port_id, snapshot = target.port_id, reader.port(target.port_id)
         network = snapshot.network_of(port_id)
         if target.is_orphan and snapshot.vifs_of(network):
@@ -198,12 +204,14 @@ class XapiBackend:
 
 
 def _require_settled(vm: VM, vif: VIF) -> None:
-    """Raise if the VM is starting.
+    """Raise if the VM is starting or stopping.
 
-    XAPI would destroy the VIF, and leave its NIC in the new domain.
+    In a start XAPI would destroy the VIF, and leave its NIC in the new domain.
     """
     if vm.is_starting or vif.is_attaching:
-        raise _StartingError(f"{vm} is still starting")
+        raise _BusyError(f"{vm} is still starting")
+    if vm.is_stopping:
+        raise _BusyError(f"{vm} is still stopping")
 
 
 def _destroy(reader: Reader, vm: VM, vif: VIF) -> None:
@@ -211,7 +219,7 @@ def _destroy(reader: Reader, vm: VM, vif: VIF) -> None:
     if vm.host is None:
         now = VM.read(vm.ref, reader.call("VM.get_record", vm.ref))
         if now.is_starting or now.host:
-            raise _StartingError(f"{vm} is still starting")
+            raise _BusyError(f"{vm} is still starting")
     reader.call("VIF.destroy", vif.ref)
 
 
@@ -229,21 +237,26 @@ def _host_called(call: XapiCall, name: str) -> str:
     )
 
 
-def _once_started(
+def _once_settled(
     reader: Reader, wiring: Wiring, deadline: Deadline
 ) -> PoolSnapshot:
-    """Return a snapshot in which none of the instance's VMs is starting.
+    """Return a snapshot in which the instance's VMs can take a change.
 
-    A start ignores a new VIF, and does not let it attach.
+    A start ignores a new VIF, and a shutdown does not let it attach.
     """
     for _ in deadline.polling():
         snapshot = reader.instance(wiring)
         own, rescue = instances.own_and_rescue(snapshot, wiring)
-        starting = [vm for vm in own + rescue if vm.is_starting]
-        if not starting:
+        busy = [
+            f"{vm} is still {'starting' if vm.is_starting else 'stopping'}"
+            for vm in own + rescue
+            if vm.is_starting
+            or (vm.is_stopping and plug.plan(snapshot, wiring))
+        ]
+        if not busy:
             return snapshot
     raise exceptions.TimedOutError(
-        f"port {wiring.port_id} timed out: {starting[0]} is still starting"
+        f"port {wiring.port_id} timed out: {busy[0]}"
     )
 
 
@@ -262,10 +275,13 @@ def _apply_plan(
 
 def _devices(snapshot: PoolSnapshot, wiring: Wiring) -> list[GuestDevice]:
     """Return the devices that the port's VIFs may have on this host."""
+    own, rescue = instances.own_and_rescue(snapshot, wiring)
+    evicted = [v for _, v in copies.intruders(snapshot, wiring, own + rescue)]
     return [
         GuestDevice(f"{prefix}{vm.domid}.{vif.device}", None, mac=vif.mac)
         for vif in snapshot.vifs_of(snapshot.network_of(wiring.port_id))
         if vif.is_attached and not (vif.is_copy or vif.is_disabled)
+        if vif not in evicted
         if (vm := snapshot.vms.get(vif.vm)) and vm.host == snapshot.host
         for prefix in ("vif", "tap")
     ]
@@ -287,13 +303,16 @@ def _describe(nic: Nic, snapshot: PoolSnapshot) -> None:
     )
 
 
-def _identify(strays: list[Stray], snapshot: PoolSnapshot) -> None:
+def _identify(
+    strays: list[Stray], snapshot: PoolSnapshot, reader: Reader
+) -> None:
     """Set the port and guest of each stray whose VIF names a port."""
     by_nic = {
         xen_names.nic_id(stray.devices[0]): stray
         for stray in strays
         if stray.devices and stray.layout is not Layout.LINUX_BRIDGE
     }
+    reader.add_domains(snapshot, {n.partition(".")[0] for n in by_nic if n})
     for vif in snapshot.vifs.values():
         vm = snapshot.vms.get(vif.vm)
         if not (vm and vm.host == snapshot.host) or vif.is_copy:

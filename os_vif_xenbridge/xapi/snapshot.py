@@ -33,8 +33,8 @@ class PoolSnapshot:
         for ref, record in found.items():
             if ref not in self.vms and records.is_guest(record):
                 vm = self.vms[ref] = VM.read(ref, record)
-                self._vms_by[vm.name][ref] = vm
-                self._vms_by[vm.instance_id][ref] = vm
+                for key in (vm.name, vm.uuid, vm.nova_uuid):
+                    self._vms_by[key][ref] = vm
 
     def add_vifs(self, found: dict[str, records.Record]) -> None:
         for ref, record in found.items():
@@ -60,7 +60,7 @@ class PoolSnapshot:
     def vms_with_instance_id(self, wiring: Wiring) -> list[VM]:
         """Return every VM that has the instance's id, clones included."""
         vms = self._vms_by[wiring.instance_id].values()
-        return [vm for vm in vms if vm.instance_id == wiring.instance_id]
+        return [v for v in vms if wiring.instance_id in (v.uuid, v.nova_uuid)]
 
     def vms_with_instance_name(self, wiring: Wiring) -> list[VM]:
         """Return the VMs with the instance's name that nova has not tagged."""
@@ -72,4 +72,15 @@ class PoolSnapshot:
         ]
 
     def is_clone(self, vm: VM) -> bool:
-        return any(vif.is_copy and vif.port_id for vif in self.vifs_of(vm))
+        return vm.is_copy or any(
+            vif.is_copy and vif.port_id for vif in self.vifs_of(vm)
+        )
+
+    def holders(self, port_id: str) -> list[tuple[VM, VIF]]:
+        """Return the guests that have the port's VIF, or a copy of it."""
+        network = self.networks.get(naming.interim_bridge_name(port_id))
+        return [
+            (self.vms[vif.vm], vif)
+            for vif in self.vifs_of(network)
+            if vif.vm in self.vms and marks.owner(vif.mark) == port_id
+        ]

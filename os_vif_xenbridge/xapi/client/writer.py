@@ -77,8 +77,11 @@ class Writer:
         )
         self._call("network.set_MTU", network.ref, str(self._wiring.mtu))
 
-    def create_vif(self, vm: VM, device: int) -> None:
+    def create_vif(self, vm: VM, device: int, turn: int) -> None:
         self._require_room(vm)
+        keys = {marks.KEY: records.vif_mark(self._wiring)}
+        if turn:
+            keys[records.TURN_KEY] = str(turn)
         self._to_undo(lambda call: self._remove_new_vif(call, vm, device))
         ref = self._create(
             "VIF",
@@ -88,12 +91,12 @@ class Writer:
             device=str(device),
             MAC=self._wiring.mac,
             MTU=str(self._wiring.mtu),
-            other_config={marks.KEY: records.vif_mark(self._wiring)},
+            other_config=keys,
             qos_algorithm_type="",
             qos_algorithm_params={},
         )
         now = VM.read(vm.ref, self._call("VM.get_record", vm.ref))
-        if now.is_starting or now.host != vm.host:
+        if now.is_starting or now.is_stopping or now.host != vm.host:
             # It may have started a moment too early to get the VIF.
             raise StaleSnapshotError
         if vm.host:
@@ -112,7 +115,22 @@ class Writer:
         with session.ignoring("HANDLE_INVALID"):
             self._call("VIF.destroy", vif.ref)
 
-    def mark(self, vif: VIF) -> None:
+    def evict(self, vm: VM, vif: VIF) -> None:
+        """Take a copy of the port's VIF off the network. No undo."""
+        if vm.nova_uuid == self._wiring.instance_id and not vm.is_copy:
+            # Without the VIF, nothing would tell it from the instance.
+            set_key(self._call, "VM", vm.ref, records.COPY_KEY, "true")
+        if vif.is_attached and (vm.host or vm.is_starting):
+            # This needs a high role, but no help from the guest.
+            with session.ignoring("RBAC_PERMISSION_DENIED"):
+                self._call("VIF.set_locking_mode", vif.ref, "disabled")
+                return
+            hotplug.take_from_copy(self._call, vm, vif.ref)
+        self.discard(vif)
+
+    def mark(self, vif: VIF, turn: int) -> None:
+        if turn > vif.turn:
+            self._set_key(vif, records.TURN_KEY, str(vif.turn), str(turn))
         self._set_key(vif, marks.KEY, vif.mark, records.vif_mark(self._wiring))
 
     def drop_iface_id(self, vif: VIF) -> None:

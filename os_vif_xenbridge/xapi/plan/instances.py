@@ -12,15 +12,27 @@ from os_vif_xenbridge.xapi import records
 from os_vif_xenbridge.xapi.records import VM
 from os_vif_xenbridge.xapi.snapshot import PoolSnapshot
 
+_TWINS = (records.RESCUE, records.BEFORE_RESIZE)
+
 
 def candidates(snapshot: PoolSnapshot, wiring: Wiring) -> list[VM]:
     """Return the VMs that belong to an instance, clones left out."""
-    vms_with_instance_id = [
-        vm
-        for vm in snapshot.vms_with_instance_id(wiring)
-        if vm.name == wiring.instance_name or not snapshot.is_clone(vm)
-    ]
-    return vms_with_instance_id or snapshot.vms_with_instance_name(wiring)
+    by_id = snapshot.vms_with_instance_id(wiring)
+    if any(vm.uuid == wiring.instance_id for vm in by_id):
+        return [
+            vm
+            for vm in by_id
+            if vm.uuid == wiring.instance_id or vm.name.endswith(_TWINS)
+        ]
+    for vms in (by_id, snapshot.vms_with_instance_name(wiring)):
+        originals = [vm for vm in vms if not snapshot.is_clone(vm)]
+        if not all(vm.name.endswith(_TWINS) for vm in originals):
+            return originals
+        # A clone that has taken the name of a VM that is gone replaces it.
+        heirs = [vm for vm in vms if vm.name == wiring.instance_name]
+        if found := originals + [vm for vm in heirs if vm not in originals]:
+            return found
+    return []
 
 
 def own_and_rescue(
@@ -28,9 +40,8 @@ def own_and_rescue(
 ) -> tuple[list[VM], list[VM]]:
     """Return the instance's own VMs, and its rescue VMs."""
     vms = candidates(snapshot, wiring)
-    twins = (records.RESCUE, records.BEFORE_RESIZE)
     own = [vm for vm in vms if vm.name == wiring.instance_name]
-    own = own or [vm for vm in vms if not vm.name.endswith(twins)]
+    own = own or [vm for vm in vms if not vm.name.endswith(_TWINS)]
     rescue = [
         vm for vm in vms if vm.name.endswith(records.RESCUE) and vm not in own
     ]

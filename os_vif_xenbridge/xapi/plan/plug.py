@@ -12,7 +12,7 @@ from os_vif_xenbridge.model.differences import Code, Difference
 from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.xapi import records
 from os_vif_xenbridge.xapi.client.writer import Writer
-from os_vif_xenbridge.xapi.plan import instances
+from os_vif_xenbridge.xapi.plan import copies, instances
 from os_vif_xenbridge.xapi.records import VIF, VM, Network
 from os_vif_xenbridge.xapi.snapshot import PoolSnapshot
 
@@ -41,19 +41,27 @@ class _Planner:
         self._wiring = wiring
         self._network = snapshot.networks.get(wiring.interim_bridge)
         self._subject = f"XAPI network {wiring.interim_bridge}"
+        self._turn = copies.next_turn(snapshot, wiring)
 
     def changes(self) -> Iterator[RecordChange]:
         own, rescue = instances.own_and_rescue(self._snapshot, self._wiring)
-        if obstacles := list(self._obstacles(own, rescue)):
+        intruders = copies.intruders(
+            self._snapshot, self._wiring, own + rescue
+        )
+        if obstacles := list(self._obstacles(own, rescue, intruders)):
             yield from obstacles
             return
+        for vm, vif in intruders:
+            # A disabled VIF is on no bridge. It can go once its VM stops.
+            if not (vif.is_disabled and vif.is_attached):
+                yield self._eviction(vm, vif)
         yield from self._network_changes()
         for vm in instances.in_need_of_the_port(own, rescue):
             if not self._snapshot.is_elsewhere(vm):
                 yield from self._vm_changes(vm)
 
     def _obstacles(
-        self, own: list[VM], rescue: list[VM]
+        self, own: list[VM], rescue: list[VM], intruders: list[tuple[VM, VIF]]
     ) -> Iterator[RecordChange]:
         for rivals in (own, rescue):
             if len(rivals) > 1:
@@ -67,7 +75,9 @@ class _Planner:
                 )
         if self._network:
             yield from self._other_owner(self._network)
-            yield from self._other_instances(own + rescue)
+            yield from self._other_instances(
+                own + rescue + [vm for vm, _ in intruders]
+            )
 
     def _other_owner(self, network: Network) -> Iterator[RecordChange]:
         owner = network.port_id
@@ -84,15 +94,8 @@ class _Planner:
 
     def _other_instances(self, vms: list[VM]) -> Iterator[RecordChange]:
         """Yield a conflict for each VIF of another instance."""
-        for vif in self._snapshot.vifs_of(self._network):
-            holder = self._snapshot.vms.get(vif.vm)
-            if (
-                holder
-                and holder not in vms
-                and not vif.is_copy
-                and marks.owner(vif.mark) == self._wiring.port_id
-                and not vif.mark.startswith(marks.brief(self._wiring))
-            ):
+        for holder, vif in self._snapshot.holders(self._wiring.port_id):
+            if holder not in vms and not copies.is_of(self._wiring, vif):
                 yield _conflict(
                     Code.OTHER_INSTANCE,
                     self._subject,
@@ -100,6 +103,19 @@ class _Planner:
                     f"one of {holder}",
                     "unplug the port where that VM is",
                 )
+
+    def _eviction(self, vm: VM, vif: VIF) -> RecordChange:
+        return RecordChange(
+            Difference(
+                Code.SECOND_VM,
+                self._subject,
+                f"a VIF of instance {self._wiring.instance_id} only",
+                f"a copied one, of {vm}",
+            ),
+            f"took port {self._wiring.port_id} from {vm}, which had a copy "
+            "of its VIF",
+            lambda writer: writer.evict(vm, vif),
+        )
 
     def _network_changes(self) -> Iterator[RecordChange]:
         network, mtu = self._network, self._wiring.mtu
@@ -147,7 +163,7 @@ class _Planner:
             yield RecordChange(
                 Difference(code, subject, "present", found),
                 f"added VIF {device} to {vm}",
-                lambda writer: writer.create_vif(vm, device),
+                lambda writer: writer.create_vif(vm, device, self._turn),
             )
 
     def _surplus(self, subject: str, vif: VIF) -> RecordChange:
@@ -171,7 +187,7 @@ class _Planner:
                     Code.SETTING, subject, "our mark", found, harmless=True
                 ),
                 f"marked VIF {vif.uuid}",
-                lambda writer: writer.mark(vif),
+                lambda writer: writer.mark(vif, self._turn),
             )
         if vif.iface_id:
             # Neutron would see the port on the devices too (bug 1732624).

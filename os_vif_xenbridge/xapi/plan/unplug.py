@@ -26,6 +26,9 @@ def vifs_to_remove(
         and not vif.is_copy
         and (marks.owner(vif.mark) == port_id or vm.instance_id == instance_id)
     ]
+    # A former instance, which a revert has brought back, has no say.
+    turn = max((vif.turn for _, vif in held), default=0)
+    held = [(vm, vif) for vm, vif in held if vif.turn == turn or not vm.host]
     if any(snapshot.is_elsewhere(vm) for vm, _ in held):
         return []
     held = [(vm, vif) for vm, vif in held if not _awaits_resize(vm)]

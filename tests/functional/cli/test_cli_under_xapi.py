@@ -30,7 +30,7 @@ class Pool:
         pending = [action]
 
         def intercept(method, carry_out):
-            if method == "VIF.get_all_records" and pending:
+            if method == "host.get_by_uuid" and pending:
                 pending.pop()()
             return carry_out()
 
@@ -66,7 +66,7 @@ def test_a_nic_from_plug_to_unplug(xenbridge, pool, ovs, router):
     port, vm = pool.define(1)
     done = xenbridge(
         *("--debug", "-v", "plug", "--port", port.id, "--mac", port.mac),
-        *("--instance", port.instance.uuid),
+        *("--instance", port.instance.uuid, "--name", port.instance.name),
     )
     assert fake.PASSWORD not in done.stderr
     pool.xapi.start(vm, pool.here)
@@ -192,11 +192,14 @@ def test_gc_spares_the_vif_of_a_vm_that_comes_before_its_turn(
     (network,) = pool.xapi.networks
     mark = f"xenbridge/1 port={port.id} vm={port.instance.uuid} mac={port.mac}"
     time.sleep(1.05)
+    xapi_calls, last = pool.xapi.calls, 1 + is_wired_here
+    xapi_calls.clear()
 
     def intercept(method, carry_out):
         result = carry_out()
         # The last call of the command's snapshot.
-        if method == "network.get_all_records":
+        if xapi_calls.count("network.get_all_records_where") == last:
+            xapi_calls.append("network.get_all_records_where")
             _, vm = pool.define(1)
             pool.xapi.add_vif(vm, network, 0, port.mac, {"xenbridge": mark})
         return result

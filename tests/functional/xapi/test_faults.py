@@ -38,7 +38,9 @@ def test_the_next_call_converges(xapi, here, vm, port, router, failing, then):
             try:
                 getattr(here, failing)(port)
             except os_vif.exception.ExceptionBase as error:
-                assert f"for {struck[0]}" in str(error)
+                # A task that cannot be destroyed fails nothing by itself.
+                named = struck[0], "VM.", "VIF.destroy"
+                assert str(error).partition(" for ")[2].startswith(named)
             else:
                 assert not struck
                 break

@@ -17,6 +17,7 @@ class Backend:
     mac: str
     mtu: int
     bridge: str
+    """Empty if the VIF is disabled."""
     external_ids: dict[str, str]
 
 
@@ -45,6 +46,9 @@ class PaperDom0:
         self.plugged[vif] = backend
 
     def move(self, vif: str, backend: Backend) -> None:
+        self.plugged[vif] = backend
+
+    def refilter(self, vif: str, backend: Backend) -> None:
         self.plugged[vif] = backend
 
     def unplug(self, vif: str) -> None:
@@ -105,8 +109,15 @@ class Dom0(PaperDom0):
             )
             for prefix in (("vif", "tap") if emulate else ("vif",))
         ]
+        self.refilter(vif, backend)
+
+    def refilter(self, vif: str, backend: Backend) -> None:
+        super().refilter(vif, backend)
         for device in self._devices[vif]:
-            device.attach(self.ovs, backend.bridge, backend.external_ids)
+            if backend.bridge:
+                device.attach(self.ovs, backend.bridge, backend.external_ids)
+            else:
+                self.ovs.vsctl("--if-exists", "del-port", device.name)
 
     def move(self, vif: str, backend: Backend) -> None:
         """Move the vif. As under XAPI, the tap stays where it is."""

@@ -16,8 +16,8 @@ import xmlrpc.client
 import XenAPI
 
 from os_vif_xenbridge.conf.settings import XapiAddress
-from tests.support.xapi import lifecycle, methods
-from tests.support.xapi.database import Refusal, Table
+from tests.support.xapi import lifecycle, methods, wire
+from tests.support.xapi.database import Refusal
 
 PASSWORD = "fake-xapi-password"
 _LOGIN = "session.login_with_password"
@@ -41,8 +41,6 @@ class FakeXapi(lifecycle.Lifecycle):
         super().__init__()
         self.users = {"root": (PASSWORD, "pool-admin")}
         """The password and role of each user."""
-        self.sessions = Table("session")
-        """Clear it to play a restart of XAPI."""
         self.calls: list[str] = []
         self.bytes_sent = 0
         self.intercept: Interceptor = lambda method, carry_out: carry_out()
@@ -50,11 +48,11 @@ class FakeXapi(lifecycle.Lifecycle):
         `ConnectionResetError` to hang up, or carry the request out twice."""
         self._lock = threading.Lock()
 
-    def session(self) -> Any:
+    def session(self, user: str = "root") -> Any:
         """Return a `XenAPI.Session`, logged in, that uses no socket."""
-        wire = _InProcess(self, Door(self.coordinator))
-        session = XenAPI.Session("http://localhost/", wire)
-        session.xenapi.login_with_password("root", PASSWORD, "1.0", "test")
+        transport = _InProcess(self, Door(self.coordinator))
+        session = XenAPI.Session("http://localhost/", transport)
+        session.xenapi.login_with_password(user, PASSWORD, "1.0", "test")
         return session
 
     def dial(
@@ -97,6 +95,7 @@ class FakeXapi(lifecycle.Lifecycle):
 
         def carry_out() -> Any:
             with self._lock:
+                self.run_tasks()
                 return copy.deepcopy(self._carry_out(name, arguments, door))
 
         self.calls.append(name)
@@ -108,7 +107,7 @@ class FakeXapi(lifecycle.Lifecycle):
             }
         except Refusal as refusal:
             reply = {"Status": "Failure", "ErrorDescription": refusal.args}
-        body = xmlrpc.client.dumps((reply,), methodresponse=True).encode()
+        body = wire.response(reply)
         with self._lock:
             self.bytes_sent += len(body)
         return body
@@ -137,6 +136,7 @@ class FakeXapi(lifecycle.Lifecycle):
         rank = methods.ROLES.index
         if rank(self.sessions[session]["role"]) < rank(method.role):
             raise Refusal("RBAC_PERMISSION_DENIED", name.lower(), "No role")
+        self.caller = session
         return method.run(*rest)
 
     def _log_in(
@@ -155,7 +155,7 @@ class FakeXapi(lifecycle.Lifecycle):
                 "SESSION_AUTHENTICATION_FAILED", user, "Authentication failure"
             )
         return self.sessions.add(
-            role=role, originator=originator, this_host=door.host
+            user=user, role=role, originator=originator, this_host=door.host
         )
 
 

@@ -8,7 +8,7 @@ import contextlib
 import copy
 import itertools
 
-from tests.support.xapi import networking
+from tests.support.xapi import networking, records
 from tests.support.xapi.database import NULL, Refusal
 from tests.support.xapi.dom0 import PaperDom0
 
@@ -24,7 +24,7 @@ class Lifecycle(networking.Networking):
     def add_host(self, name: str, dom0: PaperDom0 | None = None) -> str:
         """Add a member. The first is the coordinator, at 127.0.0.1."""
         address = f"127.0.0.{len(self.hosts) + 1}"
-        host = self.hosts.add(name_label=name, address=address)
+        host = self.hosts.add(name_label=name, hostname=name, address=address)
         self.dom0[host] = dom0 or PaperDom0()
         if self.coordinator == NULL:
             self.coordinator = host
@@ -60,7 +60,7 @@ class Lifecycle(networking.Networking):
             "current_operations": {},
             "VIFs": [],
         }
-        vm = self.vms.add(**(record | fields))
+        vm = self.vms.add(**(records.VM | record | fields))
         self.guests[vm] = networking.Guest()
         return vm
 
@@ -105,12 +105,14 @@ class Lifecycle(networking.Networking):
     @contextlib.contextmanager
     def starting(self, vm: str, host: str) -> Iterator[None]:
         """Hold a start after it has read the VIFs. The VM is still Halted."""
+        if self.vms[vm]["is_a_snapshot"]:
+            raise Refusal("VM_IS_SNAPSHOT", vm, "start_on")
         self._require_state(vm, "Halted")
         if self.vms[vm]["is_a_template"]:
-            raise Refusal("VM_IS_TEMPLATE", vm, "start")
+            raise Refusal("VM_IS_TEMPLATE", vm, "start_on")
         self._attach_networks(vm, host)
         vifs = list(self.vms[vm]["VIFs"])
-        self.vms[vm]["current_operations"] = {"OpaqueRef:start": "start"}
+        self.vms[vm]["current_operations"] = {"OpaqueRef:start": "start_on"}
         for vif in vifs:
             self.vifs[vif].update(
                 currently_attached=True,
@@ -122,16 +124,28 @@ class Lifecycle(networking.Networking):
             self.vifs[vif]["current_operations"] = {}
         self.vms[vm]["current_operations"] = {}
 
+    @contextlib.contextmanager
+    def shutting_down(self, vm: str) -> Iterator[None]:
+        """Hold a clean shutdown. The VM is still Running."""
+        operations = self.vms[vm]["current_operations"]
+        operations["OpaqueRef:stop"] = "clean_shutdown"
+        yield
+        self.shut_down(vm)
+        operations.clear()
+
     def shut_down(self, vm: str) -> None:
+        self._require_state(vm, "Paused", "Suspended", "Running")
         self._end_domain(vm, "Halted")
         for vif in self.vms[vm]["VIFs"]:
             self.vifs[vif]["currently_attached"] = False
 
     def reboot(self, vm: str) -> None:
-        self._require_state(vm, "Running")
+        """Make a new domain. A detached VIF stays detached."""
+        self._require_state(vm, "Paused", "Running")
         host = self.vms[vm]["resident_on"]
-        self.shut_down(vm)
-        self.start(vm, host)
+        self._end_domain(vm, "Halted")
+        self._attach_networks(vm, host)
+        self._build_domain(vm, host)
 
     def pause(self, vm: str) -> None:
         self._require_state(vm, "Running")
@@ -169,13 +183,23 @@ class Lifecycle(networking.Networking):
         return made
 
     def clone(self, vm: str, name: str) -> str:
-        made = self._copy(vm, name)
+        self._require_state(vm, "Halted")
+        is_a_template = self.vms[vm]["is_a_template"]
+        made = self._copy(vm, name, is_a_template=is_a_template)
         self._copy_vifs(vm, made, keep_macs=False)
+        return made
+
+    def restore(self, vm: str, name: str) -> str:
+        """Import a backup of the VM beside it, with the same addresses."""
+        made = self._copy(vm, name)
+        self._copy_vifs(vm, made, keep_macs=True)
         return made
 
     def revert(self, snapshot: str) -> None:
         vm = self.vms[snapshot]["snapshot_of"]
-        self.shut_down(vm)
+        if self.vms[vm]["power_state"] != "Halted":
+            self.shut_down(vm)
+        self.vms[vm]["other_config"] = dict(self.vms[snapshot]["other_config"])
         for vif in list(self.vms[vm]["VIFs"]):
             self._delete_vif(vif)
         self._copy_vifs(snapshot, vm, keep_macs=True)

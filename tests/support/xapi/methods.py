@@ -86,7 +86,10 @@ def _actions(pool: Lifecycle) -> dict[str, Method]:
             "VM.revert": pool.revert,
             "VM.pool_migrate": lambda vm, host, _: pool.migrate(vm, host),
         },
-        "pool-operator": {"network.attach": pool.attach_network},
+        "pool-operator": {
+            "network.attach": pool.attach_network,
+            "VIF.set_locking_mode": pool.set_locking_mode,
+        },
     }
     return {
         name: Method(role, run)
@@ -106,7 +109,7 @@ def _reader(table: Table, verb: str) -> Method:
     def where(expression: str) -> dict[str, Record]:
         test = query.parse(expression)
         # XAPI promises no order, so give the least expected one.
-        return {ref: r for ref, r in reversed(table.items()) if test(r)}
+        return {ref: r for ref, r in reversed(table.items()) if test(ref, r)}
 
     def field(ref: str) -> Any:
         if (name := verb.removeprefix("get_")) in table[ref]:

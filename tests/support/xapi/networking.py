@@ -8,11 +8,12 @@ import itertools
 import re
 import secrets
 
-from tests.support.xapi import database
+from tests.support.xapi import database, records, tasks
 from tests.support.xapi.database import Record, Refusal, Table
 from tests.support.xapi.dom0 import Backend, PaperDom0
 
 _MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", re.IGNORECASE)
+_STOPS = {"clean_shutdown", "hard_shutdown", "suspend", "pause"}
 _RESERVED_PREFIXES = ("xen", "xapi", "vif", "tap", "eth")
 
 
@@ -27,13 +28,13 @@ class Guest:
     """If not, a clean unplug waits for it until the task is cancelled."""
 
 
-class Networking:
+class Networking(tasks.Tasks):
     def __init__(self) -> None:
+        super().__init__()
         self.hosts = Table("host")
         self.networks = Table("network")
         self.vifs = Table("VIF")
         self.vms = Table("VM")
-        self.tasks = Table("task")
         self.dom0: dict[str, PaperDom0] = {}
         """By the host's reference."""
         self.guests: dict[str, Guest] = {}
@@ -51,6 +52,7 @@ class Networking:
             raise Refusal("BRIDGE_NAME_EXISTS", bridge)
         mtu = int(record.get("MTU", 0))
         return self.networks.add(
+            **records.NETWORK,
             name_label=record.get("name_label", ""),
             name_description=record.get("name_description", ""),
             bridge=bridge or f"xapi{next(self._bridge_numbers)}",
@@ -100,6 +102,7 @@ class Networking:
         if any(int(self.vifs[v]["device"]) == int(device) for v in vm["VIFs"]):
             raise Refusal("DEVICE_ALREADY_EXISTS", device)
         vif = self.vifs.add(
+            **records.VIF,
             VM=record["VM"],
             network=record["network"],
             device=device,
@@ -129,9 +132,9 @@ class Networking:
     def plug_vif(self, vif: str) -> None:
         self._check_hotplug(vif, attached=False)
         vm = self.vifs[vif]["VM"]
-        self._attach_networks(vm, self.vms[vm]["resident_on"])
-        # Set first, and not taken back if dom0 then fails.
+        # Set first, and not taken back if what follows fails.
         self.vifs[vif]["currently_attached"] = True
+        self._attach_networks(vm, self.vms[vm]["resident_on"])
         self._add_devices(vif, emulate=False)
 
     def unplug_vif(self, vif: str) -> None:
@@ -142,32 +145,25 @@ class Networking:
 
     def start_unplug(self, vif: str) -> str:
         """Return the task of an ``Async.VIF.unplug``."""
-        task = self.tasks.add(status="pending", error_info=[])
-        try:
-            self._check_hotplug(vif, attached=True)
-            if self.guests[self.vifs[vif]["VM"]].answers:
-                self.unplug_vif(vif)
-                self.tasks[task]["status"] = "success"
-            else:
-                self.vifs[vif]["current_operations"][task] = "unplug"
-        except Refusal as refusal:
-            self.tasks[task].update(status="failure", error_info=refusal.args)
-        return task
 
-    def cancel_task(self, task: str) -> None:
-        if self.tasks[task]["status"] != "pending":
-            raise Refusal("OPERATION_NOT_ALLOWED", "the task has ended")
-        self.tasks[task]["status"] = "cancelled"
+        def step(task: str) -> bool:
+            operations = self.vifs[vif]["current_operations"]
+            if operations.keys() - {task}:
+                return False  # It queues, and the VIF does not show that.
+            self._check_hotplug(vif, attached=True)
+            if not self.guests[self.vifs[vif]["VM"]].answers:
+                operations[task] = "unplug"
+                return False
+            operations.clear()
+            self.unplug_vif(vif)
+            return True
+
+        return self.start_task(step)
+
+    def _end(self, task: str, status: str) -> None:
+        super()._end(task, status)
         for vif in self.vifs.values():
             vif["current_operations"].pop(task, None)
-        if self.tasks[task].get("is_unwanted"):
-            del self.tasks[task]
-
-    def destroy_task(self, task: str) -> None:
-        """One that is pending goes only when it ends."""
-        self.tasks[task]["is_unwanted"] = True
-        if self.tasks[task]["status"] != "pending":
-            del self.tasks[task]
 
     def force_vif(self, vif: str) -> None:
         # XAPI would hold the call for up to two hours before it said so.
@@ -180,13 +176,18 @@ class Networking:
     def move_vif(self, vif: str, network: str) -> None:
         record, target = self.vifs[vif], self.networks[network]
         host = self.vms[record["VM"]]["resident_on"]
-        if self._is_live(vif):
-            self.attach_network(network, host)
         self.networks[record["network"]]["VIFs"].remove(vif)
         target["VIFs"].append(vif)
         record["network"] = network
+        # The record keeps the new network if what follows fails.
         if self._is_live(vif):
+            self.attach_network(network, host)
             self.dom0[host].move(vif, self._backend(vif))
+
+    def set_locking_mode(self, vif: str, mode: str) -> None:
+        self.vifs[vif]["locking_mode"] = mode
+        if self._is_live(vif):
+            self._dom0_of(vif).refilter(vif, self._backend(vif))
 
     def _check_hotplug(self, vif: str, attached: bool) -> None:
         vm = self.vifs[vif]["VM"]
@@ -194,6 +195,8 @@ class Networking:
         if self.vifs[vif]["currently_attached"] != attached:
             state = "DETACHED" if attached else "ATTACHED"
             raise Refusal(f"DEVICE_ALREADY_{state}", vif)
+        if _STOPS.intersection(self.vms[vm]["current_operations"].values()):
+            raise Refusal("OPERATION_NOT_ALLOWED", "Current operation on VM")
         if not self.guests[vm].can_hotplug:
             raise Refusal(
                 "OPERATION_NOT_ALLOWED",
@@ -202,10 +205,13 @@ class Networking:
         if not self.guests[vm].has_pv_drivers:
             raise Refusal("VM_MISSING_PV_DRIVERS", vm)
 
-    def _require_state(self, vm: str, wanted: str) -> None:
-        if (found := self.vms[vm]["power_state"]) != wanted:
+    def _require_state(self, vm: str, *wanted: str) -> None:
+        if (found := self.vms[vm]["power_state"]) not in wanted:
             raise Refusal(
-                "VM_BAD_POWER_STATE", vm, wanted.lower(), found.lower()
+                "VM_BAD_POWER_STATE",
+                vm,
+                ", ".join(wanted).lower(),
+                found.lower(),
             )
 
     def _is_live(self, vif: str) -> bool:
@@ -221,11 +227,12 @@ class Networking:
         record = self.vifs[vif]
         vm, network = self.vms[record["VM"]], self.networks[record["network"]]
         mtu = record["other_config"].get("mtu", "")
+        is_disabled = record["locking_mode"] == "disabled"
         return Backend(
             suffix=f"{vm['domid']}.{record['device']}",
             mac=record["MAC"],
             mtu=int(mtu if mtu.isdecimal() else network["MTU"]),
-            bridge=network["bridge"],
+            bridge="" if is_disabled else network["bridge"],
             external_ids={
                 "xs-vm-uuid": vm["uuid"],
                 "xs-vif-uuid": record["uuid"],

@@ -9,7 +9,8 @@ import re
 
 from tests.support.xapi.database import Record, Refusal
 
-Test = Callable[[Record], bool]
+Test = Callable[[str, Record], bool]
+"""Takes a record's reference, and the record."""
 
 _TOKEN = re.compile(r'"[^"]*"|\w+|\S')
 
@@ -27,35 +28,48 @@ def parse(expression: str) -> Test:
 
 def _expression(tokens: collections.deque[str]) -> Test:
     """``and`` and ``or`` rank alike, and ``not`` takes all that follows."""
-    test = _term(tokens)
+    first, rest = _term(tokens), []
     while tokens and tokens[0] in ("and", "or"):
-        test = _joined(test, tokens.popleft(), _term(tokens))
+        rest.append((tokens.popleft() == "and", _term(tokens)))
+
+    def test(ref: str, record: Record) -> bool:
+        result = first(ref, record)
+        for is_and, term in rest:
+            if result == is_and:
+                result = term(ref, record)
+        return result
+
     return test
 
 
-def _joined(left: Test, operator: str, right: Test) -> Test:
-    if operator == "and":
-        return lambda record: left(record) and right(record)
-    return lambda record: left(record) or right(record)
-
-
 def _term(tokens: collections.deque[str]) -> Test:
+    if tokens[0] == "field" or tokens[0].startswith('"'):
+        left = _value(tokens)
+        _expect(tokens, "=")
+        right = _value(tokens)
+        return lambda *row: left(*row) == right(*row)
     match tokens.popleft():
         case "true" | "false" as word:
-            return lambda record: word == "true"
+            return lambda *row: word == "true"
         case "not":
             negated = _expression(tokens)
-            return lambda record: not negated(record)
+            return lambda *row: not negated(*row)
         case "(":
             inner = _expression(tokens)
             _expect(tokens, ")")
             return inner
-        case "field":
-            field = _literal(tokens)
-            _expect(tokens, "=")
-            value = _literal(tokens)
-            return lambda record: _stored(record, field) == value
     raise ValueError
+
+
+def _value(tokens: collections.deque[str]) -> Callable[[str, Record], str]:
+    if tokens[0] != "field":
+        text = _literal(tokens)
+        return lambda *row: text
+    tokens.popleft()
+    field = _literal(tokens)
+    if field == "_ref":
+        return lambda ref, record: ref
+    return lambda ref, record: _stored(record, field)
 
 
 def _expect(tokens: collections.deque[str], token: str) -> None:

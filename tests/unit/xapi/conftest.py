@@ -56,6 +56,7 @@ class Member:
         self.settings = loading.settings(**defaults | options)
         self.host = host.Host(self.settings)
         self.backend = XapiBackend(self.settings, self.xapi.dial)
+        self.host._xapi = self.backend
         self.host.backends = {
             Part.OVS: PaperSwitch(self.dom0),
             Part.XAPI: self.backend,
@@ -143,6 +144,18 @@ class Pool(fake.FakeXapi):
         def intercept(name, carry_out):
             if name == method and actions:
                 actions.pop()()
+            return carry_out()
+
+        self.intercept = intercept
+
+    def hold(self, operation, calls):
+        """Begin an operation now, and end it after this many calls."""
+        stack, end = contextlib.ExitStack(), len(self.calls) + calls
+        stack.enter_context(operation)
+
+        def intercept(name, carry_out):
+            if len(self.calls) > end:
+                stack.close()
             return carry_out()
 
         self.intercept = intercept

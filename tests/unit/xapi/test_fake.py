@@ -94,6 +94,7 @@ def test_a_managed_network_makes_its_bridge_and_pins_the_vm(
     [
         ('field "name__label" = "instance-00000001"', 1),
         ('field "is_a_template" = "false"', 2),
+        ('"instance-00000001" = field "name__label"', 1),
         ("true or true and false", 0),
         ("true or (true and false)", 2),
         ("not false or true", 0),
@@ -107,3 +108,61 @@ def test_bad_queries(api):
     where = api.VM.get_all_records_where
     assert refusal(where, 'field "name_label" = "a"')[0] == "INTERNAL_ERROR"
     assert refusal(where, r'field "uuid" = "a\"b"')[0] == "INVALID_VALUE"
+
+
+def test_a_vm_record_is_as_large_as_a_real_one(xapi, api, vm):
+    before = xapi.bytes_sent
+    api.VM.get_record(vm)
+    assert xapi.bytes_sent - before == pytest.approx(7383, rel=0.05)
+
+
+def test_a_failure_in_dom0_is_not_taken_back(xapi, api, here, running):
+    network = api.network.create({"managed": False, "other_config": {}})
+    (old,) = xapi.vifs
+    new = xapi.add_vif(running, network, 1)
+    assert refusal(api.VIF.plug, new)[0] == "BRIDGE_NOT_AVAILABLE"
+    assert api.VIF.get_currently_attached(new)
+    assert refusal(api.VIF.move, old, network)[0] == "BRIDGE_NOT_AVAILABLE"
+    assert api.VIF.get_network(old) == network
+
+
+def test_a_reboot_leaves_a_detached_vif(xapi, api, running):
+    api.VIF.unplug(*xapi.vifs)
+    api.VM.hard_reboot(running)
+    assert not api.VIF.get_currently_attached(*xapi.vifs)
+
+
+def test_snapshots_and_clones(api, here, running):
+    snapshot = api.VM.snapshot(running, "kept")
+    assert refusal(api.VM.clone, running, "x")[0] == "VM_BAD_POWER_STATE"
+    start = api.VM.start_on, snapshot, here.ref, False, False
+    assert refusal(*start)[0] == "VM_IS_SNAPSHOT"
+    assert api.VM.get_is_a_template(api.VM.clone(snapshot, "x"))
+    api.VM.add_to_other_config(running, "later", "x")
+    api.VM.revert(snapshot)
+    assert "later" not in api.VM.get_other_config(running)
+    assert refusal(api.VM.hard_shutdown, running)[0] == "VM_BAD_POWER_STATE"
+
+
+def test_a_vms_operations(xapi, api, here, vm, port):
+    here.plug(port)
+    with xapi.starting(vm, here.ref):
+        assert [*api.VM.get_current_operations(vm).values()] == ["start_on"]
+    with xapi.shutting_down(vm):
+        assert (
+            refusal(api.VIF.unplug, *xapi.vifs)[0] == "OPERATION_NOT_ALLOWED"
+        )
+
+
+def test_unplugs_queue_and_a_cancel_takes_effect_later(xapi, api, running):
+    xapi.guests[running].answers = False
+    (vif,) = xapi.vifs
+    first, second = api.Async.VIF.unplug(vif), api.Async.VIF.unplug(vif)
+    api.task.destroy(first)
+    api.task.cancel(first)
+    assert api.VIF.get_current_operations(vif) == {first: "unplug"}
+    assert api.task.get_status(first) == "pending"
+    assert api.VIF.get_current_operations(vif) == {second: "unplug"}
+    api.task.cancel(first)
+    xapi.collect_tasks()
+    assert api.task.get_status(first) == "cancelled"

@@ -154,3 +154,16 @@ def test_a_hot_plug_that_fails_in_dom0_is_undone(xapi, here, running):
         pytest.raises(exceptions.UnavailableError, match="hotplug script"),
     ):
         here.plug(ports.port(2, vm=1))
+
+
+def test_a_move_that_fails_in_dom0_is_undone(xapi, here, vm, port):
+    def fail(*arguments):
+        raise Refusal("INTERNAL_ERROR", "the hotplug script failed")
+
+    move(xapi, here, vm, port)
+    here.dom0.move = fail
+    with (
+        xapi.unchanged(),
+        pytest.raises(exceptions.UnavailableError, match="hotplug script"),
+    ):
+        here.plug(port)

@@ -14,15 +14,23 @@ def holders(xapi):
 def test_nova_uuid_outranks_the_name(xapi, here, port):
     xapi.add_vm(port.instance.name)
     renamed = xapi.add_vm("web server", port.instance.uuid.upper())
+    xapi.start(renamed, here.ref)
     here.plug(port)
     assert holders(xapi) == {renamed}
 
 
-def test_nova_uuid_does_so_from_another_member(xapi, here, there, port):
-    xapi.add_vm(port.instance.name)
-    xapi.start(xapi.add_vm("web server", port.instance.uuid), there.ref)
+def test_a_renamed_vm_is_found_by_its_vif(xapi, here, vm, port):
     here.plug(port)
-    assert holders(xapi) == set()
+    xapi.vms[vm]["name_label"] = "web server"
+    xapi.add_vm(port.instance.name)
+    with xapi.unchanged():
+        here.plug(port)
+
+
+def test_an_instance_without_a_name_is_searched_for(xapi, here, vm, port):
+    port.instance.name = ""
+    here.plug(port)
+    assert holders(xapi) == {vm}
 
 
 def test_the_name_serves_when_no_vm_has_the_id(xapi, here, port):
@@ -71,16 +79,6 @@ def test_two_vms_that_pass_for_the_instance_are_named(xapi, here, vm, port):
         pytest.raises(exceptions.ConflictError, match=f"{rival}.*rename"),
     ):
         here.plug(port)
-
-
-def test_a_clone_is_not_taken_for_a_renamed_instance(xapi, here, vm, port):
-    here.plug(port)
-    clone = xapi.clone(vm, "copy")
-    xapi.vms[vm]["name_label"] = "renamed"
-    second = ports.port(2, vm=1)
-    here.plug(second)
-    assert xapi.nics(vm) == {0: port.bridge, 1: second.bridge}
-    assert xapi.nics(clone) == {0: port.bridge}
 
 
 def test_a_rescue_vm_gets_the_nics_in_the_same_order(xapi, here, vm, port):

@@ -258,5 +258,6 @@ def test_a_vifs_own_mtu_is_cleared_and_a_disabled_one_refused(
 def test_any_name_finds_its_vm(xapi, here, port, name):
     vm = xapi.add_vm("renamed", port.instance.uuid)
     port.instance.name = name
-    here.boot(vm, port)
+    xapi.start(vm, here.ref)
+    here.plug(port)
     assert xapi.is_connected(vm, port)

@@ -39,13 +39,26 @@ def test_the_vm_stops(xapi, here, vm, port):
     assert xapi.nics(vm) == {0: port.bridge}
 
 
+def test_a_plug_waits_for_a_shutdown_only_if_it_has_work(
+    xapi, here, running, port
+):
+    second = ports.port(2, vm=1)
+    xapi.hold(xapi.shutting_down(running), calls=25)
+    here.plug(port)
+    assert xapi.is_connected(running, port)
+    here.plug(second)
+    assert xapi.nics(running) == {0: port.bridge, 1: second.bridge}
+
+
 def test_the_vm_vanishes(xapi, here, vm, port):
     xapi.before("VIF.create", lambda: xapi.destroy_vm(vm))
     here.plug(port)
     assert (here.dom0.bridges, xapi.vifs) == ({port.bridge}, {})
 
 
-@pytest.mark.parametrize("method", ["VM.get_record", "VIF.unplug"])
+@pytest.mark.parametrize(
+    "method", ["VM.get_all_records_where", "Async.VIF.unplug"]
+)
 def test_the_vm_vanishes_during_an_unplug(xapi, here, running, port, method):
     def vanish():
         xapi.shut_down(running)
@@ -122,7 +135,7 @@ def test_an_unplug_waits_for_a_start_and_leaves_no_nic(
         if method == first_call and not reads:
             start.enter_context(xapi.starting(vm, here.ref))
             reads.append(method)
-        elif reads and method == "VM.get_record":
+        elif reads and method == "VM.get_all_records_where":
             reads.append(method)
             if len(reads) == 4:
                 start.close()

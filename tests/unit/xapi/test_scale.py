@@ -1,33 +1,35 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The figures in docs/xcp-ng.md. Run with ``-s`` to print them."""
+"""The figures in docs/xapi.md. Run with ``-s`` to print them."""
 
+import pathlib
 import uuid
 
 from os_vif_xenbridge.testing import ports
 
-VMS_PER_MEMBER = 20
-# No query can match a nova_uuid, so XAPI cannot filter for these.
-UNFILTERED = ("no VM yet, half halted", "VM without nova_uuid")
+PAGE = pathlib.Path(__file__).parents[3] / "docs/xapi.md"
+RUNNING_HERE = 20
 
 
-def crowd(xapi, size):
-    """Fill members with running VMs, each with a network and a VIF."""
-    members = [
-        xapi.add_member(f"member{number}")
-        for number in range(size // VMS_PER_MEMBER)
-    ]
-    for number in range(size):
+def crowd(xapi, halted):
+    """Return a member with 20 VMs, in a pool with these halted ones too."""
+    member = xapi.add_member("here")
+    for number in range(RUNNING_HERE + halted):
+        port = ports.port(1000 + number)
         vm = xapi.add_vm(f"other-{number:04}", str(uuid.uuid4()))
-        xapi.add_vif(vm, xapi.add_network())
-        xapi.start(vm, members[number // VMS_PER_MEMBER].ref)
-    return members[0]
+        network = xapi.add_network(port.bridge)
+        xapi.networks[network]["managed"] = False
+        xapi.add_vif(vm, network)
+        if number < RUNNING_HERE:
+            member.dom0.bridges.add(port.bridge)
+            xapi.start(vm, member.ref)
+    return member
 
 
-def costs(xapi, size):
+def costs(xapi, halted):
     """Return the calls made and the bytes fetched by each operation."""
-    member, found = crowd(xapi, size), {}
+    member, found = crowd(xapi, halted), {}
     first, second = ports.port(1), ports.port(2, vm=1)
-    absent, renamed, untagged = map(ports.port, (3, 4, 5))
+    absent, untagged = map(ports.port, (3, 4))
 
     def measure(label, operation, port):
         calls, sent = len(xapi.calls), xapi.bytes_sent
@@ -36,29 +38,25 @@ def costs(xapi, size):
 
     member.unplug(first)  # Logs in.
     vm = xapi.add_instance(first)
-    measure("VM halted", member.plug, first)
+    measure("Plug, VM halted", member.plug, first)
     xapi.start(vm, member.ref)
-    measure("plug again", member.plug, first)
-    measure("hot-plug", member.plug, second)
-    measure("hot-unplug", member.unplug, second)
-    measure("no VM yet", member.plug, absent)
-    xapi.add_vm("renamed", renamed.instance.uuid)
-    measure("VM renamed", member.plug, renamed)
+    measure("Plug again", member.plug, first)
+    measure("Hot-plug", member.plug, second)
+    measure("Hot-unplug", member.unplug, second)
+    measure("Check of a member with one port", member.snapshot, first)
+    measure("Plug, no VM yet", member.plug, absent)
     xapi.add_vm(untagged.instance.name)
-    measure("VM without nova_uuid", member.plug, untagged)
-    measure("the same again", member.plug, untagged)
-    for other in xapi.vms.having(is_control_domain=False)[:size:2]:
-        xapi.shut_down(other)
-    measure("no VM yet, half halted", member.plug, ports.port(6))
-    assert len(xapi.vifs) == size + 3
+    measure("First plug of a VM that is found by name", member.plug, untagged)
+    assert len(xapi.vifs) == RUNNING_HERE + halted + 2
     return found
 
 
 def test_a_hundredfold_pool_costs_no_more(new_pool):
-    small, large = costs(new_pool(), 20), costs(new_pool(), 2000)
-    for label, (calls, size) in small.items():
-        print(f"{label:22} 20 VMs: {calls, size}, 2000 VMs: {large[label]}")
-        assert large[label][0] == calls <= 14
-        if label not in UNFILTERED:
-            # Only the domid is longer.
-            assert large[label][1] <= size + 10
+    small, large = costs(new_pool(), 0), costs(new_pool(), 2000)
+    rows = [
+        f"| {label} | {calls} | {size / 1000:.0f} |"
+        for label, (calls, size) in large.items()
+    ]
+    print("", *rows, sep="\n")
+    assert large == small
+    assert "\n".join(rows) in PAGE.read_text()

@@ -30,15 +30,17 @@ def test_networks(xapi, here, port, vacant):
     other_config = xapi.networks[xapi.network_of(vacant)]["other_config"]
     for stored, made_by in (("1234", 1235), ("garbled", 0)):
         other_config["xenbridge-since"] = stored
-        assert here.snapshot().unused_networks == {vacant.id: made_by}
+        found = here.host.with_unused_networks(here.snapshot())
+        assert found.unused_networks == {vacant.id: made_by}
 
 
 def test_an_older_drivers_vifs(xapi, here, there, vm, port):
     network = xapi.add_network("br-int")
     xapi.add_vif(vm, network, 2, port.mac, {"nicira-iface-id": port.id})
     xapi.add_vif(vm, network, 3)
+    clone = xapi.clone(vm, "copy")
     xapi.start(vm, here.ref)
-    xapi.start(xapi.clone(vm, "copy"), here.ref)
+    xapi.start(clone, here.ref)
 
     def identified_by(member):
         strays = [

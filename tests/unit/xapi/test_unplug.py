@@ -3,6 +3,8 @@ import pytest
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.testing import ports
+from tests.support.xapi.database import Refusal
+from tests.support.xapi.fake import PASSWORD
 
 
 def assert_gone(xapi, member):
@@ -50,6 +52,7 @@ def test_a_migrations_source_loses_only_its_wiring(
 
 @pytest.mark.parametrize("copy", ["snapshot", "clone"])
 def test_a_copy_keeps_its_vif_and_the_network(xapi, here, running, port, copy):
+    xapi.shut_down(running)
     made = getattr(xapi, copy)(running, "copy")
     here.unplug(port)
     assert (xapi.nics(running), xapi.nics(made)) == ({}, {0: port.bridge})
@@ -122,16 +125,81 @@ def test_a_guest_without_pv_drivers_must_stop(xapi, here, running, port):
     assert_gone(xapi, here)
 
 
-def test_a_clean_unplug_that_hangs_is_cancelled_before_the_forced_one(
-    xapi, here, running, port
-):
-    xapi.guests[running].answers = False
-    earlier_callers = xapi.start_unplug(*xapi.vifs)
-    here.configure(timeout=2)
+def test_an_unplug_waits_for_a_shutdown(xapi, here, running, port):
+    xapi.hold(xapi.shutting_down(running), calls=12)
     here.unplug(port)
     assert_gone(xapi, here)
-    assert [t["status"] for t in xapi.tasks.values()] == ["cancelled"]
-    assert earlier_callers in xapi.tasks
+
+
+@pytest.fixture
+def stuck(xapi, here, running):
+    """Return the VIF of a guest that ignores requests to release it."""
+    xapi.guests[running].answers = False
+    xapi.users["nova"] = PASSWORD, "vm-admin"
+    here.configure(timeout=1.5, xenapi_username="nova")
+    (vif,) = xapi.vifs
+    return vif
+
+
+@pytest.mark.parametrize("earlier_requests", [0, 2])
+def test_a_clean_unplug_that_hangs_is_cancelled_and_leaves_no_task(
+    xapi, here, stuck, port, earlier_requests
+):
+    for _ in range(earlier_requests):
+        xapi.session("nova").xenapi.Async.VIF.unplug(stuck)
+    here.configure(timeout=5, xenapi_username="nova")
+    here.unplug(port)
+    assert_gone(xapi, here)
+    assert xapi.tasks == {}
+
+
+@pytest.mark.parametrize("owner", ["root", "nova, logged out"])
+def test_a_task_that_we_may_not_cancel_is_named_and_gets_no_queue(
+    xapi, here, running, stuck, port, owner
+):
+    other = xapi.session(owner.partition(",")[0]).xenapi
+    task = other.Async.VIF.unplug(stuck)
+    if owner != "root":
+        other.session.logout()
+    remedy = f"xe task-cancel uuid={xapi.tasks[task]['uuid']}"
+    here.configure(timeout=0.5, xenapi_username="nova")
+    for _ in range(2):
+        with pytest.raises(exceptions.ConflictError, match=remedy):
+            here.unplug(port)
+    assert list(xapi.tasks) == [task]
+    assert xapi.is_connected(running, port)
+
+    xapi.session().xenapi.task.cancel(task)
+    here.configure(timeout=3, xenapi_username="nova")
+    here.unplug(port)
+    assert_gone(xapi, here)
+
+
+def test_a_request_that_has_queued_behind_such_a_task_is_withdrawn(
+    xapi, here, stuck, port
+):
+    root = xapi.session().xenapi
+    xapi.before("Async.VIF.unplug", lambda: root.Async.VIF.unplug(stuck))
+    with pytest.raises(exceptions.ConflictError, match="task-cancel"):
+        here.unplug(port)
+    for _ in range(3):
+        root.task.get_all()
+    xapi.collect_tasks()
+    assert [task["session"] for task in xapi.tasks.values()] == [
+        *xapi.sessions.having(user="root", originator="test")
+    ]
+
+
+def test_a_failure_while_waiting_leaves_no_task(xapi, here, stuck, port):
+    def refuse():
+        raise Refusal("HOST_OFFLINE", here.ref)
+
+    xapi.before("task.get_record", refuse)
+    with pytest.raises(exceptions.UnavailableError, match="HOST_OFFLINE"):
+        here.unplug(port)
+    xapi.session().xenapi.task.get_all()
+    xapi.collect_tasks()
+    assert xapi.tasks == {}
 
 
 def test_no_forced_unplug_is_left_to_fire_later(xapi, here, running, port):
