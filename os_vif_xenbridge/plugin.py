@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 import os
 
 from os_vif import plugin
@@ -16,7 +17,7 @@ from os_vif_xenbridge import vifs
 from os_vif_xenbridge.backend import Target
 from os_vif_xenbridge.conf import opts, spelling
 from os_vif_xenbridge.conf.settings import Settings
-from os_vif_xenbridge.host import Host, watcher
+from os_vif_xenbridge.host import Host, announcer, watcher
 from os_vif_xenbridge.model.wiring import Kind, Wiring
 
 LOG = logging.getLogger(__name__)
@@ -34,8 +35,8 @@ class XenBridgePlugin(plugin.PluginBase):
         # the others from loading. Even the options are read later.
         super().__init__(config)
         self._hosts: dict[int, Host] = {}
-        self._first_plugs: dict[int, Wiring] = {}
-        """Each process starts one watcher, at its first OVS plug."""
+        self._first_plugs: dict[tuple[int, object], Wiring] = {}
+        """Each process starts each thread once, at the first plug for it."""
 
     @property
     def host(self) -> Host:
@@ -74,11 +75,16 @@ class XenBridgePlugin(plugin.PluginBase):
     ) -> None:
         wiring = vifs.wiring_for(vif, instance_info, self.host.settings)
         self.host.plug(wiring)
-        if (
-            wiring.kind is Kind.OVS
-            and self._first_plugs.setdefault(os.getpid(), wiring) is wiring
-        ):
-            watcher.start(self.host)
+        self._start_once(announcer.start, wiring)
+        if wiring.kind is Kind.OVS:
+            self._start_once(watcher.start, wiring)
+
+    def _start_once(
+        self, start: Callable[[Host], None], wiring: Wiring
+    ) -> None:
+        key = os.getpid(), start
+        if self._first_plugs.setdefault(key, wiring) is wiring:
+            start(self.host)
 
     def unplug(
         self,

@@ -54,7 +54,7 @@ def quiet(caplog):
     """Fail a test that logs a warning or worse."""
     yield
     records = caplog.get_records("call")
-    idle = "xenbridge-ovsdb", "xenbridge-watcher"
+    idle = "xenbridge-ovsdb", "xenbridge-watcher", "xenbridge-announcer"
     assert [
         r.getMessage()
         for r in records

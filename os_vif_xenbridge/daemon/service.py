@@ -20,7 +20,7 @@ from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.daemon import server, systemd
 from os_vif_xenbridge.daemon.poller import Poller
 from os_vif_xenbridge.daemon.report import Report
-from os_vif_xenbridge.host import Host, watcher
+from os_vif_xenbridge.host import Host, announcer, watcher
 from os_vif_xenbridge.host.backoff import Backoff
 from os_vif_xenbridge.hotplug import handler
 from os_vif_xenbridge.hotplug.request import Request
@@ -132,4 +132,5 @@ class Service:
 def _watched_host(settings: Settings) -> Host:
     host = Host(settings)
     watcher.start(host)
+    announcer.start(host)
     return host

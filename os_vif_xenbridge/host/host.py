@@ -166,6 +166,20 @@ class Host:
                 error,
             )
 
+    def announce(self, wiring: Wiring) -> None:
+        """Send a RARP towards the network, as if the port's guest had."""
+        is_ovs = wiring.kind is Kind.OVS
+        sender = self._linux if self._linux and not is_ovs else self._ovs
+        sender.announce(wiring, self._deadline())
+        LOG.debug("Port %s: announced %s", wiring.port_id, wiring.mac)
+
+    def wiring_behind(self, device: str) -> Wiring | None:
+        """Return the wiring of the interim bridge that a device is on."""
+        mark = self._linux.mark_behind(device) if self._linux else None
+        if mark is None:
+            mark = self._ovs.mark_behind(device, self._deadline())
+        return marks.decode(mark) if mark and marks.owner(mark) else None
+
     def ports_to_plug_again(self) -> list[str]:
         """Return the ports whose limit or mirror works only after a plug."""
         return self._ovs.ports_to_plug_again(self._deadline())

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 import functools
+import socket
 import time
 
 from oslo_log import log as logging
@@ -31,7 +32,7 @@ from os_vif_xenbridge.linux.snapshot import (
     examine,
     recorded,
 )
-from os_vif_xenbridge.model import differences, marks, naming
+from os_vif_xenbridge.model import differences, marks, naming, rarp
 from os_vif_xenbridge.model.differences import Difference
 from os_vif_xenbridge.model.snapshot import (
     AgentFirewall,
@@ -129,6 +130,23 @@ class LinuxBackend:
         self._apply(call, changes, "put_back", wiring.port_id, [device.name])
         return sysfs.bridge_of(device.name) == wiring.interim_bridge
 
+    def announce(self, wiring: Wiring, deadline: Deadline) -> None:
+        subject = f"port {wiring.port_id}"
+        try:
+            with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
+                raw.sendto(rarp.frame(wiring.mac), (wiring.inner_end, 0))
+        except PermissionError:
+            self._helper.call(subject, deadline, "announce", wiring.port_id)
+        except OSError as error:
+            raise exceptions.UnavailableError(
+                f"{subject}: {wiring.inner_end} did not send a RARP: {error}"
+            ) from None
+
+    def mark_behind(self, device: str) -> str | None:
+        """Return the alias of the Linux bridge that a device is on."""
+        bridge = sysfs.bridge_of(device)
+        return sysfs.attribute(bridge, "ifalias") if bridge else None
+
     def agent_firewall(self, deadline: Deadline) -> AgentFirewall | None:
         return agent.firewall_on_host(deadline)
 
@@ -198,6 +216,14 @@ class LinuxBackend:
         if (link := sysfs.link(name)) and link.up:
             change = f"set device {name} down"
             self._apply(call, [change], "lower_local_port", port_id)
+
+    def announce_on_ovs(
+        self, wiring: Wiring, ofport: int, deadline: Deadline
+    ) -> None:
+        arguments = wiring.port_id, wiring.mac, ofport
+        self._helper.call(
+            f"port {wiring.port_id}", deadline, "announce_on_ovs", *arguments
+        )
 
     def _apply(
         self, call: Call, changes: list[str], request: str, *arguments: object

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The two netlink requests that the caller's own process makes.
+"""The netlink requests that the caller's own process makes.
 
 They use a plain socket. From 0.9 on, pyroute2 runs an asyncio loop in each
 call, and two green threads cannot both do that (Launchpad bug 2109396).
@@ -22,9 +22,13 @@ _RTM_GETLINK = 18
 _NLM_F_REQUEST = 1
 _IFLA_IFNAME = 3
 _RTMGRP_LINK = 1
+_IFF_LOWER_UP = 0x10000
+_MAX_EVENT_BYTES = 1 << 16
+_EVENT_BUFFER_BYTES = 1 << 22
 _HEADER = struct.Struct("IHHII")
 _LINK = struct.Struct("BxHiII")
 _NAME = struct.Struct("HH16s")
+_ATTRIBUTE = struct.Struct("HH")
 _ERROR = struct.Struct("i")
 
 
@@ -75,6 +79,53 @@ class Watch:
                 if deadline.expired():
                     break
                 patience = 0
+
+
+class Carriers:
+    """Reports each change of a device, from the moment that it is made."""
+
+    def __init__(self) -> None:
+        with _reporting("follow link events"):
+            self._events = _open()
+            self._events.setsockopt(
+                socket.SOL_SOCKET, socket.SO_RCVBUF, _EVENT_BUFFER_BYTES
+            )
+            self._events.bind((0, _RTMGRP_LINK))
+
+    def __enter__(self) -> Carriers:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._events.close()
+
+    def read(self, deadline: Deadline) -> list[tuple[str, bool]]:
+        """Wait for a change. Return the device, and if it has a carrier."""
+        self._events.settimeout(deadline.remaining() + 0.001)
+        try:
+            event = self._events.recv(_MAX_EVENT_BYTES)
+        except TimeoutError:
+            return []
+        except OSError as error:
+            if error.errno != errno.ENOBUFS:
+                raise
+            # Events were lost. A guess could announce a guest that has left.
+            return []
+        family, _, _, flags, _ = _LINK.unpack_from(event, _HEADER.size)
+        # A bridge repeats its ports' events, in its own family.
+        if family != socket.AF_UNSPEC:
+            return []
+        exists = _HEADER.unpack_from(event)[1] == _RTM_NEWLINK
+        return [(_name_in(event), bool(exists and flags & _IFF_LOWER_UP))]
+
+
+def _name_in(event: bytes) -> str:
+    offset = _HEADER.size + _LINK.size
+    while True:
+        size, kind = _ATTRIBUTE.unpack_from(event, offset)
+        if kind == _IFLA_IFNAME:
+            name = event[offset + _ATTRIBUTE.size : offset + size]
+            return os.fsdecode(name.rstrip(b"\0"))
+        offset += (size + 3) & ~3
 
 
 def _take_event(events: socket.socket, patience: float) -> bool:

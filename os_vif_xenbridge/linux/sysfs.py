@@ -14,6 +14,7 @@ import struct
 from typing import TypeVar
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model import naming
 
 T = TypeVar("T")
 
@@ -83,7 +84,10 @@ def names() -> list[str]:
 
 
 def members(bridge: str) -> list[str]:
-    return sorted(_unless_gone(os.listdir, f"{_NET}/{bridge}/brif") or ())
+    """Return a bridge's ports, without the tap that announces its guest."""
+    ports = _unless_gone(os.listdir, f"{_NET}/{bridge}/brif") or ()
+    passing = naming.announcing_tap_name(bridge.removeprefix("xbr"))
+    return sorted(port for port in ports if port != passing)
 
 
 def attribute(device: str, name: str) -> str | None:

@@ -40,6 +40,11 @@ def guest_device_name(port_id: str) -> str:
     return device_name("x", normalise_port_id(port_id)).replace("-", "")
 
 
+def announcing_tap_name(port_id: str) -> str:
+    """Name the tap that is on a Linux interim bridge to send one frame."""
+    return device_name("xba", port_id)
+
+
 def is_guest_device_name(device: str) -> bool:
     return bool(_GUEST_DEVICE.fullmatch(device))
 

@@ -73,16 +73,22 @@ def _connect(settings: Settings, deadline: Deadline) -> socket.socket:
     raise failure
 
 
-def _sockets(settings: Settings) -> list[pathlib.Path]:
+def run_directory(settings: Settings) -> pathlib.Path | None:
+    """Return where ovs-vswitchd has its sockets, if it runs here."""
     scheme, _, address = settings.ovsdb_connection.partition(":")
     is_loopback = address.startswith(("127.", "localhost:", "[::1]"))
     if settings.is_remote or not (scheme == "unix" or is_loopback):
-        return []
+        return None
     database = (
         pathlib.Path(address) if scheme == "unix" else stock_ovs.socket()
     )
-    with contextlib.suppress(PermissionError):
-        return list(database.parent.glob("ovs-vswitchd*.ctl"))
+    return database.parent
+
+
+def _sockets(settings: Settings) -> list[pathlib.Path]:
+    if directory := run_directory(settings):
+        with contextlib.suppress(PermissionError):
+            return list(directory.glob("ovs-vswitchd*.ctl"))
     return []
 
 

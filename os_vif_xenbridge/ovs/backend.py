@@ -77,6 +77,10 @@ class Kernel(Protocol):
 
     def lower_local_port(self, port_id: str, call: Call) -> None: ...
 
+    def announce_on_ovs(
+        self, wiring: Wiring, ofport: int, deadline: Deadline
+    ) -> None: ...
+
 
 class OvsBackend:
     """Wires ports through OVSDB.
@@ -226,6 +230,25 @@ class OvsBackend:
         return bool(
             row and row.is_live and row.bridge == wiring.interim_bridge
         )
+
+    def announce(self, wiring: Wiring, deadline: Deadline) -> None:
+        link = self._read(lambda rows: rows.port(wiring.inner_end), deadline)
+        if not (self._kernel and link and link.ofport and link.is_live):
+            raise exceptions.ConflictError(
+                f"port {wiring.port_id} cannot be announced: this machine "
+                f"has no working {wiring.inner_end}"
+            )
+        try:
+            self.datapath.announce(wiring, link.ofport, deadline)
+        except PermissionError:
+            self._kernel.announce_on_ovs(wiring, link.ofport, deadline)
+
+    def mark_behind(self, device: str, deadline: Deadline) -> str | None:
+        """Return the mark of the interim bridge that a device is on."""
+        if not self._database.has_connected:
+            return None
+        query = functools.partial(ownership.mark_behind, device)
+        return self._read(query, deadline)
 
     def plug(self, wiring: Wiring, call: Call) -> None:
         if isinstance(call.stray, adopt.Candidate):

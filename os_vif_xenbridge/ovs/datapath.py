@@ -5,10 +5,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from os_vif_xenbridge import exceptions
+from os_vif_xenbridge import exceptions, openflow
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.model import rarp
 from os_vif_xenbridge.model.snapshot import Sender, Trace
+from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.ovs import appctl, flows
 
 
@@ -46,6 +48,22 @@ class Datapath:
     ) -> list[Sender]:
         dump = self._ask(by, "dpif/dump-flows", "-m", "--names", bridge)
         return flows.senders(dump, ports)
+
+    def announce(self, wiring: Wiring, ofport: int, by: Deadline) -> None:
+        """Send a RARP. Raise PermissionError if the socket is only root's."""
+        bridge, frame = wiring.interim_bridge, rarp.frame(wiring.mac)
+        directory = appctl.run_directory(self._settings)
+        try:
+            if directory is None:
+                raise FileNotFoundError("ovs-vswitchd is on another machine")
+            openflow.send(directory, bridge, ofport, frame, by.remaining())
+        except PermissionError:
+            raise
+        except OSError as error:
+            raise exceptions.UnavailableError(
+                f"port {wiring.port_id}: bridge {bridge} did not send a RARP: "
+                f"{error}"
+            ) from None
 
     def _ask(self, by: Deadline, *request: str) -> str:
         (reply,) = appctl.ask(self._settings, [request], by)

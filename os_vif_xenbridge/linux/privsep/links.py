@@ -10,7 +10,7 @@ import fcntl
 import secrets
 import socket
 import struct
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyroute2
 
@@ -116,6 +116,22 @@ class Writer:
         with self._step("set down", link.name):
             self._set(link, state="down")
 
+    def inject(self, name: str, bridge: sysfs.Link, frame: bytes) -> None:
+        """Send a frame into a bridge, from a tap that then goes away.
+
+        A raw socket would need CAP_NET_RAW.
+        """
+        with (
+            self._step("send a frame into", bridge.name),
+            _new_tap(name, _IFF_TAP_NO_PI_EXCLUSIVE) as tap,
+        ):
+            index = netlink.ifindex(name)
+            self._route.link("set", index=index, mtu=bridge.mtu)
+            _disable_ipv6(name)
+            settings = _last_request({"bridge": bridge.name})
+            self._route.link("set", index=index, **settings)
+            tap.write(frame)
+
     def remove(self, unwanted: Sequence[sysfs.Link]) -> None:
         """Delete devices in one request, through a temporary device group.
 
@@ -143,14 +159,7 @@ class Writer:
         flags = _IFF_TAP_NO_PI_EXCLUSIVE
         if device.kind is sysfs.Type.MULTIQUEUE_TAP:
             flags |= sysfs.IFF_MULTI_QUEUE
-        request = struct.pack("16sH22x", device.name.encode(), flags)
-        with open("/dev/net/tun", "r+b", buffering=0) as tun:
-            try:
-                fcntl.ioctl(tun, _TUNSETIFF, request)
-            except OSError as error:
-                if error.errno == errno.EBUSY:
-                    raise StaleSnapshotError(device.name) from error
-                raise
+        with _new_tap(device.name, flags) as tun:
             index = netlink.ifindex(device.name)
             self._route.link("set", index=index, address=address)
             fcntl.ioctl(tun, _TUNSETPERSIST, 1)
@@ -184,6 +193,19 @@ class Writer:
             if error.filename == "/dev/net/tun":
                 raise _failure(verb, name, None, error) from error
             raise _failure(verb, name, error.errno, error) from error
+
+
+@contextlib.contextmanager
+def _new_tap(name: str, flags: int) -> Iterator[BinaryIO]:
+    request = struct.pack("16sH22x", name.encode(), flags)
+    with open("/dev/net/tun", "r+b", buffering=0) as tun:
+        try:
+            fcntl.ioctl(tun, _TUNSETIFF, request)
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                raise StaleSnapshotError(name) from error
+            raise
+        yield tun
 
 
 def _last_request(wanted: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,14 +18,14 @@ import threading
 from oslo_config import cfg
 from oslo_privsep import capabilities, priv_context
 
-from os_vif_xenbridge import exceptions
+from os_vif_xenbridge import exceptions, openflow
 from os_vif_xenbridge.backend import InUseError, StaleSnapshotError
-from os_vif_xenbridge.conf import opts
+from os_vif_xenbridge.conf import opts, stock_ovs
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import firewall, plan, snapshot, sysfs
 from os_vif_xenbridge.linux.privsep import links, worker
 from os_vif_xenbridge.linux.snapshot import KernelSnapshot, Links
-from os_vif_xenbridge.model import differences, marks, naming
+from os_vif_xenbridge.model import differences, marks, naming, rarp
 from os_vif_xenbridge.model.wiring import Wiring
 
 # These only wait for the worker, and so many removals can share a deletion.
@@ -167,6 +167,34 @@ def remove_local_port(port_id: str, give_up_at: float) -> None:
     link = sysfs.link(naming.interim_bridge_name(port_id))
     if link and plan.is_local_tap(port_id, link):
         worker.change(Deadline(give_up_at), lambda w: w.remove([link]))
+
+
+@CONTEXT.entrypoint
+def announce(port_id: str, give_up_at: float) -> None:
+    """Send a RARP into a Linux interim bridge, from its marked address."""
+    wiring = snapshot.recorded(port_id)
+    bridge = sysfs.link(naming.interim_bridge_name(port_id))
+    if not (wiring and bridge and plan.owns(port_id, bridge)):
+        raise exceptions.ConflictError("its interim bridge is gone")
+    tap, frame = naming.announcing_tap_name(port_id), rarp.frame(wiring.mac)
+    worker.change(Deadline(give_up_at), lambda w: w.inject(tap, bridge, frame))
+
+
+@CONTEXT.entrypoint
+def announce_on_ovs(
+    port_id: str, mac: str, ofport: int, give_up_at: float
+) -> None:
+    """Have an OVS interim bridge send a RARP. Only root has its socket."""
+    bridge = naming.interim_bridge_name(port_id)
+    # The caller does not choose the directory: this process is root.
+    directory = stock_ovs.socket().parent
+    seconds = Deadline(give_up_at).remaining()
+    try:
+        openflow.send(directory, bridge, ofport, rarp.frame(mac), seconds)
+    except OSError as error:
+        raise exceptions.UnavailableError(
+            f"bridge {bridge} did not send a RARP: {error}"
+        ) from None
 
 
 def _apply_wiring(wiring: Wiring, writer: links.Writer) -> None:

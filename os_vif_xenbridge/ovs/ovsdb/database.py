@@ -245,7 +245,8 @@ class Database:
 
     def _lose_connection(self, error: Exception) -> None:
         if self._replica:
-            LOG.warning("Lost the connection to OVSDB: %s", error)
+            # A kept record of the error itself would keep its host open.
+            LOG.warning("Lost the connection to OVSDB: %s", str(error))
             self._is_lost = True
         self._disconnect()
 

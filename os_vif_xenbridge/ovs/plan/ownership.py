@@ -23,6 +23,13 @@ def recorded(port_id: str, snapshot: OvsSnapshot) -> str | None:
     return found[0].mark if found else None
 
 
+def mark_behind(device: str, snapshot: OvsSnapshot) -> str | None:
+    """Return the mark of the interim bridge on which a device has a row."""
+    row = snapshot.port(device)
+    bridge = snapshot.bridge(row.bridge) if row else None
+    return bridge.mark if bridge and bridge.name.startswith("xbr") else None
+
+
 def is_ours(record: Record, port_id: str, has_marks: bool) -> bool:
     """Return True if a row with one of our ``xb…`` names is this port's.
 

@@ -6,11 +6,13 @@ A module uses either these fixtures or `network`, never both.
 
 import contextlib
 import functools
+import pathlib
+import sys
 
 import pytest
 
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.testing import loading, openvswitch, sandbox
+from os_vif_xenbridge.testing import commands, loading, openvswitch, sandbox
 from tests.functional.linux import rig
 from tests.support import processes
 
@@ -49,3 +51,18 @@ def start_worker(network, tmp_path):
             return cleanup.enter_context(processes.Worker(path, threads, user))
 
         yield start
+
+
+@pytest.fixture
+def sudo_for_nobody(network, tmp_path):
+    """Let nobody run privsep-helper, in this mount namespace alone."""
+    programs = pathlib.Path(sys.executable).parent
+    rules = tmp_path / "sudoers"
+    rules.write_text(
+        f'Defaults !fqdn, !syslog, !pam_session, secure_path="{programs}"\n'
+        f"nobody ALL = (root) NOPASSWD: {programs}/privsep-helper *\n"
+    )
+    rules.chmod(0o440)
+    commands.run("mount", "--no-mtab", "--bind", rules, "/etc/sudoers")
+    yield
+    commands.run("umount", "--no-mtab", "/etc/sudoers")

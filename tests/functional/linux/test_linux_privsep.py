@@ -6,7 +6,6 @@ import contextlib
 import os
 import pathlib
 import signal
-import sys
 import threading
 import time
 
@@ -63,21 +62,6 @@ def helper_option(name, value):
         yield
     finally:
         cfg.CONF.clear_override(name, opts.PRIVSEP_GROUP)
-
-
-@pytest.fixture
-def sudo_for_nobody(network, tmp_path):
-    """Let nobody run privsep-helper, in this mount namespace alone."""
-    programs = pathlib.Path(sys.executable).parent
-    rules = tmp_path / "sudoers"
-    rules.write_text(
-        f'Defaults !fqdn, !syslog, !pam_session, secure_path="{programs}"\n'
-        f"nobody ALL = (root) NOPASSWD: {programs}/privsep-helper *\n"
-    )
-    rules.chmod(0o440)
-    commands.run("mount", "--no-mtab", "--bind", rules, "/etc/sudoers")
-    yield
-    commands.run("umount", "--no-mtab", "/etc/sudoers")
 
 
 def test_only_a_change_starts_the_helper(plugin, quiet):

@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A guest's MAC address is announced when its Xen device comes up."""
+
+import os
+import select
+import socket
+
+import pytest
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.ops.announce import announce
+from os_vif_xenbridge.testing import (
+    commands,
+    guests,
+    loading,
+    openvswitch,
+    ports,
+)
+from tests.functional.linux import rig
+
+ETH_P_RARP = 0x8035
+
+
+@pytest.fixture
+def ovs(network):
+    """As nova-compute sees it: OVSDB on a port, and root's sockets."""
+    with openvswitch.OpenVSwitch(["--remote=ptcp:6640:127.0.0.1"]) as switch:
+        switch.add_integration_bridge()
+        os.symlink(switch.directory, "/run/openvswitch")
+        yield switch
+
+
+@pytest.fixture
+def make_tenant(ovs):
+    def make(kind, number=1):
+        port = ports.port(number, kind)
+        return rig.Tenant(ovs, number, kind, port)
+
+    return make
+
+
+def listening(peer):
+    with peer.guest.entered():
+        raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    raw.bind(("eth0", ETH_P_RARP))
+    raw.settimeout(30)
+    return raw
+
+
+def announced(raw):
+    frame = raw.recv(100)
+    # A reverse request, in which the sender asks about itself.
+    assert frame[14:22] == bytes.fromhex("0001 0800 06 04 0003")
+    assert frame[22:28] == frame[32:38] == frame[6:12]
+    return frame[6:12].hex(":")
+
+
+def come_up(ovs, port, name):
+    """As Xen's scripts do: first the bridge, and then up."""
+    device = guests.Device(name, port.mac)
+    commands.run("ip", "link", "set", name, "down")
+    if port.vif.obj_name() == "VIFBridge":
+        device.enslave(port.bridge)
+    else:
+        device.attach(ovs, port.bridge)
+    commands.run("ip", "link", "set", name, "up")
+
+
+@pytest.mark.parametrize(
+    ("user", "threads"), [("", "native"), ("nobody", "eventlet")]
+)
+def test_a_xen_device_is_announced(
+    ovs, make_tenant, sudo_for_nobody, start_worker, user, threads
+):
+    nova = start_worker(threads, user, ovsdb_connection="tcp:127.0.0.1:6640")
+    for number, kind in enumerate(rig.KINDS, 1):
+        tenant = make_tenant(kind, number)
+        nova.call("plug", [number], kind=kind)
+        with listening(tenant.wire_up()) as raw:
+            come_up(ovs, tenant.port, f"vif{number}.0-emu")
+            # Green threads stand still while the worker waits for its input.
+            give_up = Deadline.after(30)
+            while not (
+                select.select([raw], [], [], 0)[0] or give_up.expired()
+            ):
+                nova.call("plug", [number], kind=kind)
+            assert announced(raw) == tenant.port.mac
+    commands.wait_until(
+        lambda: not any(name.startswith("xba") for name in rig.links()),
+        "the helper's taps to go",
+    )
+
+
+def test_a_kvm_device_is_not_announced(ovs, make_tenant, plugin):
+    """Its guest still runs on the source while that device is up."""
+    kvm, xen = make_tenant("ovs", 1), make_tenant("ovs", 2)
+    kvm.port.plug()
+    xen.port.plug()
+    peer = kvm.wire_up()
+    ovs.bind(xen.port.id, kvm.number)
+    with listening(peer) as raw:
+        come_up(ovs, kvm.port, naming.guest_device_name(kvm.port.id))
+        come_up(ovs, xen.port, "vif1.0")
+        assert announced(raw) == xen.port.mac
+
+
+def test_a_caller_can_announce_a_plugged_port(ovs, make_tenant, plugin):
+    host = Host(loading.settings(ovsdb_connection=ovs.connection))
+    for number, kind in enumerate(rig.KINDS, 1):
+        tenant = make_tenant(kind, number)
+        with pytest.raises(exceptions.ConflictError, match=tenant.port.id):
+            announce(host, tenant.port.id)
+        tenant.port.plug()
+        with listening(tenant.wire_up()) as raw:
+            announce(host, tenant.port.id)
+            assert announced(raw) == tenant.port.mac
+    host.close()
