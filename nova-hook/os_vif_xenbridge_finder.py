@@ -10,6 +10,7 @@ nothing more is imported until nova asks for the driver.
 
 A bad option can stop nova-compute before it does ask. The finder therefore
 also adds a filter to that program's log, which makes one line of the error.
+It also stops a nova-compute in which a later file overrides the Xen driver.
 """
 
 import sys
@@ -28,11 +29,8 @@ class DriverFinder:
     def find_spec(
         cls, name: str, path: object = None, target: object = None
     ) -> "ModuleSpec | None":
-        if name == "nova.config" and "nova.cmd.compute" in sys.modules:
-            # By now nova has chosen its kind of thread, as it must first.
-            import logging
-
-            logging.getLogger("nova").addFilter(_shorten)
+        if "nova.cmd.compute" in sys.modules:
+            _watch_start(name)
         if name != "nova.virt.xenbridge":
             return None
         from importlib import util
@@ -49,6 +47,19 @@ class DriverFinder:
 
         for name in driver.__all__:
             setattr(module, name, getattr(driver, name))
+
+
+def _watch_start(importing: str) -> None:
+    if importing == "nova.config":
+        # By now nova has chosen its kind of thread, as it must first.
+        import logging
+
+        logging.getLogger("nova").addFilter(_shorten)
+    elif importing == "os_vif_xenbridge.plugin":
+        # It loads os-vif's plugins as soon as it has read its files.
+        from os_vif_xenbridge.nova import startup
+
+        startup.require_xen_driver_if_named()
 
 
 def _shorten(record: "LogRecord") -> bool:

@@ -21,16 +21,34 @@ function pip_quietly {
     }
 }
 
+BOOKWORMS_PACKAGES="openvswitch-switch linux-image-cloud-amd64
+    xen-hypervisor-4.17-amd64 xen-utils-4.17 qemu-system-xen seabios ipxe-qemu
+    libvirt-daemon-system libvirt-daemon-driver-xen libvirt-clients
+    python3 python3-installer python3-libvirt qemu-utils genisoimage sudo
+    conntrack ipset openssh-server
+    busybox-static cpio dosfstools mtools syslinux"
+
+# unless_built NAME INPUTS COMMAND...: run it if INPUTS, a text, has changed.
+function unless_built {
+    local stamp=$XEN/$1.made-for wanted
+    wanted=$(sha256sum <<<"$2")
+    [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+    need_packages debian-archive-keyring e2fsprogs mmdebstrap
+    say "Building ${XEN#"$TOP"/}/$1"
+    as_root rm -rf --one-file-system "$stamp" "${XEN:?}/$1"
+    "${@:3}"
+    echo "$wanted" >"$stamp"
+}
+
 # need_image REQUIREMENT...: dom0 holds these and our dependencies, but not our
 # package, which changes often.
 function need_image {
-    local wanted
-    wanted=$(sed -n '/^install_requires/,/^$/p' setup.cfg |
-        cat - tests/xen/image/* <(echo "$*") | sha256sum)
-    [[ -f $XEN/made-for && $(<"$XEN/made-for") == "$wanted" ]] && return
-    need_packages debian-archive-keyring e2fsprogs mmdebstrap
-    say "Building dom0's image in ${XEN#"$TOP"/}"
-    as_root rm -rf --one-file-system "$XEN"/{made-for,image,dependencies}
+    unless_built image "$(sed -n '/^install_requires/,/^$/p' setup.cfg &&
+        cat tests/xen/image/*) $BOOKWORMS_PACKAGES $*" build_image "$@"
+}
+
+function build_image {
+    rm -rf "$XEN/dependencies"
     # Its later releases, which neutron needs, come only as source.
     pip_quietly wheel --no-deps --wheel-dir "$XEN/dependencies" ovs
     pip_quietly download --dest "$XEN/dependencies" --only-binary :all: \
@@ -38,8 +56,8 @@ function need_image {
         --platform manylinux_2_28_x86_64 \
         --find-links "$XEN/dependencies" "$XEN"/wheel/*.whl "$@"
     rm "$XEN"/dependencies/os_vif_xenbridge-*
-    as_root tests/xen/image/build "$XEN/image" "$XEN"/dependencies/*
-    echo "$wanted" >"$XEN/made-for"
+    as_root tests/xen/image/build "$XEN/image" bookworm "$BOOKWORMS_PACKAGES" \
+        "$XEN"/dependencies/*
 }
 
 # pytest_on_xen PYTEST_ARGUMENT...

@@ -11,7 +11,7 @@ from typing import Any
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.ops import batch, install, metrics, units
+from os_vif_xenbridge.ops import apparmor, batch, install, metrics, units
 
 
 class Install(base.Table):
@@ -60,6 +60,7 @@ class Install(base.Table):
         outcomes += install.apply(
             units.old_files(root), root, remove=True, dry_run=args.dry_run
         )
+        outcomes += apparmor.apply(root, args.remove, args.dry_run, is_live)
         if is_live:
             units.systemctl("daemon-reload")
             if not args.remove:

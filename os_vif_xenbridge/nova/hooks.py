@@ -15,20 +15,30 @@ from nova.network import model, os_vif_util
 from nova.objects import instance_action, migrate_data
 from nova.privsep import linux_net, path
 from nova.virt import configdrive
-from nova.virt.libvirt import blockinfo, config, driver, guest, host, vif
+from nova.virt.libvirt import (
+    blockinfo,
+    config,
+    driver,
+    guest,
+    host,
+    migration,
+    vif,
+)
+from nova.virt.libvirt import utils as libvirt_utils
 
 # The methods that xen/guards.py wraps, and the arguments that it reads.
 _GUARDED_IN_MANAGER = {
     "_build_and_run_instance": "block_device_mapping",
     "_do_rebuild_instance_with_claim": "evacuate instance",
     "_get_rescue_image": "instance",
+    "_live_migration_cleanup_flags": "",
     "_query_driver_power_state_and_sync": "db_instance",
     "_reboot_instance": "context instance reboot_type",
     "_unshelve_instance": "context image instance",
     "rebuild_instance": "context instance orig_image_ref orig_sys_metadata "
     "preserve_ephemeral recreate",
 }
-_GUARDED_IN_TRACKER = {"resize_claim": "instance"}
+_GUARDED_IN_TRACKER = {"resize_claim": "flavor instance"}
 
 
 def require(compute_driver: Any) -> None:
@@ -127,48 +137,62 @@ def _xen_hooks(compute_driver: Any) -> list[tuple[object, str]]:
         (driver, "MIN_QEMU_VERSION NEXT_MIN_QEMU_VERSION"),
         (
             driver.LibvirtDriver,
-            "_create_guest _detach_from_live_and_wait_for_event "
+            "_can_set_admin_password _create_guest "
+            "_delete_guest_configuration default_root_device_name rescue "
+            "_detach_from_live_and_wait_for_event "
             "_detach_sync _get_console_log_path _get_existing_guest_config "
             "_get_guest_config _get_instance_capabilities _handle_conn_event "
             "_hard_reboot _register_undefined_instance_details "
             "_update_host_specific_capabilities _uri cleanup_host "
-            "destroy emit_event get_device_name_for_instance get_info "
+            "destroy get_device_name_for_instance get_info "
             "init_host list_instance_uuids migrate_disk_and_power_off "
-            "prepare_for_spawn snapshot spawn static_traits suspend",
+            "prepare_for_spawn snapshot spawn static_traits suspend "
+            "_has_numa_support _live_migration _live_migration_uri "
+            "_live_snapshot finish_migration "
+            "instance_exists live_migration_abort "
+            "live_migration_force_complete post_live_migration_at_destination "
+            "process_instances_at_startup update_provider_tree",
         ),
+        (migration, "get_updated_guest_xml"),
+        (libvirt_utils, "extract_snapshot"),
+        (config, "NOVA_NS"),
         (host, "libvirt"),
         (
             host.Host,
             "_connect _get_domain _libvirt_error_handler get_available_cpus "
             "get_connection get_memory_mb_total get_memory_mb_used "
             "get_online_cpus has_hyperthreading has_min_version "
-            "list_instance_domains",
+            "list_guests list_instance_domains",
         ),
         (getattr(compute_driver, "_host", None), "_read_only _uri"),
         (vif.LibvirtGenericVIFDriver, "get_vif_model"),
-        (guest.Guest, "get_all_devices is_active"),
+        (
+            guest.Guest,
+            "get_all_devices get_power_state get_xml_desc is_active pause "
+            "resume",
+        ),
+        (guest.Guest(None), "_domain"),
         (
             config.LibvirtConfigGuest(),
-            "add_device cpu devices features iothreads os_smbios sysinfo "
-            "virt_type",
+            "add_device cpu devices features iothreads membacking os_bootmenu "
+            "os_smbios sysinfo virt_type",
         ),
         (
             config.LibvirtConfigGuestDisk(),
             "driver_cache driver_io source_device target_bus target_dev",
         ),
-        (config.LibvirtConfigGuestInterface(), "model mtu"),
+        (config.LibvirtConfigGuestInterface(), "model script"),
         (config.LibvirtConfigGuestSerial(), "source_path type"),
         (config.LibvirtConfigGuestVideo(), "type"),
         (
             block_device,
             "generate_device_name new_format_is_ephemeral new_format_is_swap",
         ),
-        (blockinfo, "get_config_drive_type"),
+        (blockinfo, "get_config_drive_type is_disk_bus_valid_for_virt"),
         (configdrive, "required_by"),
         (path, "chown"),
         (safe_utils, "get_wrapped_function"),
         (utils, "get_image_from_system_metadata"),
-        (linux_net, "set_device_mtu"),
     ]
 
 

@@ -62,7 +62,6 @@ class LibvirtDriver(libvirt_driver.LibvirtDriver):  # type: ignore[misc]
     ) -> None:
         try:
             super().attach_interface(context, instance, image_meta, vif)
-            self._finish_attach(instance)
         except BaseException as error:
             # The plugin has undone its own work, and what is left of the
             # port may be another guest's.
@@ -77,9 +76,6 @@ class LibvirtDriver(libvirt_driver.LibvirtDriver):  # type: ignore[misc]
             raise exception.InterfaceAttachFailed(
                 instance_uuid=instance.uuid
             ) from error
-
-    def _finish_attach(self, instance: Any) -> None:
-        """Finish a hot plug. KVM needs nothing."""
 
     def _undo_attach(self, context: Any, instance: Any, vif: Any) -> None:
         try:

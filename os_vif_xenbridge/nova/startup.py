@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 import contextlib
 import logging
+import os
 import sys
 from typing import Any
 
@@ -41,6 +42,32 @@ def shorten(record: logging.LogRecord) -> None:
     if isinstance(error, cfg.Error) and _driver().startswith("xenbridge."):
         record.msg, record.args = _line(error), ()
         record.exc_info = None
+
+
+def require_xen_driver_if_named() -> None:
+    """Exit if a later file overrides the Xen driver, as Debian's does.
+
+    Nova's own driver would run each guest in dom0, in slow emulation.
+    """
+    if _driver() == _XEN_DRIVER:
+        return
+    for path in filter(_names_xen_driver, cfg.CONF.config_file):
+        later = cfg.CONF.get_location("compute_driver")
+        LOG.error(
+            "%s sets compute_driver = %s, but %s sets it again: change it "
+            "there",
+            path,
+            _XEN_DRIVER,
+            later.detail if later else "another file",
+        )
+        sys.exit(1)
+
+
+def _names_xen_driver(path: str) -> bool:
+    sections: dict[str, dict[str, list[str]]] = {}
+    cfg.ConfigParser(os.path.expanduser(path), sections).parse()
+    drivers = sections.get("DEFAULT", {}).get("compute_driver", [])
+    return drivers[-1:] == [_XEN_DRIVER]
 
 
 def _driver() -> str:

@@ -17,6 +17,7 @@ from os_vif.objects import vif as vif_objects
 from os_vif_xenbridge import exceptions, plugin
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.nova import migration, reasons
+from os_vif_xenbridge.xen import guest_config
 
 _BRIDGED: tuple[type, ...] = (
     vif_objects.VIFOpenVSwitch,
@@ -89,8 +90,10 @@ class VIFDriver(libvirt_vif.LibvirtGenericVIFDriver):  # type: ignore[misc]
         if agreement is not None:
             return agreement
         if defined := self._defined(instance, vif):
-            bridge = naming.interim_bridge_name(vif["id"])
-            return any(nic.source_dev == bridge for nic in defined)
+            return any(
+                guest_config.names_port(nic.source_dev or "", vif["id"])
+                for nic in defined
+            )
         return self._wires_new_nics
 
     def _device_name(self, instance: Any, vif: Any) -> str | None:

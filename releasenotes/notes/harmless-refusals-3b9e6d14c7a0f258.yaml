@@ -21,8 +21,8 @@ fixes:
     migration from KVM leaves the instance, its disks and its allocation as they
     were. The instance's owner can read the reason in the action log.
   - |
-    On Xen, a rescue image with ``hw_rescue_bus`` or ``hw_rescue_device`` is
-    refused. It used to boot the instance's own disk.
+    On Xen, a rescue image with ``hw_rescue_bus`` or ``hw_rescue_device``
+    boots as the first disk. It used to boot the instance's own disk.
   - |
     Nova's power sync no longer stops a Xen guest that is rebooting itself.
   - |

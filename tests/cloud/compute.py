@@ -1,32 +1,40 @@
 # SPDX-License-Identifier: Apache-2.0
 """The compute host: nova-compute and neutron's agent in a Xen dom0."""
 
-import hashlib
+import contextlib
 import json
+import pathlib
+import re
 import time
 
 from os_vif_xenbridge.testing import commands
 from tests.cloud import controller
 from tests.xen import machine
 
-MANAGEMENT = "management"
-TRUNK = "trunk"
-# One CPU: QEMU 7.2's instruction counting can starve a second one for ever.
-HARDWARE = machine.Hardware(
-    cpus=1, memory_mb=6144, dom0_mb=3072, taps=(MANAGEMENT, TRUNK)
-)
+HOSTS = {"alpha": "192.0.2.2", "beta": "192.0.2.3", "debian": "192.0.2.4"}
+INSTANCES = "/var/lib/nova/instances"
+NOVA = "nova-compute"
+AGENT = "neutron-openvswitch-agent"
 
-_NOVA_LOG = "/var/lib/nova/compute.log"
-_AGENT_LOG = "/var/log/neutron-agent.log"
+_GUIDE = pathlib.Path(__file__).parents[2] / "docs/nova-on-xen.md"
+_NOVA_LOG = f"/var/log/nova/{NOVA}.log"
+_AGENT_LOG = f"/var/log/neutron/{AGENT}.log"
 
 # What a distribution's packages of nova and neutron would have done.
-_PACKAGING = """
-useradd --system --create-home --home-dir /var/lib/nova --groups libvirt nova
-install -d -o nova /var/lib/nova/instances
-mkdir -p /var/lib/neutron /etc/neutron
+_PACKAGING = f"""
+useradd --uid 500 --create-home --home-dir /var/lib/nova --groups libvirt nova
+install -d -o nova {INSTANCES} /var/log/nova
+mkdir -p /var/lib/neutron /var/log/neutron /etc/neutron
 cp -r /usr/local/etc/nova /etc
-echo 'nova ALL = (root) NOPASSWD: /usr/local/bin/nova-rootwrap' \
+echo 'nova ALL = (root) NOPASSWD: /usr/local/bin/nova-rootwrap' \\
     '/etc/nova/rootwrap.conf *' >/etc/sudoers.d/nova
+cd /etc/systemd/system
+printf '[Service]\\nExecStart={AGENT}\\n' >{AGENT}.service
+printf '[Service]\\nUser=nova\\nExecStart={NOVA} %s %s\\n' \\
+    --config-file=/etc/nova/nova.conf \\
+    --config-file=/etc/nova/nova-compute.conf >{NOVA}.service
+printf '[DEFAULT]\\ncompute_driver=libvirt.LibvirtDriver\\n' \\
+    >/etc/nova/nova-compute.conf
 """
 
 
@@ -34,55 +42,117 @@ def await_slowly(condition, what):
     """Every question takes the processor from the emulator."""
 
     def after_a_pause():
-        return condition() or time.sleep(3)
+        return condition() or time.sleep(2)
 
     return commands.wait_until(after_a_pause, what, machine.PATIENCE)
 
 
+def guides_commands(containing):
+    """Return the block of commands in the guide that has this text."""
+    blocks = re.findall(r"```sh\n(.*?)```", _GUIDE.read_text(), re.DOTALL)
+    (block,) = (block for block in blocks if containing in block)
+    return block
+
+
 class Dom0(machine.Machine):
+    """Nova and neutron come from their wheels."""
+
+    def __init__(self, emulator, name):
+        super().__init__(emulator)
+        self.name = name
+        self.address = HOSTS[name]
+
     def set_up(self, wheel):
-        self.run("systemctl", "is-system-running", "--wait")
+        self.await_boot()
+        self.run("hostname", self.name)
+        self.write("/etc/hostname", self.name)
+        hosts = {"localhost": "127.0.0.1", **HOSTS}
+        self.write(
+            "/etc/hosts", "".join(f"{ip} {n}\n" for n, ip in hosts.items())
+        )
+        self.install_packages(wheel)
+        self.vsctl("add-br", "br-phys", "--", "add-port", "br-phys", "eth1")
+        self.run("sh", "-ec", guides_commands("xenbridge install"))
+
+    def install_packages(self, wheel):
         self.install(wheel)
         self.run("sh", "-ec", _PACKAGING)
+        self.write("/etc/nova/nova.conf", self.configuration("nova-compute"))
+        self.write(
+            "/etc/neutron/neutron.conf", self.configuration("neutron-agent")
+        )
+
+    def configuration(self, file):
+        return controller.configuration(
+            file, name=self.name, address=self.address
+        )
+
+    def start_services(self):
         self.ip(
-            "address add 192.0.2.2/24 dev eth0",
+            f"address add {self.address}/24 dev eth0",
             "link set eth0 up",
             "link set eth1 mtu 9000 up",
         )
-        self.vsctl(
-            *("add-br", "br-phys", "--", "add-port", "br-phys", "eth1"),
-            *("--", "set-manager", "ptcp:6640:127.0.0.1"),
-        )
-        for project, *names in (
-            ("nova", "xen-host", "nova-compute"),
-            ("neutron", "neutron-agent"),
-        ):
-            path = f"/etc/{project}/{project}.conf"
-            self.write(path, controller.configuration(*names))
+        self.run("systemctl", "start", "--no-block", "libvirtd", NOVA)
 
-    def start_services(self):
-        self.run("systemctl", "start", "libvirtd")
-        self.run("systemd-run", "--unit=agent", "neutron-openvswitch-agent")
-        self.run("systemd-run", "--unit=nova", "--uid=nova", "nova-compute")
-        self._await_log("agent", _AGENT_LOG, "rpc_loop - iteration:1 started")
-        self._await_log("nova", _NOVA_LOG, "Created resource provider")
+    def start_agent(self):
+        # A call that it made before neutron runs would wait for ten minutes.
+        self.run("systemctl", "start", AGENT)
 
-    def restart_nova_compute(self):
-        """Return once it has plugged every guest's ports again."""
+    def await_services(self):
+        self.start_agent()
+        self._await_log(AGENT, _AGENT_LOG, "rpc_loop - iteration:1 started")
+        self._await_log(NOVA, _NOVA_LOG, "Created resource provider")
+
+    def use_firewall(self, driver):
+        started = "rpc_loop - iteration:1 started"
+        starts = self._count(_AGENT_LOG, started)
+        change = f"s/^firewall_driver.*/firewall_driver = {driver}/"
+        self.run("sed", "-i", change, "/etc/neutron/neutron.conf")
+        self.run("systemctl", "restart", AGENT)
+        self._await_log(AGENT, _AGENT_LOG, started, starts + 1)
+
+    def lose_power(self):
+        # Its file system has no journal.
+        self.run("sync")
+        self.emulator.expect_silence()
+        self.emulator.monitor("stop")
+
+    def regain_power(self):
+        self.emulator.monitor("system_reset")
+        self.emulator.monitor("cont")
+        self.await_boot()
+
+    @contextlib.contextmanager
+    def starting_nova_compute(self):
+        """End once it has cleaned up, and plugged its guests' ports again."""
         done = "Looking for unclaimed instances"
         starts = self._count(_NOVA_LOG, done)
-        self.run("systemctl", "restart", "nova")
-        self._await_log("nova", _NOVA_LOG, done, starts + 1)
+        yield
+        self._await_log(NOVA, _NOVA_LOG, done, starts + 1)
+
+    @contextlib.contextmanager
+    def without_nova_compute(self):
+        with self.starting_nova_compute():
+            self.run("systemctl", "stop", NOVA)
+            try:
+                yield
+            finally:
+                self.run("systemctl", "start", NOVA)
 
     def await_idle_agent(self):
         """Let three passes go by that find nothing to do."""
         idle = "completed.*'added': 0, 'updated': 0, 'removed': 0"
         passes = self._count(_AGENT_LOG, idle)
-        self._await_log("agent", _AGENT_LOG, idle, passes + 3)
+        self._await_log(AGENT, _AGENT_LOG, idle, passes + 3)
 
     def _await_log(self, unit, log, pattern, times=1):
         def has_logged():
-            self.run("systemctl", "is-active", unit)
+            # Each command costs dom0 time, so it waits there.
+            wait = 'grep -Em "$2" "$1" < <(timeout 10 tail -Fn+1 "$3" 2>&-)'
+            self.attempt("bash", "-c", wait, "-", pattern, times, log)
+            state = self.attempt("systemctl", "is-failed", unit)
+            assert state.returncode, self.attempt("tail", log).stdout
             return self._count(log, pattern) >= times
 
         await_slowly(has_logged, f"{unit} to log {pattern!r}")
@@ -102,17 +172,11 @@ class Dom0(machine.Machine):
         done = self.attempt("xenbridge", verb, "--format", "json")
         return done.returncode, json.loads(done.stdout)
 
-    def copy_image(self, image, path):
-        """Nova keeps a raw copy of each image that it has booted."""
-        image_id = controller.ask("image", "show", image)["id"]
-        cached = hashlib.sha1(image_id.encode()).hexdigest()
-        self.run("cp", f"/var/lib/nova/instances/_base/{cached}", path)
-
     def holdings(self):
         """Name all that a guest might leave behind."""
         listings = {
             "domains": "virsh --connect=xen:///system list --all --name",
-            "files": "ls -d /var/lib/nova/instances/*-*",
+            "files": f"ls -d {INSTANCES}/*-*",
             "xenstore": "xenstore-list /local/domain",
         }
         return self.inventory() | {
@@ -120,7 +184,32 @@ class Dom0(machine.Machine):
             for what, command in listings.items()
         }
 
-    def save_logs(self, logs):
+    def save_logs(self):
+        logs = self.emulator.logs
+        if (logs / "frozen.log").exists():
+            return
         (logs / "journal.log").write_text(self.journal())
-        for name, path in (("nova-compute", _NOVA_LOG), ("agent", _AGENT_LOG)):
+        for name, path in ((NOVA, _NOVA_LOG), (AGENT, _AGENT_LOG)):
             (logs / f"{name}.log").write_text(self.attempt("cat", path).stdout)
+
+
+class DebianDom0(Dom0):
+    """Nova and neutron are Debian's own packages, under AppArmor."""
+
+    def install_packages(self, wheel):
+        self.write(f"/srv/wheels/{wheel.name}", wheel.read_bytes())
+        # The wheel stands in for the clone, and this folder for the index.
+        pip = guides_commands("pip install").replace(" .", " /srv/wheels/os*")
+        index = "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/srv/wheels"
+        self.run("env", *index, "sh", "-ec", pip)
+        # Later lines win, so whatever else Debian sets stays in force.
+        for path, file in (
+            ("/etc/nova/nova.conf", "nova-compute"),
+            (
+                "/etc/neutron/plugins/ml2/openvswitch_agent.ini",
+                "neutron-agent",
+            ),
+        ):
+            text = self.configuration(file).replace("root_helper = env", "")
+            self.run("tee", "--append", path, stdin=text.encode())
+        self.run("apparmor_parser", "/etc/apparmor.d/usr.sbin.libvirtd")

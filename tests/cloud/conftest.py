@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One cloud, and two guests on it, serve the whole run in turn."""
+"""One cloud serves the whole run. Each file is a part that can run alone."""
 
+import collections
+from concurrent import futures
 import contextlib
 import os
 import pathlib
@@ -9,102 +11,195 @@ import types
 import pytest
 
 from os_vif_xenbridge.testing import commands, openvswitch, sandbox
-from tests.cloud import compute, controller, tenants
-from tests.xen import machine
+
+pytest.register_assert_rewrite("tests.cloud.checks")
+
+from tests.cloud import compute, controller, tenants  # noqa: E402
+from tests.xen import emulator  # noqa: E402
+
+FILES = pathlib.Path(os.environ["XENBRIDGE_XEN"])
+"""Where the suite's script has left the images and the wheel."""
+LOGS = FILES / "logs"
+
+_TRUST = """
+mkdir -p /root/.ssh && cd /root/.ssh
+(umask 77 && cat >id_ed25519)
+ssh-keygen -yf id_ed25519 >authorized_keys
+echo StrictHostKeyChecking accept-new >config
+cp -r . ~nova/.ssh && chown -R nova: ~nova/.ssh
+systemctl start ssh
+"""
+
+_seconds = collections.Counter()
+_failed = set()
+
+
+def pytest_runtest_logreport(report):
+    _seconds[report.fspath] += report.duration
+    if report.failed:
+        _failed.add(report.fspath)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item, nextitem):
+    """Note each part that has passed, which a retry then leaves out."""
+    result = yield
+    part = item.location[0]
+    is_last = nextitem is None or nextitem.path != item.path
+    if is_last and part not in _failed:
+        with (LOGS / "passed").open("a") as passed:
+            print(part, file=passed)
+    return result
+
+
+def pytest_terminal_summary(terminalreporter):
+    for part, seconds in _seconds.items():
+        terminalreporter.write_line(f"{part} took {seconds / 60:.1f} min")
 
 
 @pytest.fixture(scope="session")
 def files():
-    """Where the suite's script has left the image and the wheel."""
-    return pathlib.Path(os.environ["XENBRIDGE_XEN"])
+    return FILES
 
 
 @pytest.fixture(scope="session")
-def dom0(files, tmp_path_factory):
+def switch():
+    """The physical network: a bridge for management, and one for VLANs."""
     sandbox.require_inside()
-    (wheel,) = files.glob("wheel/*.whl")
-    logs = files / "logs"
-    logs.mkdir(exist_ok=True)
-    sockets = tmp_path_factory.mktemp("xen")
+    LOGS.mkdir(exist_ok=True)
+    commands.run("ip", "link", "add", "management", "up", "type", "bridge")
+    address = f"{controller.ADDRESS}/24"
+    commands.run("ip", "address", "add", address, "dev", "management")
+    with openvswitch.OpenVSwitch() as ovs:
+        ovs.add_bridge(tenants.PHYSICAL_BRIDGE)
+        yield ovs
+
+
+@pytest.fixture(scope="session")
+def compute_host(switch, tmp_path_factory):
+    """Return a context manager, in which a new host sets itself up."""
+    (wheel,) = FILES.glob("wheel/*.whl")
+    shared = tmp_path_factory.mktemp("shared")
+
+    @contextlib.contextmanager
+    def powered_on(name, kind=compute.Dom0, image="image"):
+        management, trunk = taps = f"{name}0", f"{name}1"
+        number = list(compute.HOSTS).index(name)
+        hardware = emulator.Hardware(5120, 3072, taps, number, shared)
+        sockets = tmp_path_factory.mktemp(name)
+        with (
+            emulator.Emulator(
+                FILES / image, sockets, LOGS / name, hardware
+            ) as qemu,
+            contextlib.closing(kind(qemu, name)) as host,
+        ):
+            link = "ip", "link", "set"
+            commands.run(*link, management, "master", "management", "up")
+            commands.run(*link, trunk, "mtu", 9000, "arp", "off", "up")
+            switch.vsctl("--if-exists", "del-port", trunk)
+            switch.vsctl("add-port", tenants.PHYSICAL_BRIDGE, trunk)
+            try:
+                yield host, lambda: (host.set_up(wheel), host.start_services())
+            finally:
+                host.save_logs()
+
+    return powered_on
+
+
+@pytest.fixture(scope="session")
+def control_plane(switch, tmp_path_factory):
     state = tmp_path_factory.mktemp("controller")
-    with contextlib.ExitStack() as stack:
-        start = stack.enter_context
-        start(
-            machine.powered_on(
-                files / "image", sockets, logs, compute.HARDWARE
-            )
-        )
-        commands.run(
-            *("ip", "address", "add", f"{controller.ADDRESS}/24"),
-            *("dev", compute.MANAGEMENT),
-        )
-        commands.run("ip", "link", "set", compute.MANAGEMENT, "up")
-        control_plane = start(controller.Controller(state, logs).running())
-        host = start(contextlib.closing(compute.Dom0(sockets)))
-        stack.callback(host.save_logs, logs)
-        host.set_up(wheel)
-        host.start_services()
+    with controller.Controller(state, LOGS).running() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def dom0(request, compute_host):
+    with compute_host("alpha") as (host, set_up):
+        with futures.ThreadPoolExecutor() as pool:
+            meanwhile = pool.submit(set_up)
+            control_plane = request.getfixturevalue("control_plane")
+            meanwhile.result()
+        host.await_services()
         control_plane.discover_hosts()
         yield host
 
 
 @pytest.fixture(scope="session")
-def networks(dom0):
-    """Four networks, on VLANs of the compute host's second card."""
-    with openvswitch.OpenVSwitch() as ovs:
-        commands.run(
-            *("ip", "link", "set", compute.TRUNK),
-            *("mtu", 9000, "arp", "off", "up"),
+def further_host(compute_host, control_plane):
+    @contextlib.contextmanager
+    def running(*arguments):
+        with compute_host(*arguments) as (host, set_up):
+            set_up()
+            host.await_services()
+            control_plane.discover_hosts()
+            yield host
+        controller.openstack(
+            *("compute", "service", "set", "--disable", host.name),
+            compute.NOVA,
         )
-        ovs.add_bridge(tenants.PHYSICAL_BRIDGE)
-        ovs.vsctl("add-port", tenants.PHYSICAL_BRIDGE, compute.TRUNK)
-        # Linux drives the emulated card at up to 4096 bytes.
-        mtus = {"red": 4000, "blue": 1450, "green": 1500, "gold": 9000}
-        yield types.SimpleNamespace(
-            **{
-                name: tenants.Network(ovs, name, vlan, mtu)
-                for vlan, (name, mtu) in enumerate(mtus.items(), 201)
-            }
-        )
+
+    return running
 
 
 @pytest.fixture(scope="session")
-def catalogue(dom0, files, tmp_path_factory):
+def beta(dom0, further_host, tmp_path_factory):
+    """A second host. The two reach each other by ssh, as nova and as root."""
+    key = tmp_path_factory.mktemp("ssh") / "key"
+    commands.run("ssh-keygen", "-qted25519", "-N", "", "-f", key)
+    with further_host("beta") as host:
+        for each in (dom0, host):
+            each.run("sh", "-ec", _TRUST, stdin=key.read_bytes())
+        yield host
+
+
+@pytest.fixture(scope="session")
+def networks(switch, control_plane):
+    """Four networks, on VLANs of the compute hosts' second card."""
+    # Linux drives the emulated card at up to 4096 bytes.
+    mtus = {"red": 4000, "blue": 1450, "green": 1500, "gold": 9000}
+    return types.SimpleNamespace(
+        **{
+            name: tenants.Network(switch, name, vlan, mtu)
+            for vlan, (name, mtu) in enumerate(mtus.items(), 201)
+        }
+    )
+
+
+@pytest.fixture(scope="session")
+def catalogue(control_plane, tmp_path_factory):
     """The images ``pv`` and ``emulated``, a flavor and a security group."""
     qcow2 = tmp_path_factory.mktemp("images") / "pv.qcow2"
     commands.run(
-        "qemu-img", "convert", "-Oqcow2", files / "image/pv.img", qcow2
+        "qemu-img", "convert", "-Oqcow2", FILES / "image/pv.img", qcow2
     )
-    for name, disk_format, file in (
-        ("pv", "qcow2", qcow2),
-        ("emulated", "raw", files / "image/emulated.img"),
-    ):
-        controller.openstack(
-            *("image", "create", name, "--file", file),
-            *("--disk-format", disk_format),
-        )
-    # The BIOS takes two minutes to read a kernel from the default, IDE.
-    controller.openstack(
-        "image", "set", "emulated", "--property=hw_disk_bus=scsi"
+    # The BIOS also reads SCSI much faster than the default, IDE.
+    tenants.image("pv", qcow2, *tenants.CATALOGUES_PROPERTIES)
+    tenants.image(
+        "emulated",
+        FILES / "image/emulated.img",
+        *tenants.CATALOGUES_PROPERTIES,
     )
     controller.openstack("flavor", "create", "tiny", "--ram=256", "--disk=1")
     tenants.security_group("open", "icmp", "tcp")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def empty_host(dom0):
-    """What dom0 holds before its first guest."""
-    return dom0.holdings()
+    """What dom0 holds before a part's first guest, and after its last."""
+    before = dom0.holdings()
+    yield before
+    tenants.delete_servers()
+    assert dom0.holdings() == before
+    assert dom0.xenbridge("list") == (0, [])
 
 
-@pytest.fixture(scope="session")
-def emulated(dom0, networks, catalogue, empty_host):
-    """A guest with no PV drivers, from a raw image."""
-    return tenants.boot(dom0, "emulated", [tenants.Port(networks.red, "open")])
+@pytest.fixture(scope="module")
+def boot(dom0, networks, catalogue, empty_host):
+    """Boot an image on alpha, with a NIC on each network, or else on red."""
 
+    def boot(image, *on, **options):
+        ports = [tenants.Port(each, "open") for each in on or [networks.red]]
+        return tenants.boot(dom0, image, ports, **options)
 
-@pytest.fixture(scope="session")
-def pv(dom0, networks, emulated):
-    """A guest with PV drivers and four NICs, from a qcow2 image."""
-    ports = [tenants.Port(each, "open") for each in vars(networks).values()]
-    return tenants.boot(dom0, "pv", ports)
+    return boot

@@ -1,13 +1,19 @@
 # SPDX-License-Identifier: Apache-2.0
 """A cloud's control plane, outside the emulator, where it is fast."""
 
+from concurrent import futures
 import contextlib
+import functools
+import io
 import json
+import multiprocessing
 import os
 import pathlib
 import shutil
-import subprocess
 import sys
+
+from keystoneauth1 import identity, session
+from openstackclient import shell
 
 from os_vif_xenbridge.testing import commands
 from tests.support import services
@@ -53,21 +59,45 @@ def configuration(*names, **values):
 
 
 def openstack(*arguments):
-    """Run the client, and return what it printed."""
-    done = subprocess.run(
-        ["openstack", *map(str, arguments)],
-        env={"PATH": os.environ["PATH"], **LOGIN},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        raise commands.RigError(f"openstack {arguments}: {done.stderr}")
-    return done.stdout
+    """Run the client, and return what it printed.
+
+    In a fork of this process, since the client takes seconds to load.
+    """
+    fork = multiprocessing.get_context("fork")
+    with futures.ProcessPoolExecutor(1, fork) as pool:
+        status, printed, errors = pool.submit(_client, arguments).result()
+    if status:
+        raise commands.RigError(f"openstack {arguments}: {errors}")
+    return printed
+
+
+def _client(arguments):
+    os.environ.clear()
+    os.environ.update(LOGIN)
+    sys.stdout, sys.stderr = io.StringIO(), io.StringIO()
+    try:
+        status = shell.main(list(map(str, arguments)))
+    except SystemExit as end:
+        status = end.code
+    return status, sys.stdout.getvalue(), sys.stderr.getvalue()
 
 
 def ask(*arguments):
     return json.loads(openstack(*arguments, "--format", "json"))
+
+
+@functools.cache
+def _session():
+    login = {k: v for k, v in _CREDENTIALS.items() if k != "auth_type"}
+    keystone = session.Session(identity.Password(**login))
+    keystone.session.trust_env = False
+    return keystone
+
+
+def get(service, path, **options):
+    """Read from an API directly, which is cheap enough for polling."""
+    url = f"http://{ADDRESS}{_CATALOG[service]}{path}"
+    return _session().get(url, raise_exc=False, **options).json()
 
 
 class Controller:
@@ -108,7 +138,7 @@ class Controller:
             yield self
 
     def discover_hosts(self):
-        self._manage("nova", "cell_v2", "discover_hosts", "--strict")
+        self._manage("nova", "cell_v2", "discover_hosts")
 
     def _start_workers(self, start):
         workers = [
@@ -119,6 +149,15 @@ class Controller:
             worker.await_log(_WORKERS[worker.name])
 
     def _make_schemas(self):
+        neutron = self._service(
+            "neutron", "neutron-db-manage", "upgrade", "heads"
+        )
+        with futures.ThreadPoolExecutor() as pool:
+            meanwhile = pool.submit(neutron.run)
+            self._make_other_schemas()
+            meanwhile.result()
+
+    def _make_other_schemas(self):
         self._manage("keystone", "db_sync")
         self._manage(
             *("keystone", "fernet_setup"),
@@ -131,7 +170,6 @@ class Controller:
         )
         self._manage("glance", "db_sync")
         self._manage("placement", "db", "sync")
-        self._service("neutron", "neutron-db-manage", "upgrade", "heads").run()
         self._manage("nova", "api_db", "sync")
         self._manage("nova", "cell_v2", "map_cell0")
         self._manage("nova", "cell_v2", "create_cell")

@@ -15,11 +15,21 @@ import time
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.testing import commands, guests
 from tests.cloud import compute
-from tests.cloud.controller import ask, openstack
+from tests.cloud.controller import ask, get, openstack
 
 PHYSICAL_BRIDGE = "br-phys"
 
+# Public catalogues set these on each image.
+CATALOGUES_PROPERTIES = (
+    "hw_disk_bus=scsi",
+    "hw_rng_model=virtio",
+    "hw_scsi_model=virtio-scsi",
+    "hw_watchdog_action=reset",
+    "hypervisor_type=qemu",
+)
+
 _SHELL_PORT = 23
+_LAST_SECTOR = f"dd bs=512 count=1 %s={2**21 - 1} 2>/dev/null"
 _port_numbers = itertools.count(1)
 
 
@@ -35,6 +45,24 @@ def allow(group, protocol):
     """Return the new rule's id."""
     create = "security", "group", "rule", "create"
     return ask(*create, "--protocol", protocol, group)["id"]
+
+
+def image(name, file, *properties):
+    disk_format = "qcow2" if file.suffix == ".qcow2" else "raw"
+    openstack(
+        *("image", "create", name, "--file", file),
+        *("--disk-format", disk_format),
+        *(f"--property={each}" for each in properties),
+    )
+
+
+def delete_servers():
+    def servers():
+        return get("compute", "/servers")["servers"]
+
+    for server in servers():
+        openstack("server", "delete", server["id"])
+    compute.await_slowly(lambda: not servers(), "the servers to go")
 
 
 class Network:
@@ -71,7 +99,7 @@ class Port:
         self.uplink = naming.device_name("xbu", self.id)
 
     def show(self):
-        return ask("port", "show", self.id)
+        return get("network", f"/v2.0/ports/{self.id}")["port"]
 
     def await_status(self, status):
         compute.await_slowly(
@@ -101,12 +129,16 @@ class Guest:
             listing = self.run("ip -4 -o address", connect_within=2)
             return f" {port.address}/" in listing
 
-    def run(self, command, connect_within=60):
+    def shell(self, connect_within=60):
+        """Return a TCP connection to a shell in the guest."""
         port = self.ports[0]
         with port.network.neighbour.guest.entered():
-            shell = socket.create_connection(
+            return socket.create_connection(
                 (port.address, _SHELL_PORT), connect_within
             )
+
+    def run(self, command, connect_within=60):
+        shell = self.shell(connect_within)
         with shell, shell.makefile() as reply:
             shell.settimeout(120)
             shell.sendall(f"exec 2>&1; {command}\nexit\n".encode())
@@ -114,6 +146,13 @@ class Guest:
 
     def boot_id(self):
         return self.run("cat /proc/sys/kernel/random/boot_id")
+
+    def store(self, word):
+        """Write a word to the last sector of its disk's first gigabyte."""
+        self.run(f"echo {word} | {_LAST_SECTOR % 'seek'} of=/dev/xvda; sync")
+
+    def stored(self):
+        return self.run(f"{_LAST_SECTOR % 'skip'} if=/dev/xvda | tr -cd a-z")
 
     def interface(self, port):
         path = self.run(f"grep -l {port.mac} /sys/class/net/*/address")
@@ -162,7 +201,10 @@ class Server(Guest):
         self.id = ask("server", "create", name, *nics, *options)["id"]
 
     def show(self):
-        return ask("server", "show", self.id)
+        return get("compute", f"/servers/{self.id}").get("server")
+
+    def host(self):
+        return self.show()["OS-EXT-SRV-ATTR:host"]
 
     def do(self, *action, status="ACTIVE"):
         openstack("server", *action, self.id)
@@ -194,13 +236,10 @@ class Server(Guest):
 
     def delete(self):
         openstack("server", "delete", self.id)
-        compute.await_slowly(
-            lambda: self.id not in openstack("server", "list"),
-            f"{self.id} to go",
-        )
+        compute.await_slowly(lambda: not self.show(), f"{self.id} to go")
 
 
-def boot(dom0, image, ports):
+def boot(dom0, image, ports, flavor="tiny", options=(), kind=Server):
     """Return a server that is ACTIVE and answers, with the time each took."""
 
     def clocks():
@@ -212,7 +251,10 @@ def boot(dom0, image, ports):
         return f"{real:.0f} s, or {dom0s:.1f} s by dom0's clock"
 
     start = clocks()
-    server = Server(image, ports, "--image", image, "--flavor=tiny")
+    server = kind(
+        *(image, ports, "--image", image, "--flavor", flavor),
+        *(f"--availability-zone=nova:{dom0.name}", *options),
+    )
     server.require("ACTIVE")
     server.times = {"ACTIVE": elapsed()}
     server.ports_when_active = [port.show() for port in ports]

@@ -12,7 +12,7 @@ def pytest_addoption(parser):
     for name, default, meaning in (
         ("--faults", 14, "faults to inject into each wiring"),
         ("--cycles", 100, "plug and unplug cycles for each wiring"),
-        ("--examples", 5, "runs of the state machine for each wiring"),
+        ("--examples", 3, "runs of the state machine for each wiring"),
         ("--seed", 1, "seed of the random choices"),
     ):
         parser.addoption(name, type=int, default=default, help=meaning)

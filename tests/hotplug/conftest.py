@@ -50,7 +50,12 @@ def xenbridge(xl):
     return command.Command(None)
 
 
-@pytest.fixture(params=networks.TO_BRIDGES)
+@pytest.fixture(
+    params=[
+        pytest.param(kind, marks=[pytest.mark.soak] * (kind == "veth"))
+        for kind in networks.TO_BRIDGES
+    ]
+)
 def net(request, xl):
     return networks.Network(request.param, request)
 

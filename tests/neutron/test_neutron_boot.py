@@ -27,9 +27,14 @@ def test_without_the_plugin_the_port_goes_down_as_the_tap_leaves(net, ovs):
     assert port.status == "DOWN"
 
 
-def test_fifty_boots_go_active_and_stay_so_as_the_tap_leaves(net, ovs, quiet):
+@pytest.mark.parametrize(
+    "rounds", [1, pytest.param(5, marks=pytest.mark.soak)]
+)
+def test_boots_go_active_and_stay_so_as_the_tap_leaves(
+    net, ovs, quiet, rounds
+):
     ports = [net.port() for _ in range(10)]
-    for _ in range(5):
+    for _ in range(rounds):
         for port in ports:
             port.plug()
         # Nova starts a guest only once its port is active; xl does not wait.
@@ -54,7 +59,9 @@ def test_fifty_boots_go_active_and_stay_so_as_the_tap_leaves(net, ovs, quiet):
     assert ovs.bridges() == deployment.BRIDGES
 
 
-@pytest.mark.parametrize("link_type", ["patch", "veth"])
+@pytest.mark.parametrize(
+    "link_type", ["patch", pytest.param("veth", marks=pytest.mark.soak)]
+)
 def test_neutron_does_not_notice_a_guest_reboot(net, ovs, plugin, link_type):
     plugin(link_type=link_type)
     port = net.port()

@@ -7,7 +7,9 @@ from tests.neutron import tenants
 from tests.support import traffic
 
 
-@pytest.mark.parametrize("link_type", ["patch", "veth"])
+@pytest.mark.parametrize(
+    "link_type", ["patch", pytest.param("veth", marks=pytest.mark.soak)]
+)
 def test_security_groups_and_anti_spoofing_hold(net, plugin, link_type):
     plugin(link_type=link_type)
     port = net.port()

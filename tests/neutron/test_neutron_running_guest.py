@@ -16,7 +16,9 @@ def assert_cured(net, ovs, port, nic):
         assert traffic.breaches(device, port, net.peer) == {}
 
 
-@pytest.mark.parametrize("link_type", ["patch", "veth"])
+@pytest.mark.parametrize(
+    "link_type", ["patch", pytest.param("veth", marks=pytest.mark.soak)]
+)
 def test_a_guest_on_the_missed_device_gets_its_network(
     net, ovs, plugin, link_type
 ):

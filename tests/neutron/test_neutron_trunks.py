@@ -55,7 +55,9 @@ def trunk(ovs, net, make_network):
     return Trunk(ovs, net, make_network())
 
 
-@pytest.mark.parametrize("link_type", ["patch", "veth"])
+@pytest.mark.parametrize(
+    "link_type", ["patch", pytest.param("veth", marks=pytest.mark.soak)]
+)
 def test_a_subport_works_and_unplug_leaves_nothing(
     net, plugin, trunk, link_type, quiet
 ):

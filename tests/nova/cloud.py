@@ -30,6 +30,7 @@ class Cloud(base.ServersTestBase):
     """Subclasses choose `kind`: ``ovs``, ``hybrid`` or ``linuxbridge``."""
 
     kind = "ovs"
+    domain_class = domains.Domain
     ADMIN_API = True
     microversion = "2.74"
 
@@ -38,7 +39,7 @@ class Cloud(base.ServersTestBase):
             nova_fixtures.LibvirtFixture, stub_os_vif=False
         )
         self.patch_in("nova.tests.fixtures.LibvirtFixture", real_os_vif)
-        self.patch_in("nova.tests.fixtures.libvirt.Domain", domains.Domain)
+        self.patch_in("nova.tests.fixtures.libvirt.Domain", self.domain_class)
         # Here /sys and the privsep helpers are the sandbox's own.
         for guard in ("SysFsPoisonFixture", "PrivsepNoHelperFixture"):
             self.patch_in(f"nova.tests.fixtures.{guard}", fixtures.Fixture)
@@ -204,7 +205,7 @@ class Cloud(base.ServersTestBase):
         bridge = os_vif_xenbridge.interim_bridge_name(port["id"])
         source = self.nic(port, host).element.find("source")
         named = None if source is None else source.get("bridge")
-        assert (named == bridge) is interim
+        assert (named in (bridge, port["id"])) is interim
         assert (bridge in host.links()) is interim
         if self.kind != "linuxbridge":
             assert len(host.ovs.carriers(port["id"])) == 1

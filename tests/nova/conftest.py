@@ -9,7 +9,10 @@ import pytest
 from tests.nova import hypervisors
 
 pytest.register_assert_rewrite(
-    "tests.nova.cloud", "tests.nova.scenarios", "tests.nova.xen"
+    "tests.nova.cloud",
+    "tests.nova.scenarios",
+    "tests.nova.xen",
+    "tests.nova.xen_guest",
 )
 
 

@@ -12,6 +12,7 @@ import uuid
 from lxml import etree
 from nova.tests.fixtures import libvirt as fakelibvirt
 
+import os_vif_xenbridge
 from os_vif_xenbridge.testing import guests
 
 _numbers = itertools.count()
@@ -29,6 +30,10 @@ class Nic:
         self._hypervisor = hypervisor
         self._bridge = self._attribute("source", "bridge")
         self._on_ovs = self._attribute("virtualport", "type") == "openvswitch"
+        if self._attribute("script", "path") == "vif-xenbridge":
+            # The hotplug and cloud suites run that script itself.
+            self._bridge = os_vif_xenbridge.interim_bridge_name(self._bridge)
+            self._on_ovs = self._bridge in hypervisor.ovs.vsctl("list-br")
 
     def start(self):
         if self.element.get("type") not in ("bridge", "ethernet"):

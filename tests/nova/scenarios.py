@@ -138,7 +138,3 @@ class SampleXml:
         etree.indent(written)
         text = etree.tostring(written, encoding="unicode", with_tail=False)
         assert text == sample.read_text().strip()
-
-
-class All(Lifecycle, Switching, LiveMigration):
-    pass

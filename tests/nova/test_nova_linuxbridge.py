@@ -1,8 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
 """Nova 33, the last release with Linux bridge VIFs."""
 
+import pytest
+
 from tests.nova import cloud, scenarios
 
 
-class TestLinuxBridge(scenarios.All, scenarios.SampleXml, cloud.Cloud):
+class TestLinuxBridge(scenarios.Lifecycle, scenarios.SampleXml, cloud.Cloud):
+    kind = "linuxbridge"
+
+
+@pytest.mark.soak
+class TestLinuxBridgeMoves(
+    scenarios.Switching, scenarios.LiveMigration, cloud.Cloud
+):
     kind = "linuxbridge"

@@ -4,11 +4,19 @@
 import pathlib
 import tempfile
 
+import pytest
+
 from os_vif_xenbridge.testing import commands, loading
 from tests.nova import cloud, scenarios
 
 
-class TestOVS(scenarios.All, scenarios.SampleXml, cloud.Cloud):
+class TestOVS(
+    scenarios.Lifecycle,
+    scenarios.Switching,
+    scenarios.LiveMigration,
+    scenarios.SampleXml,
+    cloud.Cloud,
+):
     """Also what does not depend on the kind of VIF."""
 
     kind = "ovs"
@@ -103,5 +111,12 @@ class TestOVS(scenarios.All, scenarios.SampleXml, cloud.Cloud):
             return commands.run("xenbridge", "--config-file", path, *arguments)
 
 
-class TestHybrid(scenarios.All, cloud.Cloud):
+class TestHybrid(scenarios.Lifecycle, cloud.Cloud):
+    kind = "hybrid"
+
+
+@pytest.mark.soak
+class TestHybridMoves(
+    scenarios.Switching, scenarios.LiveMigration, cloud.Cloud
+):
     kind = "hybrid"

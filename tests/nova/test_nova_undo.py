@@ -108,21 +108,7 @@ class TestOnKvm(Undoing, cloud.Cloud):
         self.delete(self.server)
 
 
+@pytest.mark.soak
 class TestOnXen(Undoing, xen.OnXen):
     driver_name = xen.XEN
-    set_mtu = "os_vif_xenbridge.nova.xen.mtu.apply"
-    steps_of_an_attach = (f"{NOVAS}.guest.Guest.attach_device", set_mtu)
-
-    def test_guest_whose_mtu_cannot_be_set_does_not_run_unplugged(self):
-        self.act(self.server, "os-stop", status="SHUTOFF")
-        files = self.files()
-        with (
-            mock.patch(self.set_mtu, side_effect=OSError),
-            pytest.raises(client.OpenStackApiException),
-        ):
-            self.act(self.server, "os-start")
-        self.assert_nothing_left_on()
-        assert self.files() == files
-        self.assert_owner_reads(self.server, "MTU")
-        self.act(self.server, "os-start")
-        self.delete(self.server)
+    steps_of_an_attach = (f"{NOVAS}.guest.Guest.attach_device",)

@@ -1,17 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """A refusal leaves the instance, its disks, volumes and allocation alone."""
 
-import copy
 from unittest import mock
 
-from nova import context, objects
 from nova.tests.functional.api import client
 import pytest
 
 from os_vif_xenbridge.testing import commands
-from tests.nova import cloud, xen
+from tests.nova import xen, xen_guest
 
-NO_MIGRATION = "cannot resize or migrate"
 NO_VOLUMES = "does not support volumes"
 
 
@@ -48,12 +45,14 @@ class TestBootWithAVolume(xen.OnXen):
     def test_root_volume(self):
         self.assert_volume_is_spared(NO_VOLUMES, imageRef="")
 
+    @pytest.mark.soak
     def test_data_volume_beside_an_image_that_is_refused(self):
         image = self.image(hw_firmware_type="uefi")
         self.assert_volume_is_spared(
             "uefi", {"boot_index": -1}, [xen.root_disk(image)], image=image
         )
 
+    @pytest.mark.soak
     def test_tag_which_nova_refuses_for_the_driver(self):
         self.assert_volume_is_spared("tagged", {"tag": "db"}, imageRef="")
 
@@ -65,128 +64,7 @@ class TestBootWithAVolume(xen.OnXen):
         self.assert_volume_is_spared("KeyError", imageRef="")
 
 
-class WithAGuest(xen.OnXen):
-    # Or the refusal would travel back to the conductor, as no real one does.
-    CAST_AS_CALL = False
-    properties = ()
-
-    def setUp(self):
-        super().setUp()
-        self.flags(allow_resize_to_same_host=True)
-        self.start(xen.XEN)
-        self.port = self.make_port()
-        self.api.post_keypair({"keypair": {"name": "key"}})
-        self.server = self.create(
-            self.image(**dict(self.properties)), port=self.port, key_name="key"
-        )
-        self.bind(self.port)
-        self.network_info = self.instance().get_network_info()
-
-    def instance(self):
-        return objects.Instance.get_by_uuid(
-            context.get_admin_context(), self.server["id"]
-        )
-
-    def bind_as(self, vif_type):
-        """Have neutron give the port this type from now on."""
-        neutron = type(self.neutron)
-
-        def retyped(*args, **kwargs):
-            listing = neutron.list_ports(self.neutron, *args, **kwargs)
-            for port in listing["ports"]:
-                port["binding:vif_type"] = vif_type
-            return listing
-
-        self.neutron.list_ports = retyped
-
-    def belongings(self):
-        """What the instance has, whether or not it has been restarted."""
-        instance = self.instance()
-        fields = (
-            *("vm_state", "host", "availability_zone", "image_ref"),
-            *("architecture", "vm_mode", "key_data", "trusted_certs"),
-        )
-        return {
-            **{field: getattr(instance, field) for field in fields},
-            "flavor": instance.flavor.flavorid,
-            "allocations": {
-                provider: held["resources"]
-                for provider, held in self._get_allocations_by_server_uuid(
-                    instance.uuid
-                ).items()
-            },
-            "files": self.files(),
-            "bound to": self.neutron._ports[self.port["id"]].get(
-                "binding:host_id"
-            ),
-            "volumes": copy.deepcopy(
-                {
-                    k: v
-                    for k, v in self.cinder.volume_to_attachment.items()
-                    if v
-                }
-            ),
-        }
-
-    def everything(self):
-        instance = self.instance()
-        spec = objects.RequestSpec.get_by_instance_uuid(
-            instance.obj_context, instance.uuid
-        )
-        return self.belongings() | {
-            "image": {
-                key: value
-                for key, value in instance.system_metadata.items()
-                if key.startswith("image_")
-            },
-            "scheduler's image": spec.image.id,
-            # A guest that was restarted has a device with another ifindex.
-            "network": self.state(),
-            "domains": list(self.connection(self.alpha)._vms),
-            "definitions": len(self.defined),
-        }
-
-    def request(self, action, body):
-        self.api.api_post(
-            f"/servers/{self.server['id']}/action",
-            {action: body},
-            check_response_status=[200, 202, 400, 500],
-        )
-
-    def settle(self):
-        def is_idle():
-            # Of two events with one name, nova finishes only the first.
-            events = self.events(self.server)
-            ended = {event["event"] for event in events if event["result"]}
-            return self.instance().task_state is None and all(
-                event["event"] in ended for event in events
-            )
-
-        commands.wait_until(is_idle, "nova to finish")
-
-    def assert_harmless(self, action, body, words):
-        before = self.everything()
-        self.request(action, body)
-        self.assert_owner_reads(self.server, words)
-        self.settle()
-        assert self.everything() == before
-
-    def assert_runs_on(self, action, body, words):
-        self.assert_harmless(action, body, words)
-        self.assert_works(self.port, interim=True)
-
-    def tearDown(self):
-        # The next test shares these hosts.
-        for compute in self.computes.values():
-            compute.manager.driver.destroy(
-                context.get_admin_context(),
-                self.instance(),
-                self.network_info,
-            )
-        super().tearDown()
-
-
-class TestRebuild(WithAGuest):
+class TestRebuild(xen_guest.WithAGuest):
     properties = (("hw_disk_bus", "scsi"), ("hw_vif_model", "e1000"))
 
     def assert_reboots_on_its_old_disk(self, before):
@@ -204,12 +82,14 @@ class TestRebuild(WithAGuest):
         self.assert_runs_on("rebuild", body, "hw_firmware_type=uefi")
         self.assert_reboots_on_its_old_disk(before)
 
+    @pytest.mark.soak
     def test_stopped_instance_stays_stopped_and_can_start(self):
         self.act(self.server, "os-stop", status="SHUTOFF")
         body = {"imageRef": self.image("iso")}
         self.assert_harmless("rebuild", body, "disk_format=iso")
         self.act(self.server, "os-start")
 
+    @pytest.mark.soak
     def test_what_nova_refuses_for_the_driver(self):
         for words, body in {
             "trusted image": {"trusted_image_certificates": ["one"]},
@@ -246,7 +126,7 @@ class TestRebuild(WithAGuest):
         assert self.files() == {f"{self.server['id']}/disk": image}
 
 
-class TestRescue(WithAGuest):
+class TestRescue(xen_guest.WithAGuest):
     def assert_refused(self, name, value):
         body = {"rescue_image_ref": self.image(**{name: value})}
         self.assert_runs_on("rescue", body, f"{name}={value}")
@@ -254,22 +134,20 @@ class TestRescue(WithAGuest):
     def test_image_that_xen_cannot_run(self):
         self.assert_refused("hw_firmware_type", "uefi")
 
-    def test_image_that_would_not_be_the_first_disk(self):
-        self.assert_refused("hw_rescue_bus", "scsi")
-        self.assert_refused("hw_rescue_device", "disk")
-
     def test_image_that_xen_can_run_is_the_first_disk(self):
-        body = {"rescue_image_ref": self.image()}
+        image = self.image(hw_rescue_bus="scsi", hw_rescue_device="disk")
+        body = {"rescue_image_ref": image}
         self.act(self.server, "rescue", body, status="RESCUE")
         (first,) = self.defined[-1].xpath("//disk[target/@dev='xvda']/source")
         assert first.get("file").endswith("/disk.rescue")
 
 
-class TestRestart(WithAGuest):
+class TestRestart(xen_guest.WithAGuest):
     def test_hard_reboot_with_a_port_that_xen_cannot_use(self):
         self.bind_as("binding_failed")
         self.assert_runs_on("reboot", {"type": "HARD"}, "cannot use port")
 
+    @pytest.mark.soak
     def test_stopped_instance_with_such_a_port(self):
         self.act(self.server, "os-stop", status="SHUTOFF")
         self.bind_as("binding_failed")
@@ -277,7 +155,7 @@ class TestRestart(WithAGuest):
         self.assert_harmless("reboot", {"type": "HARD"}, "cannot use port")
 
 
-class TestUnshelve(WithAGuest):
+class TestUnshelve(xen_guest.WithAGuest):
     def setUp(self):
         super().setUp()
         # There is no disk to copy, so the snapshot is the image that it was.
@@ -307,11 +185,12 @@ class TestUnshelve(WithAGuest):
 
     def test_snapshot_that_xen_cannot_run(self):
         properties = self.glance.images[self.snapshot]["properties"]
-        properties["hw_vif_model"] = "virtio"
-        self.assert_refused("hw_vif_model=virtio")
-        del properties["hw_vif_model"]
+        properties["hw_firmware_type"] = "uefi"
+        self.assert_refused("hw_firmware_type=uefi")
+        del properties["hw_firmware_type"]
         self.assert_can_come_back()
 
+    @pytest.mark.soak
     def test_volume_that_was_attached_meanwhile(self):
         volume = {"volumeId": self.cinder.IMAGE_BACKED_VOL}
         self.api.post_server_volume(
@@ -337,28 +216,7 @@ class TestUnshelve(WithAGuest):
         self.assert_can_come_back()
 
 
-class TestOtherOperations(WithAGuest):
-    def test_suspend(self):
-        self.assert_runs_on("suspend", None, "cannot suspend")
-
-    def test_snapshot_and_backup_of_a_running_guest(self):
-        images = set(self.glance.images)
-        self.assert_runs_on("createImage", {"name": "x"}, "only of a stopped")
-        backup = {"name": "x", "backup_type": "daily", "rotation": 1}
-        self.assert_runs_on("createBackup", backup, "only of a stopped")
-        assert set(self.glance.images) == images
-
-    def test_resize(self):
-        self.assert_runs_on("resize", {"flavorRef": "2"}, NO_MIGRATION)
-
-    def test_migrations_to_kvm(self):
-        self.flags(allow_resize_to_same_host=False)
-        self.start(cloud.ON, self.beta)
-        body = {"host": self.beta.name, "block_migration": "auto"}
-        self.assert_runs_on("migrate", None, NO_MIGRATION)
-        self.start(xen.XEN, self.beta)
-        self.assert_runs_on("os-migrateLive", body, NO_MIGRATION)
-
+class TestOtherOperations(xen_guest.WithAGuest):
     def test_volume(self):
         before = self.everything()
         volume = {"volumeId": self.cinder.IMAGE_BACKED_VOL}
@@ -376,19 +234,3 @@ class TestOtherOperations(WithAGuest):
         assert self.everything() == before
         assert not self.neutron._ports[port["id"]]["device_id"]
         self.assert_owner_reads(self.server, f"cannot use port {port['id']}")
-
-
-class TestArrivalFromKvm(WithAGuest):
-    def setUp(self):
-        super().setUp()
-        self.flags(allow_resize_to_same_host=False)
-        self.start(cloud.ON)
-        self.start(xen.XEN, self.beta)
-
-    def test_cold_migration(self):
-        self.assert_runs_on("migrate", None, NO_MIGRATION)
-
-    def test_evacuation(self):
-        (service,) = self.api.get_services("nova-compute", self.alpha.name)
-        self.api.put_service_force_down(service["id"], True)
-        self.assert_harmless("evacuate", {}, "cannot take an evacuated")

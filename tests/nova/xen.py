@@ -9,12 +9,16 @@ import uuid
 import fixtures
 from lxml import etree
 from nova.tests import fixtures as nova_fixtures
+from nova.tests.fixtures import libvirt as fakelibvirt
 
 from os_vif_xenbridge.nova.xen import host
-from tests.nova import cloud
+from os_vif_xenbridge.ops import script_status
+from tests.nova import cloud, libxl
 
 XEN = "xenbridge.XenDriver"
 XEN_4_17 = 4_017_000
+# The fake host has 16 TB.
+DOM0_MB = 2**22
 
 
 def directory_of(instance_uuid):
@@ -40,15 +44,20 @@ def _create_disk(driver, context, instance, *args, suffix="", **kwargs):
 
 
 class OnXen(cloud.Cloud):
+    domain_class = libxl.Domain
+
     def setUp(self):
         super().setUp()
-        # The sandbox's root sets the devices' MTU, without nova's helper.
         self.useFixture(nova_fixtures.PrivsepFixture())
         scratch = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
         self.guest_types = scratch / "capabilities"
         self.guest_types.write_text("xen-3.0-x86_64 hvm-3.0-x86_64\n")
         self.patch_in(f"{host.__name__}._GUEST_TYPES", self.guest_types)
         self.patch_in(f"{host.__name__}.XenHost._connect", mock.Mock())
+        self.patch_in(f"{script_status.__name__}.is_installed", lambda: True)
+        self.patch_in(
+            f"{fakelibvirt.__name__}.VIR_MIGRATE_PAUSED", libxl.MIGRATE_PAUSED
+        )
         driver = "nova.virt.libvirt.LibvirtDriver"
         self.patch_in(f"{driver}._create_image", _create_disk)
         self.patch_in(f"{driver}._create_configdrive", mock.Mock())
@@ -72,8 +81,15 @@ class OnXen(cloud.Cloud):
         connection.getVersion = lambda: (
             XEN_4_17 if cloud.CONF.compute_driver == XEN else qemus
         )
-        connection.getType = lambda: "Xen"
-        connection.getFreeMemory = lambda: 2**30
+        is_xen = cloud.CONF.compute_driver == XEN
+        connection.getType = lambda: "Xen" if is_xen else "QEMU"
+
+        def free_memory():
+            running = filter(lambda d: d.isActive(), connection._vms.values())
+            held_mb = DOM0_MB + sum(d.info()[2] // 1024 for d in running)
+            return (connection.getInfo()[1] - held_mb) * 2**20
+
+        connection.getFreeMemory = free_memory
         connection.getDomainCapabilities = mock.Mock(
             side_effect=host.libvirt_host.libvirt.libvirtError("not qemu")
         )

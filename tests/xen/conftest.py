@@ -11,7 +11,7 @@ from os_vif_xenbridge.testing import sandbox
 
 pytest.register_assert_rewrite("tests.xen.hosts")
 
-from tests.xen import hosts, machine  # noqa: E402
+from tests.xen import emulator, hosts  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -24,13 +24,13 @@ def dom0(request, files, tmp_path_factory):
     sandbox.require_inside()
     (wheel,) = files.glob("wheel/*.whl")
     logs = files / "logs"
-    logs.mkdir(exist_ok=True)
     sockets = tmp_path_factory.mktemp("xen")
+    hardware = emulator.Hardware()
     with (
-        machine.powered_on(files / "image", sockets, logs, machine.Hardware()),
-        contextlib.closing(hosts.Dom0(sockets)) as host,
+        emulator.Emulator(files / "image", sockets, logs, hardware) as qemu,
+        contextlib.closing(hosts.Dom0(qemu)) as host,
     ):
-        host.run("systemctl", "is-system-running", "--wait")
+        host.await_boot()
         host.install(wheel)
         host.add_networks()
         yield host

@@ -6,13 +6,18 @@ is passed through dom0 to a socket here.
 """
 
 import base64
-import contextlib
-import dataclasses
+import compileall
+import io
 import itertools
 import json
+import pathlib
+import py_compile
 import shlex
+import shutil
 import socket
 import subprocess
+import tarfile
+import tempfile
 import time
 
 from os_vif_xenbridge.testing import commands
@@ -20,31 +25,11 @@ from os_vif_xenbridge.testing import commands
 PATIENCE = 900
 """Seconds for any one step. Emulation on a busy machine is very slow."""
 
-CONSOLES = 8
-"""How many guests a run may start. Each keeps a log of its own."""
-
-_XEN_OPTIONS = "console=com1 com1=115200,8n1 noreboot spec-ctrl=no"
-_DOM0_OPTIONS = (
-    "console=hvc0 root=/dev/vda rw quiet mitigations=off cryptomgr.notests "
-    "net.ifnames=0"
-)
-
-
+_SITE_PACKAGES = "/usr/local/lib/python3.11/dist-packages"
 _DOM0_LOGS = "journalctl --output short-monotonic; tail -vn+1 " + " ".join(
     f"/var/log/{pattern}"
     for pattern in ("xen/*.log", "openvswitch/*.log", "libvirt/libxl/*.log")
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Hardware:
-    """Dom0 gets one CPU, and `dom0_mb` of the memory."""
-
-    cpus: int = 1
-    memory_mb: int = 3072
-    dom0_mb: int = 1536
-    taps: tuple[str, ...] = ()
-    """Devices here, each of which leads to a network card of the machine."""
 
 
 class Line:
@@ -77,9 +62,9 @@ class Line:
 
 
 class Machine:
-    def __init__(self, sockets):
-        self._sockets = sockets
-        self._agent = Line(sockets / "agent.sock")
+    def __init__(self, emulator):
+        self.emulator = emulator
+        self._agent = Line(emulator.sockets / "agent.sock")
         self._request_ids = itertools.count(time.time_ns())
         self._console_numbers = itertools.count()
 
@@ -89,7 +74,7 @@ class Machine:
     def new_console(self):
         """Return a device in dom0, and the line that it leads to."""
         name = f"guest{next(self._console_numbers)}"
-        line = Line(self._sockets / f"{name}.sock")
+        line = Line(self.emulator.sockets / f"{name}.sock")
         return f"/dev/virtio-ports/{name}", line
 
     def attempt(self, *command, stdin=b""):
@@ -126,15 +111,22 @@ class Machine:
             )
         return done.stdout.strip()
 
-    def reboot(self, console_log):
+    def reboot(self):
         def boots():
-            return console_log.read_bytes().count(b"Xen version")
+            log = self.emulator.logs / "dom0.log"
+            return log.read_bytes().count(b"Xen version")
 
         before = boots()
+        self.emulator.expect_silence()
         self.run("systemd-run", "--on-active=2", "systemctl", "reboot")
         # The agent would drop a request that came as it was being stopped.
         commands.wait_until(lambda: boots() > before, "a reboot", PATIENCE)
-        self.run("systemctl", "is-system-running", "--wait")
+        self.await_boot()
+
+    def await_boot(self):
+        self.emulator.expect_boot()
+        # A unit that has failed is no concern of the rig's.
+        self.attempt("systemctl", "is-system-running", "--wait")
 
     def write(self, path, content):
         data = content.encode() if isinstance(content, str) else content
@@ -143,9 +135,10 @@ class Machine:
     def install(self, wheel):
         self.write(f"/tmp/{wheel.name}", wheel.read_bytes())
         self.run(
-            *("python3", "-m", "installer", "--compile-bytecode", 0),
+            *("python3", "-m", "installer", "--no-compile-bytecode"),
             f"/tmp/{wheel.name}",
         )
+        self.run("tar", "-xC", _SITE_PACKAGES, stdin=_bytecode(wheel))
 
     def ip(self, *lines, namespace=None):
         where = ("-netns", namespace) if namespace else ()
@@ -192,62 +185,19 @@ class Machine:
         return reply["return"]
 
 
+def _bytecode(wheel):
+    """Return a tar file of it. Dom0 would take a minute to compile it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.unpack_archive(wheel, scratch, "zip")
+        mode = py_compile.PycInvalidationMode.CHECKED_HASH
+        compileall.compile_dir(scratch, quiet=1, invalidation_mode=mode)
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w") as tar:
+            for path in pathlib.Path(scratch).rglob("*.pyc"):
+                tar.add(path, path.relative_to(scratch))
+    return packed.getvalue()
+
+
 def _pause(waited):
     """Each question costs dom0 time, so ask less often as the wait grows."""
-    return min(0.1 + waited / 10, 1)
-
-
-@contextlib.contextmanager
-def powered_on(image, sockets, logs, hardware):
-    """Run QEMU. Nothing is written to the image."""
-
-    def has_its_sockets_and_taps():
-        last_socket = sockets / f"guest{CONSOLES - 1}.sock"
-        devices = {name for _, name in socket.if_nameindex()}
-        return last_socket.exists() and devices.issuperset(hardware.taps)
-
-    with subprocess.Popen(
-        _qemu_command(sockets, logs, hardware),
-        cwd=image,
-        stdin=subprocess.DEVNULL,
-    ) as qemu:
-        try:
-            commands.wait_until(has_its_sockets_and_taps, "QEMU to start", 120)
-            yield
-        finally:
-            qemu.kill()
-
-
-def _qemu_command(sockets, logs, hardware):
-    def serial_port(name, known_as, *options):
-        chardev = f"socket,id={name},path={sockets}/{name}.sock"
-        return [
-            *("-chardev", ",".join([chardev, "server=on,wait=off", *options])),
-            *("-device", f"virtserialport,chardev={name},name={known_as}"),
-        ]
-
-    size = f"{hardware.dom0_mb}M"
-    dom0 = f"dom0_mem={size},max:{size} dom0_max_vcpus=1"
-    command = [
-        "qemu-system-x86_64",
-        # HVM guests need these two features, and "-cpu max" crashes dom0.
-        *("-accel", "tcg", "-machine", "q35", "-cpu", "qemu64,+svm,+npt"),
-        # Its clock counts instructions. By the real one, Xen's fixed limits,
-        # such as 40 s for a hotplug script, run out whenever dom0 is busy.
-        *("-icount", "shift=1"),
-        *("-smp", str(hardware.cpus), "-m", str(hardware.memory_mb)),
-        *("-nodefaults", "-nic", "none", "-display", "none"),
-        *("-kernel", "xen", "-append", f"{_XEN_OPTIONS} {dom0}"),
-        *("-initrd", f"vmlinux {_DOM0_OPTIONS},initrd"),
-        *("-drive", "file=dom0.img,format=raw,if=virtio,snapshot=on"),
-        *("-serial", f"file:{logs}/dom0.log", "-device", "virtio-serial"),
-        *serial_port("agent", "org.qemu.guest_agent.0"),
-    ]
-    for name in (f"guest{number}" for number in range(CONSOLES)):
-        command += serial_port(name, name, f"logfile={logs}/{name}.log")
-    for tap in hardware.taps:
-        # With no header, dom0 must finish each frame's checksum itself.
-        options = "script=no,downscript=no,vnet_hdr=off"
-        command += ["-netdev", f"tap,id={tap},ifname={tap},{options}"]
-        command += ["-device", f"virtio-net-pci,netdev={tap},romfile="]
-    return command
+    return min(0.1 + waited / 5, 3)

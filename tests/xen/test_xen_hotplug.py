@@ -107,9 +107,6 @@ class Libvirt(domains.Guest):
         self._virsh("undefine", self.name)
 
     def _confine_libvirtd(self):
-        # Debian's profile lacks this, which any HVM guest needs.
-        rule = "/usr/libexec/xen-qemu-system-i386 PUx,\n"
-        self._dom0.write("/etc/apparmor.d/local/usr.sbin.libvirtd", rule)
         self._dom0.run("apparmor_parser", "/etc/apparmor.d/usr.sbin.libvirtd")
         self._dom0.run("systemctl", "stop", "libvirtd.service")
 
@@ -215,7 +212,7 @@ def test_an_autostarted_guest_has_its_network_after_dom0s_reboot(
     dom0, guest, files
 ):
     guest.autostart()
-    dom0.reboot(files / "logs/dom0.log")
+    dom0.reboot()
     guest.await_boot(NICS)
     assert_started_through_the_daemon(dom0, guest)
     assert_all_is_well(dom0, guest)

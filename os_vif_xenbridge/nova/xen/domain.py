@@ -15,6 +15,8 @@ def adapt(guest: Any, console_log: str) -> None:
     guest.virt_type = "xen"
     # libvirt would ignore these, but still show them in the XML.
     guest.cpu = guest.sysinfo = guest.os_smbios = guest.iothreads = None
+    guest.os_bootmenu = False
+    guest.membacking = None
     guest.features = _only(
         guest.features,
         config.LibvirtConfigGuestFeatureACPI,

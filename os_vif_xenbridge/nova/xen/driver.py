@@ -8,20 +8,23 @@ from typing import Any, NoReturn
 
 from nova import exception
 from nova.compute import power_state
-from nova.virt import event as virt_event
 from oslo_config import cfg
 from oslo_log import log as logging
 
-from os_vif_xenbridge.nova import hooks, libvirt, reasons, startup
+from os_vif_xenbridge.nova import hooks, reasons, startup
 from os_vif_xenbridge.nova.xen import (
     console,
     domain,
     guards,
     host,
-    mtu,
+    memory,
+    moves,
     obstacles,
     options,
+    peers,
     properties,
+    saving,
+    snapshot,
     stored_image,
 )
 from os_vif_xenbridge.nova.xen import vif_driver as xen_vif_driver
@@ -31,6 +34,7 @@ LOG = logging.getLogger(__name__)
 _CAPABILITIES = (
     "has_imagecache",
     "supports_attach_interface",
+    "supports_evacuate",
     "supports_image_type_qcow2",
     "supports_image_type_raw",
 )
@@ -45,7 +49,7 @@ _TRAITS = (
 )
 
 
-class XenDriver(libvirt.LibvirtDriver):
+class XenDriver(moves.Moves):
     """Runs as nova's ``virt_type = qemu``, and corrects what that assumes.
 
     Of the types that nova knows, it alone has ACPI, a disk driver's name and
@@ -56,6 +60,7 @@ class XenDriver(libvirt.LibvirtDriver):
         with startup.exit_on_error():
             options.adapt()
             host.require_xen()
+            host.require_script()
             super().__init__(virtapi, read_only)
             hooks.require_for_xen(self)
             # Nova has no factory for either.
@@ -82,6 +87,14 @@ class XenDriver(libvirt.LibvirtDriver):
             )
         self._console_logs.start()
 
+    def process_instances_at_startup(
+        self, context: Any, instances: Any
+    ) -> Any:
+        for instance in instances:
+            snapshot.unpause_if_interrupted(self._host, instance)
+            peers.tell_scheduler(instance)
+        return super().process_instances_at_startup(context, instances)
+
     def cleanup_host(self, host: str) -> None:
         self._console_logs.stop()
         super().cleanup_host(host)
@@ -103,7 +116,25 @@ class XenDriver(libvirt.LibvirtDriver):
         )
 
     def _get_instance_capabilities(self) -> list[tuple[str, str, str]]:
-        return [("i686", "xen", "hvm"), ("x86_64", "xen", "hvm")]
+        # Catalogues set hypervisor_type=qemu on images that run on any HVM.
+        return [
+            (architecture, hypervisor, "hvm")
+            for hypervisor in ("xen", "qemu")
+            for architecture in ("i686", "x86_64")
+        ]
+
+    def _has_numa_support(self) -> bool:
+        return False
+
+    def update_provider_tree(
+        self, provider_tree: Any, nodename: str, *args: Any, **kwargs: Any
+    ) -> None:
+        super().update_provider_tree(provider_tree, nodename, *args, **kwargs)
+        inventory = provider_tree.data(nodename).inventory
+        inventory["MEMORY_MB"] = memory.inventory(
+            inventory["MEMORY_MB"], self._host
+        )
+        provider_tree.update_inventory(nodename, inventory)
 
     # A guest's definition.
 
@@ -119,10 +150,44 @@ class XenDriver(libvirt.LibvirtDriver):
         if cause := properties.unmet(image_meta, instance.flavor):
             raise exception.InvalidInput(reason=cause)
         guest = super()._get_guest_config(
-            instance, network_info, image_meta, *args, **kwargs
+            instance,
+            network_info,
+            properties.for_nova(image_meta),
+            *args,
+            **kwargs,
         )
         domain.adapt(guest, self._get_console_log_path(instance))
         return guest
+
+    def default_root_device_name(
+        self, instance: Any, image_meta: Any, root_bdm: Any
+    ) -> Any:
+        return super().default_root_device_name(
+            instance, properties.for_nova(image_meta), root_bdm
+        )
+
+    def rescue(
+        self,
+        context: Any,
+        instance: Any,
+        network_info: Any,
+        image_meta: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        # With hw_rescue_bus nova would put the rescue disk last.
+        image_meta = properties.for_nova(image_meta)
+        super().rescue(
+            context, instance, network_info, image_meta, *args, **kwargs
+        )
+
+    def _can_set_admin_password(self, image_meta: Any) -> NoReturn:
+        raise exception.SetAdminPasswdNotSupported()
+
+    def _delete_guest_configuration(
+        self, guest: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        host.undefine(guest)
 
     def _register_undefined_instance_details(self, *args: Any) -> None:
         """Record no defaults.
@@ -149,38 +214,22 @@ class XenDriver(libvirt.LibvirtDriver):
         self, context: Any, xml: str, instance: Any, *args: Any, **kwargs: Any
     ) -> Any:
         self._console_logs.watch(self._get_console_log_path(instance))
-        guest = super()._create_guest(context, xml, instance, *args, **kwargs)
-        try:
-            mtu.apply(guest)
-        except BaseException as error:
-            # Nova would unplug the guest and remove its definition, and at a
-            # first boot its disks, but leave it running.
-            self._destroy(instance)
-            reasons.record(instance, "Cannot set a NIC's MTU", str(error))
-            raise
-        return guest
+        return super()._create_guest(context, xml, instance, *args, **kwargs)
+
+    def post_live_migration_at_destination(
+        self, context: Any, instance: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        self._console_logs.watch(self._get_console_log_path(instance))
+        super().post_live_migration_at_destination(
+            context, instance, *args, **kwargs
+        )
 
     # A guest's NICs.
-
-    def _finish_attach(self, instance: Any) -> None:
-        mtu.apply(self._host.get_guest(instance))
-
-    def emit_event(self, event: Any) -> None:
-        """Set the MTU of a rebooted guest's new devices."""
-        if (
-            isinstance(event, virt_event.LifecycleEvent)
-            and event.transition == virt_event.EVENT_LIFECYCLE_STARTED
-        ):
-            try:
-                mtu.apply(self._host.guest_by_uuid(event.uuid))
-            except Exception as error:
-                # This thread delivers every guest's events.
-                LOG.warning("%s", error, instance_uuid=event.uuid)
-        super().emit_event(event)
 
     def _detach_from_live_and_wait_for_event(
         self, dev: Any, guest: Any, instance_uuid: str, device_name: str
     ) -> None:
+        saving.note_detach(guest, dev)
         # On Xen the call itself waits, and no event follows.
         self._detach_sync(
             dev, guest, instance_uuid, device_name, persistent=False, live=True
@@ -197,24 +246,36 @@ class XenDriver(libvirt.LibvirtDriver):
                 instance, instance.image_meta, instance.get_bdms()
             ),
         )
+        stored_image.drop_foreign_buses(instance)
         super().prepare_for_spawn(instance)
 
     def spawn(
         self,
         context: Any,
         instance: Any,
+        image_meta: Any,
         *args: Any,
         network_info: Any = None,
         **kwargs: Any,
     ) -> None:
         # Only now has neutron bound the ports. No disk is made yet.
         xen_vif_driver.require_bridged(instance, network_info)
+        stored_image.drop_foreign_buses(instance)
+        if others := properties.substitutes(image_meta, instance.flavor):
+            LOG.info("On Xen the guest gets %s", others, instance=instance)
         super().spawn(
-            context, instance, *args, network_info=network_info, **kwargs
+            context,
+            instance,
+            properties.for_nova(image_meta),
+            *args,
+            network_info=network_info,
+            **kwargs,
         )
+        peers.tell_scheduler(instance)
 
     def prepare_restart(self, instance: Any, network_info: Any) -> None:
         """Raise unless nova can define the guest again once it has gone."""
+        stored_image.drop_foreign_buses(instance)
         stored_image.drop_unmet(
             instance, self._get_existing_guest_config(instance)
         )
@@ -238,36 +299,6 @@ class XenDriver(libvirt.LibvirtDriver):
     def get_device_name_for_instance(self, *args: Any) -> NoReturn:
         # The API waits for this call, and passes the reason on.
         raise exception.InvalidVolume(reason=obstacles.NO_VOLUMES)
-
-    def snapshot(
-        self, context: Any, instance: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        if self.get_info(instance).state != power_state.SHUTDOWN:
-            cause = "Xen can take a snapshot only of a stopped instance"
-            reasons.record(instance, cause)
-            raise exception.Invalid(cause)
-        super().snapshot(context, instance, *args, **kwargs)
-
-    def suspend(self, context: Any, instance: Any) -> NoReturn:
-        cause = "The Xen driver cannot suspend an instance"
-        reasons.record(instance, cause)
-        raise exception.InstanceFaultRollback(exception.Invalid(cause))
-
-    def migrate_disk_and_power_off(
-        self, context: Any, instance: Any, *args: Any, **kwargs: Any
-    ) -> NoReturn:
-        reasons.record(instance, obstacles.NO_MIGRATION)
-        raise exception.InstanceFaultRollback(
-            exception.ResizeError(reason=obstacles.NO_MIGRATION)
-        )
-
-    def check_can_live_migrate_destination(
-        self, context: Any, instance: Any, *args: Any, **kwargs: Any
-    ) -> NoReturn:
-        reasons.record(instance, obstacles.NO_MIGRATION)
-        raise exception.MigrationPreCheckError(reason=obstacles.NO_MIGRATION)
-
-    check_can_live_migrate_source = check_can_live_migrate_destination
 
 
 def _refuse_if(instance: Any, cause: str) -> None:

@@ -13,14 +13,14 @@ from collections.abc import Callable
 import functools
 import time
 import types
-from typing import Any, NoReturn
+from typing import Any
 
 from nova import exception, objects
 from nova.compute import power_state, task_states, vm_states
 from oslo_log import log as logging
 
 from os_vif_xenbridge.nova import hooks, reasons
-from os_vif_xenbridge.nova.xen import obstacles, stored_image
+from os_vif_xenbridge.nova.xen import obstacles, peers, stored_image
 
 LOG = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ def install(manager: Any) -> None:
     _wrap(manager, "_build_and_run_instance", _boot)
     _wrap(manager, "_do_rebuild_instance_with_claim", _evacuate)
     _wrap(manager, "_get_rescue_image", _rescue)
+    _wrap(manager, "_live_migration_cleanup_flags", _clean_up_other_host)
     _wrap(manager, "_query_driver_power_state_and_sync", _sync_power)
     _wrap(manager, "_reboot_instance", _reboot)
     _wrap(manager, "_unshelve_instance", _unshelve)
@@ -120,14 +121,32 @@ def _obstacle_to_rebuild(call: Any) -> str:
 
 def _evacuate(manager: Any, call: Any, proceed: _Proceed) -> Any:
     """Refuse an evacuation without putting the instance in ERROR."""
-    if not call.evacuate:
+    instance = call.instance
+    if not call.evacuate or not (cause := _obstacle_to_arrival(instance)):
         return proceed()
-    cause = "The Xen driver cannot take an evacuated instance"
-    reasons.record(call.instance, cause)
-    _forget_this_zone(call.instance)
+    reasons.record(instance, cause)
+    _forget_this_zone(instance)
     raise exception.InstanceFaultRollback(
         exception.InstanceEvacuateNotSupported(cause)
     )
+
+
+def _obstacle_to_arrival(instance: Any) -> str:
+    return peers.obstacle(
+        instance.obj_context, instance.host, instance.node
+    ) or obstacles.to_new_disks(
+        instance, instance.image_meta, instance.get_bdms()
+    )
+
+
+def _clean_up_other_host(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    """After a live migration, clean up the host that lacks the guest.
+
+    On shared storage nova would leave a failed migration's ports and paused
+    domain on the destination.
+    """
+    _, destroys_disks = proceed()
+    return True, destroys_disks
 
 
 def _rescue(manager: Any, call: Any, proceed: _Proceed) -> Any:
@@ -214,12 +233,16 @@ def _undo_unshelve(manager: Any, context: Any, instance: Any) -> None:
         LOG.warning("Cannot undo an unshelve: %s", error, instance=instance)
 
 
-def _move_here(tracker: Any, call: Any, proceed: _Proceed) -> NoReturn:
+def _move_here(tracker: Any, call: Any, proceed: _Proceed) -> Any:
     """Refuse a resize to this host, before the guest is stopped."""
-    reasons.record(call.instance, obstacles.NO_MIGRATION)
-    raise exception.InstanceFaultRollback(
-        exception.ResizeError(reason=obstacles.NO_MIGRATION)
-    )
+    resized = call.instance.obj_clone()
+    resized.flavor = call.flavor
+    if cause := _obstacle_to_arrival(resized):
+        reasons.record(call.instance, cause)
+        raise exception.InstanceFaultRollback(
+            exception.ResizeError(reason=cause)
+        )
+    return proceed()
 
 
 def _forget_this_zone(instance: Any) -> None:

@@ -7,11 +7,12 @@ import pathlib
 from typing import Any
 
 from nova import exception
+from nova.compute import power_state
 from nova.virt.libvirt import driver as libvirt_driver
-from nova.virt.libvirt import guest as libvirt_guest
 from nova.virt.libvirt import host as libvirt_host
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.ops import script_status
 
 _GUEST_TYPES = pathlib.Path("/sys/hypervisor/properties/capabilities")
 
@@ -29,6 +30,23 @@ def require_xen() -> None:
         )
 
 
+def require_script() -> None:
+    if not script_status.is_installed():
+        raise exceptions.UnavailableError(
+            "Xen lacks the hotplug script for guests' NICs: run 'xenbridge "
+            "install' as root"
+        )
+
+
+def undefine(guest: Any) -> None:
+    """Remove a guest's definition, and any image that libvirt-guests saved.
+
+    Xen refuses nova's other flags, and nova then tries again with none.
+    """
+    flag = libvirt_host.libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+    guest._domain.undefineFlags(flag)
+
+
 class XenHost(libvirt_host.Host):  # type: ignore[misc]
     def require_libvirt(self) -> None:
         """Raise unless this is dom0, and we may use libvirt's Xen driver."""
@@ -44,9 +62,13 @@ class XenHost(libvirt_host.Host):  # type: ignore[misc]
                 "libvirt's Xen driver installed"
             ) from error
 
-    def guest_by_uuid(self, uuid: str) -> Any:
-        domain = self.get_connection().lookupByUUIDString(uuid)
-        return libvirt_guest.Guest(domain)
+    def connect_to(self, uri: str) -> Any:
+        return self._connect(uri, False)
+
+    def unpause(self, instance: Any) -> None:
+        guest = self.get_guest(instance)
+        if guest.get_power_state(self) == power_state.PAUSED:
+            guest.resume()
 
     def await_restart(self, instance: Any) -> None:
         """Return once libvirt is not between two domains of this guest.
@@ -86,6 +108,9 @@ class XenHost(libvirt_host.Host):  # type: ignore[misc]
         Xen's version is below every QEMU's, which correctly hides QEMU's
         features.
         """
+        if hv_type and not (lv_ver or hv_ver):
+            # Nova asks this before a live snapshot, which the driver takes.
+            return True
         if hv_ver in (
             libvirt_driver.MIN_QEMU_VERSION,
             libvirt_driver.NEXT_MIN_QEMU_VERSION,

@@ -12,12 +12,11 @@ from nova.virt.libvirt import blockinfo
 from os_vif_xenbridge.nova import vif_driver
 from os_vif_xenbridge.nova.xen import domain, properties
 
-NO_MIGRATION = "The Xen driver cannot resize or migrate an instance"
 NO_VOLUMES = "The Xen driver does not support volumes"
 
 
 def to_new_disks(instance: Any, image_meta: Any, mappings: Any) -> str:
-    """For a boot, a rebuild or an unshelve."""
+    """For a boot, a rebuild, an unshelve or a move to this host."""
     return _joined(
         NO_VOLUMES if any(disk.is_volume for disk in mappings) else "",
         properties.unmet(image_meta, instance.flavor),

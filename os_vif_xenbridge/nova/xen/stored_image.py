@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from nova import objects, utils
-from nova.virt.libvirt import config
+from nova.virt.libvirt import blockinfo, config
 from oslo_log import log as logging
 from oslo_utils import strutils
 
@@ -42,6 +42,7 @@ def restore_for_scheduler(context: Any, instance: Any) -> None:
     try:
         spec = objects.RequestSpec.get_by_instance_uuid(context, instance.uuid)
         spec.image = instance.image_meta
+        spec.image.properties.img_hv_type = "xen"
         spec.save()
     except Exception as error:
         # A cell's conductor may have no access to the API's database.
@@ -76,6 +77,14 @@ def drop_unmet(instance: Any, defined: Any) -> None:
     # A rescue boots this image unless it is given another.
     metadata[f"{_PREFIX}base_image_ref"] = instance.image_ref
     _inherit(instance)
+
+
+def drop_foreign_buses(instance: Any) -> None:
+    """Forget a bus that QEMU lacks. Nova would refuse it at every reboot."""
+    for key in (f"{_PREFIX}hw_cdrom_bus", f"{_PREFIX}hw_disk_bus"):
+        bus = instance.system_metadata.get(key)
+        if bus and not blockinfo.is_disk_bus_valid_for_virt("qemu", bus):
+            del instance.system_metadata[key]
 
 
 def _inherit(instance: Any) -> None:

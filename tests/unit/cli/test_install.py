@@ -100,3 +100,18 @@ def test_status_names_the_rule_that_apparmor_lacks(run, tmp_path, rule):
     assert f"add '{rule}'" in detail
     write(profiles / "local/usr.sbin.libvirtd", rule)
     assert script_status.status(tmp_path)[0] == "ok"
+
+
+@pytest.mark.parametrize("own_rules", ["", "/srv/** r,", "/srv/** r,\n"])
+def test_the_emulators_rule_joins_the_operators_own(run, tmp_path, own_rules):
+    write(tmp_path / "etc/apparmor.d/usr.sbin.libvirtd", PROFILE)
+    local = tmp_path / "etc/apparmor.d/local/usr.sbin.libvirtd"
+    write(local, own_rules)
+    assert run("--dry-run") == {"would-install"}
+    assert local.read_text() == own_rules
+    assert (run(), run()) == ({"installed"}, {"unchanged"})
+    ours, *others = local.read_text().splitlines()
+    assert ours.startswith("/usr/libexec/xen-qemu-system-i386 PUx,")
+    assert others == own_rules.splitlines()
+    assert (run("--remove"), run("--remove")) == ({"removed"}, {"absent"})
+    assert local.read_text() == own_rules

@@ -63,13 +63,19 @@ def have_neutron_miss_one(dom0, devices, port):
 
 
 def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
-    dom0, networks, pv
+    dom0, networks, catalogue, empty_host
 ):
     port = tenants.Port(networks.green, "open")
     openstack(
-        *("port", "set", port.id, "--host=dom0", "--device-owner=compute:nova")
+        *(
+            "port",
+            "set",
+            port.id,
+            f"--host={dom0.name}",
+            "--device-owner=compute:nova",
+        )
     )
-    dom0.copy_image("pv", "/tmp/control.img")
+    dom0.run("cp", "/srv/pv.img", "/tmp/control.img")
     xml = _DOMAIN.format(port=port).encode()
     dom0.virsh("create", "--paused", "/dev/stdin", stdin=xml)
     vif = f"vif{dom0.virsh('domid', 'control')}.0"
@@ -78,7 +84,7 @@ def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
 
     # Which one that is, is chance. The guest has not read its disk yet.
     if wired == vif:
-        dom0.copy_image("emulated", "/tmp/control.img")
+        dom0.run("cp", "/srv/emulated.img", "/tmp/control.img")
     (missed,) = set(devices) - {wired}
     dom0.virsh("resume", "control")
     sent = f"/sys/class/net/{missed}/statistics/rx_packets"
@@ -96,3 +102,6 @@ def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
     guest = tenants.Guest([port])
     guest.await_network()
     assert guest.ping(port) == 3
+
+    dom0.virsh("destroy", "control")
+    dom0.run("xenbridge", "unplug", "--force", port.id)

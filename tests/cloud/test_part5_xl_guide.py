@@ -26,10 +26,9 @@ def plug_by_name(dom0, name):
     )
 
 
-def test_a_new_guest_from_set_up_to_retirement(dom0, networks, pv):
-    dom0.run("xenbridge", "install")
+def test_a_new_guest_from_set_up_to_retirement(dom0, networks, catalogue):
     dom0.run("xenbridge", "status")
-    dom0.copy_image("pv", "/tmp/web1.img")
+    dom0.run("cp", "/srv/pv.img", "/tmp/web1.img")
     before = dom0.inventory()
 
     port = tenants.Port(networks.blue, "open", "--device-owner=compute:xen")

@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the parts of the suite assert of a guest."""
+
+import socket
+
+import pytest
+
+
+def assert_networked(guest):
+    """Each NIC passes frames of its network's MTU."""
+    guest.await_network()
+    assert [guest.ping(port) for port in guest.ports] == [3] * len(guest.ports)
+
+
+def assert_boots_again(server, action):
+    before = server.boot_id()
+    action()
+    assert_networked(server)
+    assert server.boot_id() != before
+
+
+def assert_refused(server, action, words):
+    """It is ACTIVE afterwards, and its action log has the reason."""
+    server.do(*action)
+    failed = [
+        event["event"]
+        for event in server.last_action()
+        if event["result"] == "Error"
+    ]
+    assert any(words in name for name in failed), failed
+
+
+def assert_is_filtered(guest):
+    """The group ``open`` has no rule for UDP. The guest would refuse it."""
+    port = guest.ports[0]
+    with (
+        port.network.neighbour.guest.entered(),
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+    ):
+        udp.settimeout(5)
+        udp.connect((port.address, 9))
+        udp.send(b"?")
+        with pytest.raises(TimeoutError):
+            udp.recv(1)

@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Two Xen hosts with their own disks: migrate, resize and evacuate."""
+
+import pytest
+
+from tests.cloud import compute
+from tests.cloud.checks import assert_is_filtered, assert_networked
+from tests.cloud.controller import openstack
+
+
+@pytest.fixture(scope="module")
+def pv(boot, beta):
+    server = boot("pv")
+    server.store("kept")
+    return server
+
+
+def assert_moved(server, host, left, empty_host):
+    assert server.host() == host.name
+    assert_networked(server)
+    assert server.stored() == "kept"
+    assert_is_filtered(server)
+    compute.await_slowly(lambda: left.holdings() == empty_host, "a clean-up")
+
+
+def test_resize_and_revert(dom0, beta, pv, empty_host):
+    openstack("flavor", "create", "larger", "--ram=384", "--disk=2")
+    pv.do("resize", "--flavor=larger", status="VERIFY_RESIZE")
+    assert pv.host() == beta.name
+    assert_networked(pv)
+    assert pv.run("cat /sys/block/xvda/size") == str(2**22)
+    openstack("server", "resize", "revert", pv.id)
+    compute.await_slowly(lambda: pv.host() == dom0.name, "the revert")
+    pv.require("ACTIVE")
+    assert_moved(pv, dom0, beta, empty_host)
+
+
+def test_migrate_and_confirm(dom0, beta, pv, empty_host):
+    pv.do("migrate", status="VERIFY_RESIZE")
+    openstack("server", "migration", "confirm", pv.id)
+    compute.await_slowly(
+        lambda: pv.show()["status"] == "ACTIVE", "the confirm"
+    )
+    assert_moved(pv, beta, dom0, empty_host)
+
+
+def test_evacuate_and_the_return_of_the_old_host(dom0, beta, pv, empty_host):
+    (port,) = pv.ports
+    service = "compute", "service", "set", beta.name, compute.NOVA
+    beta.lose_power()
+    try:
+        openstack(*service, "--down")
+        # Later versions of the API leave the server stopped.
+        openstack("--os-compute-api-version=2.94", "server", "evacuate", pv.id)
+        pv.require("ACTIVE")
+        assert pv.host() == dom0.name
+        assert_networked(pv)
+    finally:
+        beta.regain_power()
+    revision = port.show()["revision_number"]
+    with pv.pinging(port.network.neighbour.address) as echoes:
+        with beta.starting_nova_compute():
+            beta.start_services()
+            beta.start_agent()
+        beta.await_idle_agent()
+    assert echoes == list(range(len(echoes)))
+    assert port.show()["revision_number"] == revision
+    assert beta.holdings() == empty_host
+    openstack(*service, "--up")
