@@ -110,7 +110,7 @@ def other_instance(
         f"port {wiring.port_id}",
         f"devices of instance {wiring.instance_id} only",
         f"{', '.join(devices)} of instance {holder}",
-        "stop that guest or unplug the port, and plug again",
+        "give the new guest a port of its own, and that port's MAC address",
     )
 
 

@@ -109,6 +109,17 @@ def test_a_clone_after_an_adoption_was_undone(xl, ovs, ovs_net, xenbridge):
     ovs_net.assert_reaches(original)
 
 
+def test_the_advice_for_a_clone_spares_the_original(xl, ovs_net):
+    original = xl.start(ovs_net.key, PORT.mac)
+    ovs_net.wire()
+    with pytest.raises(toolstack.StartError, match="a port of its own"):
+        xl.start(ovs_net.key, PORT.mac, name="clone")
+
+    own = ports.port(2)
+    xl.start(own.id, own.mac, name="clone")
+    ovs_net.assert_reaches(original)
+
+
 def test_a_guest_that_restarts_beside_its_crashed_domain(xl, net, xenbridge):
     guest_id = PORT.instance.uuid
     first = xl.start(net.key, PORT.mac, guest_id=guest_id)

@@ -19,7 +19,10 @@ grep -q '^#ovsdb_connection' clone/etc/os-vif-xenbridge.conf.sample
 version=$(sed -n 's/^version = //p' clone/setup.cfg)
 grep -qx "$version" tox.log
 
-"$VENV/bin/python" -m venv installed
+say "Installing as the README says"
+grep '/opt/xenbridge' clone/README.md | sed "s|/opt/xenbridge|$scratch/installed|" |
+    (cd clone && PATH=$VENV/bin:$PATH bash -e >../install.log)
+installed/bin/pip uninstall --quiet --yes os-vif-xenbridge
 installed/bin/pip wheel --quiet --no-deps ./clone
 for source in ./*.whl "git+file://$scratch/clone"; do
     say "Installing from $source"

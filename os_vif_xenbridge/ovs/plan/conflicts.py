@@ -150,5 +150,5 @@ class Conflicts:
                     f"no iface-id that is {self.wiring.uplink}'s",
                     f"iface-id {self.wiring.iface_id}, on {port.bridge}",
                     "if a guest uses this port run 'xenbridge adopt', and "
-                    "otherwise delete the port",
+                    f"otherwise 'ovs-vsctl del-port {port.name}'",
                 )
