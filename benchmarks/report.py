@@ -23,6 +23,13 @@ PHASES = {
     "threads_unplug": "Unplug from 32 threads",
 }
 HEADINGS = ["", "Ours", "Peer", "Times as fast", "Floor", "Times its time"]
+MIGRATION = {
+    "pause": "Paused",
+    "share": "Network's share",
+    "elsewhere": "Silence: third host",
+    "source": "Source",
+    "target": "Target",
+}
 NAMES = {"ours": "xenbridge", "peer": "per_port_bridge", "floor": "floor"}
 
 
@@ -31,9 +38,13 @@ def run(python, command):
     with tempfile.TemporaryDirectory() as elsewhere:
         for name in ("benchmarks", "tests"):
             os.symlink(os.path.abspath(name), f"{elsewhere}/{name}")
+        programs = os.path.dirname(python)
         inside = [python, "-Wignore", "-m", *command]
         return subprocess.check_output(
-            [python, "-m", sandbox.__name__, *inside], cwd=elsewhere
+            [python, "-m", sandbox.__name__, *inside],
+            cwd=elsewhere,
+            # Neutron's programs are beside it.
+            env={**os.environ, "PATH": f"{programs}:{os.environ['PATH']}"},
         )
 
 
@@ -238,6 +249,29 @@ def report_restart(arguments):
     )
 
 
+def report_migration(arguments):
+    def seconds(moves, name):
+        values = [move[name] for move in moves]
+        return f"{statistics.median(values):.2f} ({max(values):.2f})"
+
+    for driver, title in ("agent", "the OVS agent"), ("ovn", "OVN"):
+        command = ["benchmarks.migration", driver, str(arguments.rounds)]
+        results = json.loads(run(arguments.neutron_python, command))
+        table(
+            f"Seconds of a migration with {title}: the median, and the worst "
+            f"of {arguments.rounds}. Load average {results['load']:.1f}",
+            ["", *MIGRATION.values(), "Datagrams to a closed port"],
+            [
+                [
+                    contender,
+                    *(seconds(moves, name) for name in MIGRATION),
+                    str(sum(move["leaks"] for move in moves)),
+                ]
+                for contender, moves in results["moves"].items()
+            ],
+        )
+
+
 def plot(by_count, path):
     figure, panels = pyplot.subplots(
         1, len(PHASES), figsize=(14, 3.2), sharey=True
@@ -271,6 +305,7 @@ def main():
         "daemon": report_daemon,
         "ovn": report_ovn,
         "restart": report_restart,
+        "migration": report_migration,
     }
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument(
@@ -288,6 +323,7 @@ def main():
         "--plot", metavar="FILE", help="time against NIC count"
     )
     parser.add_argument("--old-python", help=argparse.SUPPRESS)
+    parser.add_argument("--neutron-python", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for part in arguments.only:
         parts[part](arguments)

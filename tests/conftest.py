@@ -8,7 +8,7 @@ import pytest
 
 from os_vif_xenbridge.testing import loading, openvswitch, sandbox
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.neutron.migration")
 
 
 @pytest.fixture

@@ -65,13 +65,14 @@ class HostCommand(Command):
         with contextlib.closing(Host(settings)) as self.host:
             yield
 
-    def neutron(self) -> Neutron:
+    def neutron(self, or_only_cloud: bool = False) -> Neutron:
         return Neutron(
             credentials.chosen_cloud(
                 self.app.options.os_cloud, self.host.settings.os_cloud
             ),
             files.host_name(),
             self.host.settings.timeout,
+            or_only_cloud,
         )
 
     def inspect(

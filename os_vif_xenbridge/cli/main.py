@@ -23,6 +23,8 @@ _COMMANDS = {
     "gc": "gc:Gc",
     "install": "install:Install",
     "list": "list:List",
+    "migrate": "migrate:Migrate",
+    "migrate-receive": "migrate:MigrateReceive",
     "plug": "plug:Plug",
     "repair": "repair:Repair",
     "show": "list:Show",
@@ -68,7 +70,7 @@ class Xenbridge(app.App):
         parser.add_argument(
             "--os-cloud",
             metavar="NAME",
-            help="For --from-neutron: the entry of clouds.yaml to use. "
+            help="To ask neutron: the entry of clouds.yaml to use. "
             "OS_* variables override it, as with the openstack command.",
         )
         return parser

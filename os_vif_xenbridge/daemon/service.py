@@ -18,6 +18,7 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.daemon import server, systemd
+from os_vif_xenbridge.daemon.moves import Moves
 from os_vif_xenbridge.daemon.poller import Poller
 from os_vif_xenbridge.daemon.report import Report
 from os_vif_xenbridge.host import Host, announcer, watcher
@@ -46,6 +47,9 @@ class Service:
         self._poller = Poller(
             self._neutron, settings.neutron_poll_interval, self._wake
         )
+        self._moves = Moves(
+            self._local_host, self._neutron, lambda: self._poller.view
+        )
         self._backoff = Backoff()
         # The loop and the script share a host, unless their switches differ.
         self._hosts = functools.lru_cache(maxsize=2)(_watched_host)
@@ -71,6 +75,8 @@ class Service:
         pause = self._run_pass()
         # It needs the ports that the first pass has found.
         self._poller.start()
+        if not self._settings.xenapi_url:
+            self._moves.start()
         while True:
             systemd.notify("WATCHDOG=1")
             if select.select([self._alarm], [], [], pause)[0]:
@@ -110,11 +116,16 @@ class Service:
     def _snapshot(self, host: Host) -> HostSnapshot:
         snapshot = host.inspect(inventory.snapshot_on(host, self._bridge))
         self._poller.plugged = snapshot.wirings
+        self._moves.departures.watch_all(snapshot)
         return reconcile.compare(snapshot, self._poller.view)
 
     def _start_guest(self, request: Request) -> str:
-        host = self._host_for(handler.local(files.current_settings()))
-        return handler.handle(request, host, self._neutron)
+        return handler.handle(
+            request, self._local_host(), self._neutron, self._moves.attached
+        )
+
+    def _local_host(self) -> Host:
+        return self._host_for(handler.local(files.current_settings()))
 
     def _host_for(self, settings: Settings) -> Host:
         with self._hosts_lock:

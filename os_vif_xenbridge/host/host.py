@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 import contextlib
 import copy
 import dataclasses
@@ -165,6 +165,31 @@ class Host:
                 wiring.port_id,
                 error,
             )
+
+    @contextlib.contextmanager
+    def cut_off(self, wiring: Wiring) -> Iterator[None]:
+        """Keep the guest from its uplink meanwhile. Any plug ends that."""
+        with self.locked(wiring.port_id):
+            call = Call(wiring.port_id, self._deadline())
+            try:
+                if self._linux and wiring.kind is not Kind.OVS:
+                    self._linux.cut_off(wiring, call)
+                else:
+                    self._ovs.cut_off(wiring, call)
+                yield
+            finally:
+                self.plug(wiring, seeks_devices=False)
+
+    @contextlib.contextmanager
+    def without_uplink(self, wiring: Wiring) -> Iterator[None]:
+        """Keep a hybrid port off br-int meanwhile. It comes back as new."""
+        with self.locked(wiring.port_id):
+            call = Call(wiring.port_id, self._deadline())
+            try:
+                self._ovs.remove_uplink(wiring, call)
+                yield
+            finally:
+                self._ovs.plug(wiring, call.until(self._deadline()))
 
     def announce(self, wiring: Wiring) -> None:
         """Send a RARP towards the network, as if the port's guest had."""

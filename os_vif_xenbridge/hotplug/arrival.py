@@ -22,6 +22,7 @@ class Arrival:
     mac: str
     guest: xenstore.Guest
     backend: str
+    is_incoming: bool = False
 
     @classmethod
     def read(cls, path: str, deadline: Deadline) -> Arrival:
@@ -29,7 +30,7 @@ class Arrival:
         key = BridgeKey.parse(backend.bridge)
         if key.mtu is None and (xls := xenstore.read(f"{path}/mtu", deadline)):
             key = dataclasses.replace(key, mtu=int(xls))
-        return cls(key, backend.mac, backend.guest, path)
+        return cls(key, backend.mac, backend.guest, path, backend.is_incoming)
 
     def device(self, name: str) -> GuestDevice:
         return GuestDevice(

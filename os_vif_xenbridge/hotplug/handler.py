@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 import dataclasses
 
 from os_vif_xenbridge import exceptions
@@ -17,6 +18,7 @@ from os_vif_xenbridge.model.differences import Code
 from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.model.wiring import Kind, Wiring
 from os_vif_xenbridge.ops import plug, reconcile
+from os_vif_xenbridge.ops.migrate import notes
 from os_vif_xenbridge.ops.neutron.unattended import SharedClient
 from os_vif_xenbridge.xen.guest_config import BridgeKey
 
@@ -31,17 +33,29 @@ def local(settings: Settings) -> Settings:
     )
 
 
-def handle(request: Request, host: Host, neutron: SharedClient) -> str:
-    """Return the answer. Wait for a host that is still booting."""
+def handle(
+    request: Request,
+    host: Host,
+    neutron: SharedClient,
+    on_attached: Callable[[Arrival, str], None] | None = None,
+) -> str:
+    """Return the answer. Wait for a host that is still booting.
+
+    :param on_attached: is given the NIC and the name of its new device.
+    """
     start = _Start(request, host.until(request.deadline), neutron)
     last_try = Deadline(request.deadline.at - _MIN_SECONDS_FOR_A_TRY)
     for _ in last_try.polling(_MAX_PAUSE):
         try:
-            return start.run()
+            answer = start.run()
         except exceptions.XenbridgeError as error:
             if not _is_temporary(error):
                 raise
             failure = error
+        else:
+            if on_attached:
+                on_attached(start.arrival, request.device or "")
+            return answer
     raise failure
 
 
@@ -53,15 +67,17 @@ class _Start:
         self._host = host
         self._neutron = neutron
         self._answer: ask_neutron.Answer | None = None
-        self._arrival = Arrival.read(request.backend, request.deadline)
+        self.arrival = Arrival.read(request.backend, request.deadline)
 
     def run(self) -> str:
-        host, arrival, request = self._host, self._arrival, self._request
+        host, arrival, request = self._host, self.arrival, self._request
         # A second guest must find this one's device on the bridge.
         with host.locked(arrival.key.port_id):
             decision = self._decide()
             nic = host.read_nic(Nic(decision.found or decision.wiring))
             arrival.require_free(nic, request.deadline)
+            if arrival.is_incoming and self._neutron.has_credentials():
+                self._expect(nic)
             wiring = arrival.as_owner(nic, decision.wiring)
             if decision.replaces or not request.device:
                 dataclasses.replace(decision, wiring=wiring).apply(host)
@@ -71,21 +87,31 @@ class _Start:
             has_no_stale_row = host.attach(wiring, device, request.first_name)
             return answers.attached(wiring, has_no_stale_row)
 
+    def _expect(self, nic: Nic) -> None:
+        """Have the daemon bind the port here once xl has committed."""
+        port_id = nic.wiring.port_id
+        is_wired = nic.uplink and nic.uplink.is_wired
+        if not (is_wired or nic.all_devices) and self._ask().has_failed:
+            # Xl then resumes the guest on the source.
+            raise exceptions.UnavailableError(
+                f"neutron does not answer, so port {port_id} cannot move "
+                "here: the guest stays where it has a network"
+            )
+        notes.expect(self.arrival.guest.uuid, [port_id])
+
     def _decide(self) -> plug.Decision:
-        key = self._arrival.key
+        key = self.arrival.key
         seen = self._host.recorded(key.port_id, Kind.LINUX_BRIDGE)
         answer = self._ask_unless_it_fits(seen)
         if answer.mac:
-            self._arrival.require_mac(answer.mac, is_from_neutron=True)
+            self.arrival.require_mac(answer.mac, is_from_neutron=True)
         request = plug.PlugRequest(
             **dataclasses.asdict(_corrected(key, seen, answer)),
-            mac=self._arrival.mac,
+            mac=self.arrival.mac,
         )
         decision = plug.decide(self._host, request, answer.bound)
         if decision.found and not answer.mac:
-            self._arrival.require_mac(
-                decision.found.mac, is_from_neutron=False
-            )
+            self.arrival.require_mac(decision.found.mac, is_from_neutron=False)
         found = None if decision.replaces else decision.found
         if found and found.kind is not decision.wiring.kind:
             raise exceptions.ConflictError(
@@ -96,10 +122,13 @@ class _Start:
         return decision
 
     def _ask_unless_it_fits(self, seen: Wiring | None) -> ask_neutron.Answer:
-        if seen and self._arrival.fits(seen):
+        if seen and self.arrival.fits(seen):
             return ask_neutron.Answer()
+        return self._ask()
+
+    def _ask(self) -> ask_neutron.Answer:
         self._answer = self._answer or ask_neutron.about(
-            self._arrival.key.port_id, self._neutron, self._request.deadline
+            self.arrival.key.port_id, self._neutron, self._request.deadline
         )
         return self._answer
 

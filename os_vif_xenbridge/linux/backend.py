@@ -142,6 +142,10 @@ class LinuxBackend:
                 f"{subject}: {wiring.inner_end} did not send a RARP: {error}"
             ) from None
 
+    def cut_off(self, wiring: Wiring, call: Call) -> None:
+        change = f"set device {wiring.inner_end} down"
+        self._apply(call, [change], "lower_inner_end", wiring.port_id)
+
     def mark_behind(self, device: str) -> str | None:
         """Return the alias of the Linux bridge that a device is on."""
         bridge = sysfs.bridge_of(device)

@@ -41,7 +41,7 @@ def completed(
 
     :param seconds: how long to retry the binding, and its undo.
     """
-    before = port = _existing(neutron, request.port_id)
+    before = port = existing(neutron, request.port_id)
     _require_usable(port, request, neutron.host)
     owner = port.device_owner or _DEVICE_OWNER
     is_changed = (port.host, port.device_owner) != (neutron.host, owner)
@@ -69,10 +69,10 @@ def _bind(
         return bind(port)
     except TemporaryError:
         # Only the reply may be lost. If so, there is nothing left to change.
-        return _retrying(lambda: bind(_existing(neutron, port.id)), seconds)
+        return retrying(lambda: bind(existing(neutron, port.id)), seconds)
 
 
-def _retrying(request: Callable[[], T], seconds: float) -> T:
+def retrying(request: Callable[[], T], seconds: float) -> T:
     for _ in Deadline.after(seconds).polling(_MAX_PAUSE):
         try:
             return request()
@@ -98,7 +98,7 @@ def await_active(
 
 
 def _obstacle(host: Host, neutron: Neutron, wiring: Wiring) -> str:
-    port = _existing(neutron, wiring.port_id)
+    port = existing(neutron, wiring.port_id)
     if not port.is_enabled:
         raise exceptions.ConflictError(
             f"port {port.id} is plugged, but disabled: run 'openstack port "
@@ -112,7 +112,7 @@ def _obstacle(host: Host, neutron: Neutron, wiring: Wiring) -> str:
     return ""
 
 
-def _existing(neutron: Neutron, name_or_id: str) -> NeutronPort:
+def existing(neutron: Neutron, name_or_id: str) -> NeutronPort:
     if port := neutron.port(name_or_id):
         return port
     raise exceptions.UsageError(
@@ -170,7 +170,7 @@ def _restore(neutron: Neutron, before: NeutronPort, seconds: float) -> None:
             )
 
     try:
-        _retrying(restore, seconds)
+        retrying(restore, seconds)
     except exceptions.XenbridgeError as error:
         LOG.warning(
             "port %s may stay bound to this host: %s", before.id, error

@@ -18,7 +18,6 @@ from os_vif_xenbridge.ops import kinds
 from os_vif_xenbridge.ops.neutron.client import NeutronPort
 from os_vif_xenbridge.ops.neutron.view import NeutronView
 
-_L2_AGENTS = ("Open vSwitch agent", "Linux bridge agent", "OVN Controller")
 _FOLLOWED = {
     "mac": "MAC address",
     "mtu": "MTU",
@@ -52,7 +51,7 @@ def bridge_for(found: str, neutrons: str | None) -> str:
 
 
 def _host_faults(view: NeutronView) -> Iterator[Difference]:
-    agents = [each for each in view.agents if each.type.startswith(_L2_AGENTS)]
+    agents = [each for each in view.agents if each.wires_ports]
     if view.failure:
         yield _unknown("neutron", view.failure)
     elif agents and not any(agent.is_alive for agent in agents):

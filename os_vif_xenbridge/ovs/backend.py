@@ -231,6 +231,14 @@ class OvsBackend:
             row and row.is_live and row.bridge == wiring.interim_bridge
         )
 
+    def cut_off(self, wiring: Wiring, call: Call) -> None:
+        planner = functools.partial(unplug.cut_off, wiring)
+        self._apply(f"port {wiring.port_id}", planner, call)
+
+    def remove_uplink(self, wiring: Wiring, call: Call) -> None:
+        planner = functools.partial(unplug.remove_uplink, wiring)
+        self._apply(f"port {wiring.port_id}", planner, call)
+
     def announce(self, wiring: Wiring, deadline: Deadline) -> None:
         link = self._read(lambda rows: rows.port(wiring.inner_end), deadline)
         if not (self._kernel and link and link.ofport and link.is_live):

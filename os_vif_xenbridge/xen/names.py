@@ -26,6 +26,10 @@ def without_migration_suffix(domain: str) -> str:
     return _MIGRATION_SUFFIX.sub("", domain)
 
 
+def is_incoming(domain: str) -> bool:
+    return domain.endswith("--incoming")
+
+
 def guest_name(domain: str) -> str:
     """Remove the suffixes that xl adds for a migration or a stub domain."""
     return without_migration_suffix(domain.removesuffix(_STUB_DOMAIN_SUFFIX))

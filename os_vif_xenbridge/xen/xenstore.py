@@ -36,6 +36,8 @@ class VifBackend:
     domain_uuid: str
     is_preserved: bool
     """Its domain has ended, and xl keeps it only for a core dump."""
+    is_incoming: bool = False
+    """Xl is migrating its guest to this host, and has not yet committed."""
 
 
 def read(path: str, deadline: Deadline) -> str | None:
@@ -129,6 +131,7 @@ def _backend(
         # A preserved domain gets a new vm directory, with no start time.
         is_preserved=xen_names.may_be_preserved(name)
         and read(f"{vm}/start_time", deadline) is None,
+        is_incoming=xen_names.is_incoming(name),
     )
 
 

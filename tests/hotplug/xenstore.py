@@ -43,10 +43,10 @@ class _Client(socketserver.StreamRequestHandler):
 
 
 @contextlib.contextmanager
-def serving():
+def serving(run="/run"):
     """Yield the server. Its `keys` are by their absolute paths."""
-    os.mkdir("/run/xenstored")
-    socket = "/run/xenstored/socket"
+    os.mkdir(f"{run}/xenstored")
+    socket = f"{run}/xenstored/socket"
     with socketserver.ThreadingUnixStreamServer(socket, _Client) as server:
         server.keys, server.turn = {}, threading.Lock()
         threading.Thread(target=server.serve_forever).start()

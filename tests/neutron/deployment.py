@@ -13,6 +13,8 @@ from tests.neutron.tenants import PHYSICAL_BRIDGE
 from tests.ovn import chassis
 from tests.support import services
 
+CONTROLLER = "198.18.0.254"
+"""Where further hosts reach this one."""
 BRIDGES = ["br-int", PHYSICAL_BRIDGE]
 
 _HERE = pathlib.Path(__file__).parent
@@ -92,14 +94,31 @@ class WithAgent(_Deployment):
             self._start_agent()
 
     @contextlib.contextmanager
-    def agent_dead(self):
+    def agent_dead(self, host=None):
         """Hold the agent, and skip the wait for ``agent_down_time``."""
-        with self.agent.frozen():
-            _set_last_heartbeat("'2020-01-01'")
+        with (host or self).agent.frozen():
+            _set_last_heartbeat("'2020-01-01'", host.name if host else "dom0")
             try:
                 yield
             finally:
-                _set_last_heartbeat("UTC_TIMESTAMP()")
+                _set_last_heartbeat("UTC_TIMESTAMP()", "%")
+
+    def agent_for(self, host, overrides=""):
+        """Return the agent of a further host, not yet started."""
+        own = host.root / "agent.conf"
+        own.write_text(
+            f"[DEFAULT]\nhost = {host.name}\nstate_path = {host.root}\n"
+            f"transport_url = rabbit://guest:guest@{CONTROLLER}:5672/\n"
+            f"[oslo_concurrency]\nlock_path = {host.root}\n{overrides}\n"
+        )
+        return host.service(
+            "agent",
+            "neutron-openvswitch-agent",
+            *(f"--config-file={f}" for f in (_HERE / "neutron.conf", own)),
+        )
+
+    def end_tunnels_at(self, address):
+        """This deployment has only VLANs."""
 
     def restart_agent(self):
         with self.agent_stopped():
@@ -114,7 +133,7 @@ class WithAgent(_Deployment):
         commands.wait_until(
             lambda: any(
                 agent["configurations"]["ovs_hybrid_plug"] == is_hybrid
-                for agent in tenants.call("GET", "agents")
+                for agent in tenants.call("GET", "agents?host=dom0")
             ),
             "the agent to report its firewall",
             120,
@@ -130,11 +149,14 @@ class WithAgent(_Deployment):
         self.agent.wait_for(lambda: syncs() > before)
 
 
-def _set_last_heartbeat(value):
+def _set_last_heartbeat(value, hosts):
     with pymysql.connect(
         host="127.0.0.1", user="root", database="neutron", autocommit=True
     ) as database:
-        database.query(f"UPDATE agents SET heartbeat_timestamp = {value}")
+        database.query(
+            f"UPDATE agents SET heartbeat_timestamp = {value} "
+            f"WHERE host LIKE '{hosts}'"
+        )
 
 
 class WithOvn(_Deployment):
@@ -159,10 +181,7 @@ class WithOvn(_Deployment):
         with contextlib.ExitStack() as stack:
             start = stack.enter_context
             start(self.ovs).add_bridge(PHYSICAL_BRIDGE)
-            self.ovs.vsctl(
-                *("set", "Open_vSwitch", ".", "external_ids:hostname=dom0"),
-                f"external_ids:ovn-bridge-mappings=physnet:{PHYSICAL_BRIDGE}",
-            )
+            _describe_chassis(self.ovs, "dom0")
             start(self._ovn.running())
             start(services.database(self.directory, "neutron"))
             self.run("neutron-db-manage", "upgrade", "heads")
@@ -171,15 +190,17 @@ class WithOvn(_Deployment):
             yield self
 
     @contextlib.contextmanager
-    def agent_dead(self):
+    def agent_dead(self, host=None):
         """Stop ovn-controller as its service does, which tells neutron."""
-        control = self.directory / f"ovn-controller.{self.agent.pid}.ctl"
+        agent = (host or self).agent
+        directory = host.root if host else self.directory
+        control = directory / f"ovn-controller.{agent.pid}.ctl"
         commands.run("ovs-appctl", "-t", control, "exit")
         try:
             yield
         finally:
-            self.agent.kill()
-            self.agent.start()
+            agent.kill()
+            agent.start()
 
     def configure_agent(self, overrides):
         commands.wait_until(
@@ -187,3 +208,23 @@ class WithOvn(_Deployment):
             "neutron to see ovn-controller",
             120,
         )
+
+    def agent_for(self, host, overrides=""):
+        """Return the ovn-controller of a further host, not yet started."""
+        self._ovn.enrol(host.ovs, host.name, host.tunnel_address)
+        _describe_chassis(host.ovs, host.name)
+        return host.service(
+            "agent",
+            *("ovn-controller", "-vsyslog:off", host.ovs.connection),
+            OVN_RUNDIR=host.root,
+        )
+
+    def end_tunnels_at(self, address):
+        self._ovn.enrol(self.ovs, "dom0", address)
+
+
+def _describe_chassis(ovs, name):
+    ovs.vsctl(
+        *("set", "Open_vSwitch", ".", f"external_ids:hostname={name}"),
+        f"external_ids:ovn-bridge-mappings=physnet:{PHYSICAL_BRIDGE}",
+    )

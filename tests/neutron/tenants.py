@@ -17,11 +17,15 @@ _REMOTE_ADDRESS = "192.0.2.1"
 _numbers = itertools.count(1)
 
 
-def call(method, path, body=None):
+def call(method, path, body=None, token="admin"):
     with requests.Session() as session:
         session.trust_env = False  # No proxy.
         response = session.request(
-            method, f"http://127.0.0.1:9696/v2.0/{path}", json=body, timeout=90
+            method,
+            f"http://127.0.0.1:9696/v2.0/{path}",
+            json=body,
+            timeout=90,
+            headers={"X-Auth-Token": token},
         )
     if not response.ok:
         raise commands.RigError(f"{method} {path}: {response.text}")

@@ -32,15 +32,19 @@ class Ovn:
         self._secured = []
         self.controller = self._service("ovn-controller", ovs.connection)
 
-    @contextlib.contextmanager
-    def running(self):
-        self._ovs.vsctl(
-            *("set", "Open_vSwitch", ".", "external_ids:system-id=dom0"),
+    def enrol(self, ovs, name, tunnel_address):
+        """Tell a host's ovn-controller who it is, and where OVN is."""
+        ovs.vsctl(
+            *("set", "Open_vSwitch", ".", f"external_ids:system-id={name}"),
             f"external_ids:ovn-remote={self._south}",
             "external_ids:ovn-encap-type=geneve",
-            "external_ids:ovn-encap-ip=127.0.0.1",
+            f"external_ids:ovn-encap-ip={tunnel_address}",
             "external_ids:ovn-bridge-datapath-type=netdev",
         )
+
+    @contextlib.contextmanager
+    def running(self):
+        self.enrol(self._ovs, "dom0", "127.0.0.1")
         northd = self._service(
             "ovn-northd",
             f"--ovnnb-db={self._north}",

@@ -186,8 +186,16 @@ class PingStream:
 
     @property
     def longest_silence(self):
-        times = sorted(self._replies().values())
-        return max(b - a for a, b in itertools.pairwise(times))
+        return max(b - a for a, b in itertools.pairwise(self.reply_times))
+
+    @property
+    def reply_times(self):
+        return sorted(self._replies().values())
+
+    def silence(self, shortest):
+        """Add up the silences that are longer than this many seconds."""
+        gaps = (b - a for a, b in itertools.pairwise(self.reply_times))
+        return sum(gap for gap in gaps if gap > shortest)
 
     def _await_replies(self):
         enough = len(self._replies()) + 10

@@ -11,15 +11,17 @@ from oslo_service import backend
 from werkzeug import serving
 
 
-def with_a_member(application):
-    """Do keystone's part for one token: "member" is no admin's."""
+def with_roles(application):
+    """Do keystone's part for two tokens. Any other is a plain admin's."""
     from neutron_lib import context
 
+    roles = {"member": [], "service": ["admin", "service"]}
+
     def serve(environ, start_response):
-        if environ.get("HTTP_X_AUTH_TOKEN") == "member":
+        if (token := environ.get("HTTP_X_AUTH_TOKEN")) in roles:
             environ["HTTP_X_PROJECT_ID"] = "members"
             environ["neutron.context"] = context.Context(
-                "member", "members", roles=["member", "reader"]
+                token, "members", roles=[*roles[token], "member", "reader"]
             )
         return application(environ, start_response)
 
@@ -34,5 +36,5 @@ if __name__ == "__main__":
     # Importing it reads the command line and loads every plugin.
     application = importlib.import_module(module).application
     if module.startswith("neutron."):
-        application = with_a_member(application)
+        application = with_roles(application)
     serving.run_simple("0.0.0.0", port, application, threaded=True)

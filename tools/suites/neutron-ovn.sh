@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # shellcheck shell=bash
 #
-# The daemon's tests of the neutron suite, on neutron's OVN driver and OVN.
+# The neutron suite's tests of the daemon and of migration, on OVN.
 source tools/lib.sh
 
-need_packages ovn-central ovn-host
+need_packages openssh-server ovn-central ovn-host
 need_neutron
-XENBRIDGE_ML2=ovn pytest_in_sandbox -q tests/neutron/test_neutron_daemon.py "$@"
+XENBRIDGE_ML2=ovn pytest_in_sandbox -q tests/neutron/test_neutron_daemon.py \
+    tests/neutron/migration/test_migrate.py "$@"

@@ -163,6 +163,13 @@ def lower_local_port(port_id: str, give_up_at: float) -> None:
 
 
 @CONTEXT.entrypoint
+def lower_inner_end(port_id: str, give_up_at: float) -> None:
+    link = sysfs.link(naming.device_name("xbi", port_id))
+    if link and plan.owns(port_id, link):
+        worker.change(Deadline(give_up_at), lambda writer: writer.lower(link))
+
+
+@CONTEXT.entrypoint
 def remove_local_port(port_id: str, give_up_at: float) -> None:
     link = sysfs.link(naming.interim_bridge_name(port_id))
     if link and plan.is_local_tap(port_id, link):

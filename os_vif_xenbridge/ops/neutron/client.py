@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 import contextlib
 import dataclasses
 import functools
+import re
 import socket
 from typing import Any, NamedTuple, TypeVar
 from urllib import parse
@@ -16,6 +17,7 @@ from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
 from os_vif_xenbridge.ops.neutron import credentials
 
+_L2_AGENTS = ("Open vSwitch agent", "Linux bridge agent", "OVN Controller")
 _NOT_GUESTS = ("network:", "trunk:")
 # More would make the URL too long for some proxies.
 _VALUES_IN_A_FILTER = 50
@@ -36,9 +38,21 @@ class TemporaryError(exceptions.UnavailableError):
     """Neutron or a proxy is busy or down. The request may have succeeded."""
 
 
+class ForbiddenError(exceptions.UnavailableError):
+    """Neutron's policy does not allow these credentials the request."""
+
+
 class Agent(NamedTuple):
     type: str
     is_alive: bool
+    physnets: frozenset[str] = frozenset()
+    """The physical networks that it has a mapping for."""
+    is_distributed: bool = False
+    """It takes part in distributed routers."""
+
+    @property
+    def wires_ports(self) -> bool:
+        return self.type.startswith(_L2_AGENTS)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,12 +63,14 @@ class NeutronPort:
     device_id: str = ""
     device_owner: str = ""
     is_enabled: bool = True
+    has_port_security: bool = True
     status: str = ""
     host: str = ""
     """Empty while it is unbound."""
     vnic_type: str = "normal"
     vif_type: str = ""
     vif_details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    profile: dict[str, Any] = dataclasses.field(default_factory=dict)
     revision: int | None = None
 
     @property
@@ -141,10 +157,8 @@ class Neutron:
     def agents(self) -> list[Agent]:
         """Return this host's agents. Raise if it has none."""
         with _asking("list its agents"):
-            agents = [
-                Agent(each["agent_type"], _typed(bool, each["alive"]))
-                for each in self._list("agents", {"host": self.host})
-            ]
+            listed = self._list("agents", {"host": self.host})
+            agents = [_agent(each) for each in listed]
         if agents:
             return agents
         self._require_admin()
@@ -196,6 +210,43 @@ class Neutron:
                 f"/ports/{port.id}", json={"port": changes}, headers=headers
             )
             return _port(_body(reply)["port"])
+
+    def change(self, port_id: str, fields: _Json) -> NeutronPort:
+        with _asking(f"change port {port_id}"):
+            reply = self._api.put(f"/ports/{port_id}", json={"port": fields})
+            return _port(_body(reply)["port"])
+
+    def physical_network(self, port: NeutronPort) -> str:
+        """Return "" for a tunnel network, and for one of several segments."""
+        field = "provider:physical_network"
+        found = self._having("networks", "id", [port.network_id], fields=field)
+        return str(next(found, {}).get(field) or "")
+
+    def inactive_bindings(self, port_id: str) -> list[str]:
+        """Return the hosts on which the port has an inactive binding."""
+        with _asking(f"list the bindings of port {port_id}"):
+            listed = _body(self._api.get(f"/ports/{port_id}/bindings"))
+            return [
+                each["host"]
+                for each in listed["bindings"]
+                if each["status"] == "INACTIVE"
+            ]
+
+    def add_binding(self, port_id: str, host: str) -> None:
+        with _asking(f"bind port {port_id} to {host}"):
+            body = {"binding": {"host": host}}
+            _body(self._api.post(f"/ports/{port_id}/bindings", json=body))
+
+    def activate_binding(self, port_id: str, host: str) -> None:
+        with _asking(f"activate port {port_id} on {host}"):
+            _require_ok(self._api.put(f"{_binding(port_id, host)}/activate"))
+
+    def delete_binding(self, port_id: str, host: str) -> None:
+        with _asking(f"delete the binding of port {port_id} to {host}"):
+            reply = self._api.delete(_binding(port_id, host))
+            # Both ends of a migration may try.
+            if reply.status_code != 404:
+                _require_ok(reply)
 
     def is_deleted(self, port_id: str) -> bool:
         with _asking(f"show port {port_id}"):
@@ -251,10 +302,18 @@ def _not_admin() -> exceptions.UsageError:
     )
 
 
-def _body(reply: Any) -> _Json:
+def _binding(port_id: str, host: str) -> str:
+    return f"/ports/{port_id}/bindings/{parse.quote(host, safe='')}"
+
+
+def _require_ok(reply: Any) -> None:
     from openstack import exceptions as sdk
 
     sdk.raise_from_response(reply)
+
+
+def _body(reply: Any) -> _Json:
+    _require_ok(reply)
     return dict(reply.json())
 
 
@@ -272,6 +331,22 @@ def _typed(kind: type[T], value: object) -> T:
     return value
 
 
+def _agent(found: _Json) -> Agent:
+    options = found.get("configurations") or {}
+    # The OVS agent's, the Linux bridge agent's, and OVN's "net:bridge,…".
+    physnets = [
+        *options.get("bridge_mappings", ()),
+        *options.get("interface_mappings", ()),
+        *re.findall(r"([^,:\s]+):", options.get("bridge-mappings", "")),
+    ]
+    return Agent(
+        found["agent_type"],
+        _typed(bool, found["alive"]),
+        frozenset(physnets),
+        bool(options.get("enable_distributed_routing")),
+    )
+
+
 def _port(found: _Json) -> NeutronPort:
     with _asking("read a port"):
         if "binding:host_id" not in _typed(dict, found):
@@ -283,11 +358,13 @@ def _port(found: _Json) -> NeutronPort:
             device_id=found.get("device_id") or "",
             device_owner=found.get("device_owner") or "",
             is_enabled=_typed(bool, found.get("admin_state_up", True)),
+            has_port_security=bool(found.get("port_security_enabled", True)),
             status=found.get("status", ""),
             host=found["binding:host_id"] or "",
             vnic_type=found.get("binding:vnic_type", "normal"),
             vif_type=found.get("binding:vif_type", ""),
             vif_details=_typed(dict, found.get("binding:vif_details") or {}),
+            profile=_typed(dict, found.get("binding:profile") or {}),
             revision=found.get("revision_number"),
         )
 
@@ -327,22 +404,21 @@ def _asking(what: str) -> Iterator[None]:
         yield
     except (ClientException, SDKException) as error:
         cause = " ".join(str(error).split())
-        kind = (
-            TemporaryError
-            if _is_temporary(error)
-            else exceptions.UnavailableError
-        )
-        raise kind(f"neutron: cannot {what}: {cause}") from None
+        raise _kind_of(error)(f"neutron: cannot {what}: {cause}") from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise exceptions.UnavailableError(
             f"neutron: cannot {what}: the reply is not valid ({error!r})"
         ) from None
 
 
-def _is_temporary(error: Exception) -> bool:
+def _kind_of(error: Exception) -> type[exceptions.UnavailableError]:
     from keystoneauth1 import exceptions as keystone
 
     status = getattr(error, "status_code", getattr(error, "http_status", None))
+    if status == 403:
+        return ForbiddenError
     if status is None:
-        return isinstance(error, keystone.ConnectionError)
-    return bool(status >= 500 or status in (408, 429))
+        is_temporary = isinstance(error, keystone.ConnectionError)
+    else:
+        is_temporary = status >= 500 or status in (408, 429)
+    return TemporaryError if is_temporary else exceptions.UnavailableError

@@ -75,6 +75,22 @@ def hide_uplink(port_id: str, snapshot: OvsSnapshot) -> Plan:
     return plan
 
 
+def cut_off(wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
+    plan = Plan()
+    row = snapshot.port(wiring.inner_end)
+    if row and row.owner == wiring.port_id:
+        plan.adjust(row, {}, **ON_DEAD_VLAN)
+    return plan
+
+
+def remove_uplink(wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
+    plan = Plan()
+    row = snapshot.port(wiring.uplink)
+    if row and row.owner == wiring.port_id:
+        plan.remove(row, "known to neutron's agent as another host's")
+    return plan
+
+
 def hand_back(port_id: str, snapshot: OvsSnapshot) -> Plan:
     """Move the guest's devices to the uplink's bridge, with its id."""
     moves = hide_uplink(port_id, snapshot)

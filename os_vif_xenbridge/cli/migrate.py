@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: Apache-2.0
+"""``xenbridge migrate``, and the command that it runs on the target."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import sys
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.cli import base, exits
+from os_vif_xenbridge.ops.migrate import departure, receiver
+from os_vif_xenbridge.xen import domains
+
+
+class Migrate(base.Table):
+    """Move a running xl or libvirt guest, and its ports, to another host."""
+
+    COLUMNS = departure.Outcome._fields
+    EXAMPLE = "migrate web1 xen2"
+    TROUBLE = "a guest has stayed, or its move is not finished"
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "guest",
+            nargs="?",
+            metavar="GUEST",
+            help="The guest's name, UUID or domid.",
+        )
+        parser.add_argument(
+            "host", metavar="HOST", help="The target, as ssh knows it."
+        )
+        parser.add_argument(
+            "--all", action="store_true", help="Every guest on this host."
+        )
+        base.add_dry_run(parser)
+
+    def rows(self, args: argparse.Namespace) -> list[departure.Outcome]:
+        if args.all == (args.guest is not None):
+            raise exceptions.UsageError("give GUEST HOST, or --all HOST")
+        domains.require_host_name(args.host)
+        if self.host.settings.xenapi_url:
+            raise exceptions.UsageError(
+                "XAPI manages this host: migrate its VMs with xe"
+            )
+        neutron = functools.cache(lambda: self.neutron(or_only_cloud=True))
+        mover = departure.Mover(self.host, neutron, args.host, args.dry_run)
+        outcomes = mover.move_all(departure.choose(args.guest))
+        if any(outcome.is_trouble for outcome in outcomes):
+            self.status = exits.TROUBLE
+        return outcomes
+
+
+class MigrateReceive(base.HostCommand):
+    """Take a guest's ports. 'xenbridge migrate' runs this over ssh."""
+
+    EXAMPLE = "migrate-receive"
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        with (
+            os.fdopen(sys.stdin.fileno(), "rb", 0, closefd=False) as requests,
+            os.fdopen(sys.stdout.fileno(), "wb", 0, closefd=False) as replies,
+        ):
+            receiver.serve(self.host, requests, replies)

@@ -1,0 +1,147 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A stand-in guest on neutron's ports, and what it hears while it moves."""
+
+import contextlib
+import itertools
+import json
+import os
+import socket
+import threading
+import time
+import uuid
+
+from os_vif_xenbridge.testing import commands, guests
+from tests.neutron import tenants
+from tests.support import traffic
+
+_numbers = itertools.count(1)
+
+
+def bound_port(net, host, **fields):
+    fields = {"binding:host_id": host.name, **fields}
+    return net.unbound_port(device_owner="compute:xen", **fields)
+
+
+class Guest:
+    """It says nothing when it resumes, like a guest without PV drivers."""
+
+    def __init__(self, ports, name=None, toolstack="xl"):
+        self.name = name or f"web{next(_numbers)}"
+        self.uuid = str(uuid.uuid4())
+        self.ports = ports
+        self.port = ports[0]
+        self.address = self.port.address
+        self.device = guests.Device("back0", self.port.mac, self.address)
+        inside = self.device.guest
+        commands.run("ip", "link", "set", "back0", "netns", inside.name)
+        inside.run("ip", "link", "set", "eth0", "down")
+        for number, port in enumerate(ports[1:], 1):
+            inside.run(
+                *("ip", "link", "add", f"back{number}", "type", "veth"),
+                *("peer", "name", f"eth{number}", "address", port.mac),
+            )
+        self._namespace = os.open(f"/run/netns/{inside.name}", os.O_RDONLY)
+        self.config = {
+            "name": self.name,
+            "uuid": self.uuid,
+            "toolstack": toolstack,
+            # The hosts have another /run.
+            "namespace": f"/proc/{os.getpid()}/fd/{self._namespace}",
+            "nics": [
+                {"mac": port.mac, "bridge": port.id, "script": "vif-xenbridge"}
+                for port in ports
+            ],
+        }
+
+    def start(self, host):
+        host.run("xl", "create", json.dumps(self.config))
+        tenants.await_status("ACTIVE", *self.ports)
+
+    def close(self):
+        os.close(self._namespace)
+
+    def socket(self, kind):
+        with self.device.guest.entered():
+            return socket.socket(socket.AF_INET, kind)
+
+
+@contextlib.contextmanager
+def neighbour(net, host):
+    """Yield an ordinary machine of the network, on one of the hosts."""
+    port = bound_port(net, host)
+    device = guests.Device(
+        f"near{next(_numbers)}", port.mac, port.address, host=host.namespace
+    )
+    device.attach(host.ovs, "br-int", {"iface-id": port.id})
+    try:
+        tenants.await_status("ACTIVE", port)
+        yield device
+    finally:
+        host.ovs.vsctl("del-port", device.name)
+        device.vanish()
+
+
+@contextlib.contextmanager
+def connection(guest, peer):
+    """Yield a function that fails unless an open TCP connection works."""
+    with guest.socket(socket.SOCK_STREAM) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(("", traffic.OPEN_PORT))
+        listener.listen()
+        with peer.guest.entered():
+            address = guest.address, traffic.OPEN_PORT
+            client = socket.create_connection(address, timeout=60)
+        server, _ = listener.accept()
+    server.settimeout(60)
+
+    def exchange():
+        for sender, receiver in (client, server), (server, client):
+            sender.send(b"x")
+            if receiver.recv(1) != b"x":
+                raise ConnectionError("the connection has ended")
+
+    with client, server:
+        yield exchange
+
+
+class Knocking:
+    """Sends datagrams to an open and a closed port, all through a block."""
+
+    def __init__(self, guest, *senders):
+        self.heard = dict.fromkeys([traffic.OPEN_PORT, traffic.CLOSED_PORT], 0)
+        self._guest, self._senders = guest, senders
+        self._stack = contextlib.ExitStack()
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._knock)
+
+    def __enter__(self):
+        keep = self._stack.enter_context
+        self._ears, self._mouths = {}, []
+        for number in self.heard:
+            ear = keep(self._guest.socket(socket.SOCK_DGRAM))
+            ear.bind(("", number))
+            ear.setblocking(False)
+            self._ears[number] = ear
+        for sender in self._senders:
+            with sender.guest.entered():
+                mouth = keep(socket.socket(type=socket.SOCK_DGRAM))
+            mouth.setblocking(False)
+            self._mouths.append(mouth)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._done.set()
+        self._thread.join()
+        self._stack.close()
+
+    def _knock(self):
+        while not self._done.is_set():
+            time.sleep(traffic.PING_INTERVAL)
+            for number, ear in self._ears.items():
+                for mouth in self._mouths:
+                    with contextlib.suppress(BlockingIOError):
+                        mouth.sendto(b"?", (self._guest.address, number))
+                with contextlib.suppress(BlockingIOError):
+                    while ear.recv(1):
+                        self.heard[number] += 1

@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The hosts' way to neutron. It plays keystone, and can be cut."""
+
+import contextlib
+from http import server
+import threading
+
+import requests
+
+_NEUTRON = "127.0.0.1:9696"
+
+
+class _Handler(server.BaseHTTPRequestHandler):
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.server.is_cut:
+            return self._reply(503, b"")
+        with requests.Session() as session:
+            session.trust_env = False  # No proxy.
+            reply = session.request(
+                self.command,
+                f"http://{_NEUTRON}{self.path}",
+                data=body,
+                headers={**self.headers, "X-Auth-Token": self.server.role},
+                timeout=90,
+            )
+        if self.command != "GET" and reply.ok:
+            self.server.writes.append(f"{self.command} {self.path}")
+            self.server.after_write()
+        self._reply(reply.status_code, reply.content)
+
+    do_GET = do_PUT = do_POST = do_DELETE = relay
+
+    def _reply(self, status, content):
+        with contextlib.suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(content)
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Relay(server.ThreadingHTTPServer):
+    def __init__(self, address):
+        super().__init__((address, 0), _Handler)
+        self.url = f"http://{address}:{self.server_port}"
+        self.reset()
+
+    def server_bind(self):
+        # The base class would look its address up in DNS.
+        super(server.HTTPServer, self).server_bind()
+        self.server_port = self.server_address[1]
+
+    def reset(self):
+        self.role = "admin"
+        """Or "service", for an admin who has that role too."""
+        self.is_cut = False
+        self.writes = []
+        self.after_write = lambda: None
+        """Is called before the reply is passed on."""
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()

@@ -1,0 +1,324 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Move stand-in guests between two hosts, with the OVS agent and with OVN."""
+
+import contextlib
+import json
+import os
+import signal
+import threading
+
+import pytest
+
+from tests.neutron import tenants
+from tests.neutron.migration import checks, guests
+from tests.neutron.migration.checks import migrate
+from tests.support import traffic
+
+soak = pytest.mark.soak
+ROLES = ["admin", "service"]
+MOVED = "migrated", "it runs on xen2"
+
+
+@pytest.mark.parametrize(
+    ("role", "toolstack"),
+    [
+        ("admin", "xl"),
+        ("service", "virsh"),
+        pytest.param("service", "xl", marks=soak),
+        pytest.param("admin", "virsh", marks=soak),
+    ],
+)
+def test_a_move(neutron, net, boot, source, target, api, role, toolstack):
+    api.role = role
+    # No shell would get through this name.
+    guest = boot(toolstack=toolstack, name="-a b;$(c'")
+    is_early = neutron.has_agent or role == "service"
+    with (
+        checks.undisturbed(guest, net.peer),
+        target.held_at("running") as await_arrival,
+        checks.migrating(source, guest) as command,
+    ):
+        await_arrival()
+        assert checks.in_neutron(guest.port)["host"] == "xen1"
+        assert checks.is_wired(target, guest.port) == is_early
+        target.release("running")
+        assert command.rows() == {guest.name: MOVED}
+    checks.assert_at_rest(guest, target, source, net.peer)
+    assert source.notes() == []
+
+
+@pytest.mark.parametrize(
+    "toolstack", ["xl", pytest.param("virsh", marks=soak)]
+)
+def test_a_plain_migration_ends_well(net, boot, source, target, toolstack):
+    guest = boot(toolstack=toolstack)
+    words = {
+        "xl": ["migrate", guest.name, "xen2"],
+        "virsh": [
+            *("--connect", "xen:///system", "migrate", "--live"),
+            *(guest.name, "xen+ssh://xen2/system"),
+        ],
+    }
+    with (
+        guests.neighbour(net, source) as near,
+        checks.undisturbed(guest, net.peer),
+    ):
+        source.run(toolstack, *words[toolstack])
+        checks.assert_at_rest(guest, target, source, net.peer, patience=90)
+        traffic.await_ping(near, guest)
+
+
+@soak
+def test_a_start_on_the_wrong_host_takes_no_port(
+    net, boot, source, target, api
+):
+    guest = boot(toolstack="virsh")
+    twin = guests.Guest(guest.ports, guest.name, "virsh")
+    with contextlib.closing(twin):
+        target.run("xl", "create", json.dumps(twin.config))
+        target.daemon.await_pass()
+        target.run("xl", "destroy", twin.name)
+    assert api.writes == []
+    assert net.peer.ping(guest.address) == 3
+
+
+@soak
+def test_a_host_is_emptied(net, make_network, boot, source, target, api):
+    other = make_network()
+    double = boot([guests.bound_port(n, source) for n in (net, other)])
+    paused = boot()
+    source.run("xl", "pause", paused.name)
+
+    rehearsal = migrate(source, "--all", "--dry-run", "xen2", status=1)
+    result, steps = rehearsal[double.name]
+    assert result == "would-migrate"
+    assert all(port.id in steps for port in double.ports)
+    assert (api.writes, checks.leftovers(target, double.port)) == ([], [])
+
+    done = source.xenbridge("migrate", "--all", "xen2", "-f", "json", status=1)
+    rows = checks.by_guest(done.stdout)
+    assert rows[double.name] == MOVED
+    assert rows[paused.name] == rehearsal[paused.name]
+    assert rows[paused.name][0] == "skipped"
+    assert "it is paused" in rows[paused.name][1]
+    assert "guest 2 of 2" in done.stderr
+    checks.assert_at_rest(double, target, source, net.peer)
+
+
+@soak
+def test_what_is_checked_first(neutron, net, boot, source, target, api):
+    guest = boot()
+
+    def refusal(host="xen2"):
+        result, why = migrate(source, guest.name, host, status=1)[guest.name]
+        assert result == "skipped"
+        return why
+
+    assert "xen9: ssh: Could not resolve" in refusal("xen9")
+    with target.without("etc/xen/scripts/vif-xenbridge"):
+        assert "xen2: the hotplug script is not ready" in refusal()
+    with target.without("run/xenbridge/daemon.sock"):
+        assert "xen2: the daemon is not ready" in refusal()
+    with target.without("etc/openstack/clouds.yaml"):
+        assert "xen2: no credentials for neutron" in refusal()
+    with target.without_agent():
+        assert "neutron's agent on xen2 is dead" in refusal()
+    assert api.writes == []
+    checks.assert_at_rest(guest, source, target, net.peer)
+
+
+@soak
+def test_a_trunk(neutron, net, make_network, boot, source, target):
+    other = make_network()
+    port, subport = net.unbound_port(), other.unbound_port()
+    segment = {"segmentation_type": "vlan", "segmentation_id": 100}
+    sub_ports = [{"port_id": subport.id, **segment}]
+    tenants.create("trunks", "trunk", port_id=port.id, sub_ports=sub_ports)
+    source.xenbridge("plug", "--from-neutron", "--port", port.id)
+    guest = boot([port])
+
+    assert migrate(source, guest.name, "xen2") == {guest.name: MOVED}
+    checks.assert_at_rest(guest, target, source, net.peer)
+    tenants.await_status("ACTIVE", subport)
+    assert checks.in_neutron(subport)["host"] == "xen2"
+    traffic.assert_tagged_link(
+        target.ovs, guest.device, subport, other.peer, 100
+    )
+
+
+# After each failure the guest runs on one host, with its network.
+
+
+@pytest.fixture
+def assert_ends_on(neutron, net, source, target, api):
+    def check(home, guest, patience=90):
+        other = target if home is source else source
+        # OVN's driver sets a port DOWN when migrating_to is taken back.
+        is_undone = home is source and api.role == "service"
+        may_be_down = is_undone and not neutron.has_agent
+        checks.assert_at_rest(
+            guest, home, other, net.peer, patience, may_be_down
+        )
+
+    return check
+
+
+def kill(*pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("stage", "toolstack"),
+    [
+        ("copying", "xl"),
+        pytest.param("suspending", "virsh", marks=soak),
+        pytest.param("committing", "xl", marks=soak),
+        pytest.param("committed", "virsh", marks=soak),
+    ],
+)
+def test_the_move_outlives_the_command(
+    net, boot, source, target, stage, toolstack
+):
+    guest = boot(toolstack=toolstack)
+    with (
+        source.held_at(stage) as await_stage,
+        checks.migrating(source, guest) as command,
+    ):
+        await_stage()
+        command.kill()
+    checks.assert_at_rest(guest, target, source, net.peer, patience=90)
+
+
+@soak
+@pytest.mark.parametrize(
+    ("role", "writes"),
+    [("admin", 1), ("admin", 2), *(("service", n) for n in range(1, 6))],
+)
+def test_both_ends_are_killed_after_a_change_in_neutron(
+    neutron, net, boot, source, target, api, assert_ends_on, role, writes
+):
+    """The daemons end the move, and a second run does what is left."""
+    guest, killed = boot(), threading.Event()
+    # With OVN, an admin's move has only one change.
+    is_late = role == "admin" and not neutron.has_agent
+    api.role, writes = role, 1 if is_late else writes
+
+    def after_write():
+        if len(api.writes) == writes:
+            kill(*source.processes("migrate"))
+            kill(*target.processes("migrate-receive", "os_vif_xenbridge.cli"))
+            killed.set()
+
+    api.after_write = after_write
+    with checks.migrating(source, guest):
+        assert killed.wait(120)
+    has_moved = guest.name in target.domains()
+    assert has_moved == (is_late or writes > {"admin": 1, "service": 2}[role])
+    assert_ends_on(target if has_moved else source, guest)
+
+    assert migrate(source, guest.name, "xen2")[guest.name][0] == "migrated"
+    checks.assert_at_rest(guest, target, source, net.peer)
+    assert source.notes() == []
+
+
+@soak
+def test_a_second_run_resumes_a_guest_that_libvirt_left_paused(
+    net, boot, source, target
+):
+    guest = boot(toolstack="virsh")
+    with (
+        source.held_at("committed") as await_stage,
+        checks.migrating(source, guest) as command,
+    ):
+        await_stage()
+        command.kill()
+        kill(*target.processes("migrate-receive", "os_vif_xenbridge.cli"))
+    assert migrate(source, "--all", "xen2")[guest.name][0] == "migrated"
+    checks.assert_at_rest(guest, target, source, net.peer)
+
+
+@pytest.mark.parametrize(
+    "role", [pytest.param("admin", marks=soak), "service"]
+)
+def test_the_target_cannot_start_the_guest(
+    net, boot, source, target, api, assert_ends_on, role
+):
+    api.role, guest = role, boot()
+    with target.failing_at("restored"), checks.undisturbed(guest, net.peer):
+        result, why = migrate(source, guest.name, "xen2", status=1)[guest.name]
+    assert (result, why[:18]) == ("failed", "it still runs here")
+    assert "a failure at restored" in why
+    assert_ends_on(source, guest)
+
+
+@soak
+@pytest.mark.parametrize("role", ROLES)
+def test_the_target_is_lost(
+    net, boot, source, target, api, assert_ends_on, role
+):
+    api.role, guest = role, boot()
+    with (
+        source.held_at("copying") as await_stage,
+        checks.migrating(source, guest) as command,
+    ):
+        await_stage()
+        with target.lost():
+            source.release("copying")
+            result, why = command.rows(status=1)[guest.name]
+            assert (result, why[:18]) == ("failed", "it still runs here")
+            found = checks.in_neutron(guest.port)
+            assert (found["profile"], found["bindings"]) == ({}, ["xen1"])
+            traffic.await_ping(net.peer, guest)
+    assert_ends_on(source, guest, patience=180)
+
+
+@soak
+@pytest.mark.parametrize("role", ROLES)
+def test_neutron_is_lost_during_the_copy(
+    neutron, net, boot, source, target, api, role
+):
+    api.role, guest = role, boot()
+    with (
+        source.held_at("copying") as await_stage,
+        checks.migrating(source, guest) as command,
+    ):
+        await_stage()
+        api.is_cut = True
+        source.release("copying")
+        result, why = command.rows(status=1)[guest.name]
+    # A guest whose port is not wired yet stays where it is.
+    is_wired = neutron.has_agent or role == "service"
+    home, other = (target, source) if is_wired else (source, target)
+    assert result == "failed"
+    assert ("it has left" if is_wired else "it still runs here") in why
+    assert (list(home.domains()), other.domains()) == ([guest.name], {})
+    traffic.await_ping(net.peer, guest)
+    assert not traffic.breaches(guest.device, guest.port, net.peer)
+
+    api.is_cut = False
+    checks.assert_at_rest(guest, home, other, net.peer, patience=90)
+
+
+@soak
+def test_without_neutron_no_guest_leaves(net, boot, source, target, api):
+    guest, api.is_cut = boot(), True
+    result, why = migrate(source, guest.name, "xen2", status=1)[guest.name]
+    assert (result, why[:8]) == ("skipped", "neutron:")
+    plain = source.attempt("xl", "migrate", guest.name, "xen2")
+    assert "the guest stays where it has a network" in plain.stderr
+    checks.assert_at_rest(guest, source, target, net.peer)
+
+
+@soak
+def test_an_undecided_handshake_is_left_alone(net, boot, source, target):
+    guest = boot()
+    with source.failing_at("committing"):
+        result, why = migrate(source, guest.name, "xen2", status=1)[guest.name]
+    assert (result, "compare 'xl list' on both hosts" in why) == (
+        "failed",
+        True,
+    )
+    assert list(source.domains()) == [f"{guest.name}--migratedaway"]
+    assert checks.in_neutron(guest.port)["host"] == "xen1"
+    assert checks.is_wired(source, guest.port)
