@@ -137,6 +137,8 @@ class Target:
     """Devices on the interim bridge that no running guest uses."""
     is_replaced: bool = False
     """Another wiring follows, so neutron must not see the port go."""
+    has_moved: bool = False
+    """Its VM has gone to another member, and keeps its VIF."""
     undoes_adoption: bool = False
     """First move the guest's devices to the integration bridge."""
 

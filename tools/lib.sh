@@ -111,7 +111,7 @@ function need_neutron {
     need_packages mariadb-server-core
     need_xen_scripts
     need_venv neutron --editable '.[neutron,test]' 'neutron~=29.0.0' \
-        PyMySQL werkzeug
+        PyMySQL python-openstackclient werkzeug
 }
 
 # Unpack each past release as XENBRIDGE_RELEASES/VERSION, and install it in

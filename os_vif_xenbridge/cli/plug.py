@@ -10,8 +10,9 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base
 from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
-from os_vif_xenbridge.ops import binding, devices, plug
+from os_vif_xenbridge.ops import devices, plug
 from os_vif_xenbridge.ops import script_status as hotplug
+from os_vif_xenbridge.ops.pool import moves
 from os_vif_xenbridge.xen import guest_config
 
 LOG = logging.getLogger(__name__)
@@ -113,14 +114,15 @@ class Plug(base.HostCommand):
         self, request: plug.PlugRequest, args: argparse.Namespace
     ) -> Wiring:
         neutron = self.neutron()
-        with binding.completed(
-            neutron, request, self.host.settings.timeout, args.dry_run
+        seconds = self.host.settings.timeout
+        with moves.completed(
+            self.host, neutron, request, seconds, args.dry_run
         ) as completed:
             wiring = self._plug(
                 plug.decide(self.host, *completed), args.dry_run
             )
         if args.wait is not None and not args.dry_run:
-            binding.await_active(self.host, neutron, wiring, args.wait)
+            moves.await_ready(self.host, neutron, wiring, args.wait)
         return wiring
 
     def _plug(self, decision: plug.Decision, dry_run: bool) -> Wiring:

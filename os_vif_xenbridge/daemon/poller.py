@@ -6,7 +6,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 import random
 import threading
-import time
 
 from oslo_log import log as logging
 
@@ -37,6 +36,7 @@ class Poller:
         self._interval = interval
         self._on_change = on_change
         self._view = NeutronView()
+        self._due = threading.Event()
         self._answer_by: Deadline | None = None
 
     @property
@@ -52,16 +52,20 @@ class Poller:
             target=self._run, name="xenbridge-neutron", daemon=True
         ).start()
 
+    def ask_now(self) -> None:
+        self._due.set()
+
     def _run(self) -> None:
         # Random pauses keep hosts that start together from asking together.
-        time.sleep(random.uniform(0, self._interval))
+        self._due.wait(random.uniform(0, self._interval))
         while True:
+            self._due.clear()
             self._answer_by = Deadline.after(_MAX_SECONDS_FOR_AN_ANSWER)
             last, self._view = self._view, self._ask()
             self._answer_by = None
             if self._view != last:
                 self._on_change()
-            time.sleep(random.uniform(0.5, 1.5) * self._interval)
+            self._due.wait(random.uniform(0.5, 1.5) * self._interval)
 
     def _ask(self) -> NeutronView:
         if not self._neutron.has_credentials():

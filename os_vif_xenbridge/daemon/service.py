@@ -18,6 +18,7 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.daemon import server, systemd
+from os_vif_xenbridge.daemon.follower import Follower
 from os_vif_xenbridge.daemon.moves import Moves
 from os_vif_xenbridge.daemon.poller import Poller
 from os_vif_xenbridge.daemon.report import Report
@@ -49,6 +50,9 @@ class Service:
         )
         self._moves = Moves(
             self._local_host, self._neutron, lambda: self._poller.view
+        )
+        self._follower = Follower(
+            self._neutron, settings.neutron_poll_interval, self._look_again
         )
         self._backoff = Backoff()
         # The loop and the script share a host, unless their switches differ.
@@ -117,6 +121,7 @@ class Service:
         snapshot = host.inspect(inventory.snapshot_on(host, self._bridge))
         self._poller.plugged = snapshot.wirings
         self._moves.departures.watch_all(snapshot)
+        self._follower.notice(host, snapshot)
         return reconcile.compare(snapshot, self._poller.view)
 
     def _start_guest(self, request: Request) -> str:
@@ -130,6 +135,10 @@ class Service:
     def _host_for(self, settings: Settings) -> Host:
         with self._hosts_lock:
             return self._hosts(settings)
+
+    def _look_again(self) -> None:
+        self._poller.ask_now()
+        self._wake()
 
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -36,6 +36,7 @@ from os_vif_xenbridge.model.wiring import (
 )
 from os_vif_xenbridge.ovs.backend import OvsBackend
 from os_vif_xenbridge.xapi.backend import XapiBackend
+from os_vif_xenbridge.xapi.directory import Directory
 
 LOG = logging.getLogger(__name__)
 
@@ -292,8 +293,14 @@ class Host:
     def with_unused_networks(self, host: HostSnapshot) -> HostSnapshot:
         """Add XAPI's empty networks. That reads those of the whole pool."""
         if self._xapi:
-            host.unused_networks = self._xapi.unused_networks(self._deadline())
+            host.unused_networks = self.pool().unused_networks()
         return host
+
+    def pool(self) -> Directory:
+        """Return a way to ask XAPI about guests, for one `timeout`."""
+        if self._xapi is None:
+            raise exceptions.invalid_option("xenapi_url", "is not set")
+        return self._xapi.directory(self._deadline())
 
     def agent_firewall(self) -> AgentFirewall | None:
         """Return how neutron's agent filters OVS ports, if the host shows."""

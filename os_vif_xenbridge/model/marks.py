@@ -32,6 +32,11 @@ def owner(mark: str | None) -> str | None:
     return match[1] if match else None
 
 
+def instance(mark: str) -> str | None:
+    match = _INSTANCE.search(mark)
+    return match[1] if match else None
+
+
 def former_instance(mark: str, wiring: Wiring) -> str | None:
     """Return the instance in the port's mark, if it is not the wiring's."""
     match = _INSTANCE.search(mark) if owner(mark) == wiring.port_id else None

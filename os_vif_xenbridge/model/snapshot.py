@@ -172,6 +172,8 @@ class Nic:
     """Some VM of the pool has a VIF on its network."""
     is_running: bool = False
     """XAPI runs its VM on this host, with such a VIF."""
+    is_elsewhere: bool = False
+    """Its VM is live on another member of the pool."""
 
     @property
     def vlan(self) -> int | None:

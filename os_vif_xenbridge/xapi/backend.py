@@ -28,6 +28,7 @@ from os_vif_xenbridge.xapi.client import (
 )
 from os_vif_xenbridge.xapi.client.reader import Reader, XapiCall
 from os_vif_xenbridge.xapi.client.writer import Writer
+from os_vif_xenbridge.xapi.directory import Directory
 from os_vif_xenbridge.xapi.plan import copies, instances, plug, unplug
 from os_vif_xenbridge.xapi.records import VIF, VM, Network
 from os_vif_xenbridge.xapi.snapshot import PoolSnapshot
@@ -81,13 +82,8 @@ class XapiBackend:
             _describe(nic, snapshot)
         _identify(host.strays, snapshot, reader)
 
-    def unused_networks(self, deadline: Deadline) -> dict[str, float]:
-        """Return when each network of ours that has no VIF was made."""
-        return {
-            network.port_id: network.made_by
-            for network in self._reader(deadline).unmanaged_networks()
-            if network.port_id and not network.has_vifs
-        }
+    def directory(self, deadline: Deadline) -> Directory:
+        return Directory(self._reader(deadline))
 
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
         """Add nothing: the snapshot has all that XAPI knows."""
@@ -115,8 +111,9 @@ class XapiBackend:
 
     def unplug(self, target: Target, call: Call) -> None:
         """Remove the VIFs now, and the network once its bridge has gone."""
-        if target.is_replaced:
-            return  # The network serves either kind of interim bridge.
+        # The network serves every member, and either kind of interim bridge.
+        if target.is_replaced or target.has_moved:
+            return
         reader, port_id = self._reader(call.deadline), target.port_id
         for _ in call.deadline.polling():
             try:
@@ -295,10 +292,11 @@ def _describe(nic: Nic, snapshot: PoolSnapshot) -> None:
     vm = instances.present_vm(snapshot, nic.wiring)
     nic.has_vif = bool(vifs)
     nic.has_vm = vm is not None
+    nic.is_elsewhere = vm is not None and snapshot.is_elsewhere(vm)
     nic.is_running = (
         vm is not None
         and vm.power_state == "Running"
-        and not snapshot.is_elsewhere(vm)
+        and not nic.is_elsewhere
         and any(vif.vm == vm.ref for vif in vifs)
     )
 

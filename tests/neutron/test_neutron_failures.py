@@ -69,21 +69,22 @@ def test_the_daemon_changes_nothing_that_it_cannot_confirm(
     xenbridge(*PLUG, port.id, "--wait")
     tenants.call("PUT", f"networks/{net.id}", {"network": {"mtu": 1450}})
     shown = tenants.call("GET", f"ports/{port.id}")
+    # In the order of a poll's requests, so that no poll slips between two.
     spoilers = {
         "503": only("", 503, ""),
         "401": only("", 401, ""),
         "timed out": lambda url: time.sleep(4),
+        "an admin's": only("/agents", 200, {"agents": []}),
         "list its ports: the reply": only("/ports", 200, "<html>"),
+        "not a unicast MAC": only(
+            "/ports", 200, {"ports": [shown | {"mac_address": "x; y"}]}
+        ),
         "is not of type int": only(
             "/networks", 200, {"networks": [{"id": net.id, "mtu": "big"}]}
         ),
         "MTU 1 is not between": only(
             "/networks", 200, {"networks": [{"id": net.id, "mtu": 1}]}
         ),
-        "not a unicast MAC": only(
-            "/ports", 200, {"ports": [shown | {"mac_address": "x; y"}]}
-        ),
-        "an admin's": only("/agents", 200, {"agents": []}),
     }
     xenbridge.configure(
         "[DEFAULT]\nhost = dom0\n",

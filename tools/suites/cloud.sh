@@ -7,7 +7,7 @@ source tools/xen.sh
 XEN=$CACHE/cloud
 IN_DOM0=('nova==34.*' 'neutron~=29.0.0')
 GUIDES_PACKAGES=$(sed -n '/apt install/,/[^\\]$/p' docs/nova-on-xen.md |
-    tr -d '\\' | sed 's/apt install//')
+    sed 's/apt install\|\\//g')
 
 function build_debian_host {
     # The libraries that the guide's pip would download.

@@ -89,6 +89,13 @@ class Reader:
             snapshot.add_vms(found)
             self._add_vifs_of(snapshot, found)
 
+    def named(self, name: str) -> list[records.VM]:
+        if _NOT_IN_XML.search(name):
+            return []
+        refs = self.call("VM.get_by_name_label", name)
+        found = self._guests_where(_any("_ref", refs))
+        return [records.VM.read(*each) for each in found.items()]
+
     def unmanaged_networks(self) -> list[records.Network]:
         """Fetch the networks that may be ours, of all members' ports."""
         found = self._where("network", _any("managed", ["false"]))

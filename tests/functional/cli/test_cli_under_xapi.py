@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 import time
+import types
 
 import pytest
 
 from os_vif_xenbridge.testing import certificates, guests, ports
+from tests.support import daemon
 from tests.support.xapi import dom0, fake, servers
 
 
@@ -219,6 +221,27 @@ def test_adopt_keeps_what_nova_has_plugged_before_its_turn(
     pool.meanwhile(port.plug)
     assert xenbridge.results("adopt") == {port.id: "absent"}
     assert xenbridge.json("show", port.id)["mtu"] == 1450
+
+
+def test_a_clone_is_kept_off_the_port(xenbridge, pool, ovs, router):
+    xapi, (port, vm) = pool.xapi, pool.define(1)
+    port.plug()
+    ovs.bind(port.id, 3)
+    halted = xapi.clone(vm, "halted")
+    with daemon.Daemon(xenbridge) as running:
+        running.await_log("which had a copy of its VIF")
+    assert xapi.vms[halted]["VIFs"] == []
+
+    clone = xapi.clone(vm, "running")
+    (vif,) = xapi.vms[clone]["VIFs"]
+    copied = types.SimpleNamespace(mac=xapi.vifs[vif]["MAC"])
+    for each in (vm, clone):
+        xapi.start(each, pool.here)
+    assert pool.reaches(copied, router) == [True, True]
+    assert xenbridge.results("repair") == {port.id: "repaired"}
+    assert pool.reaches(copied, router) == [False, False]
+    assert pool.reaches(port, router) == [True, True]
+    assert xenbridge.json("check") == []
 
 
 def test_br_int_that_fails_open_is_reported(xenbridge, pool, ovs):

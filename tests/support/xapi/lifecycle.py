@@ -127,11 +127,17 @@ class Lifecycle(networking.Networking):
     @contextlib.contextmanager
     def shutting_down(self, vm: str) -> Iterator[None]:
         """Hold a clean shutdown. The VM is still Running."""
-        operations = self.vms[vm]["current_operations"]
-        operations["OpaqueRef:stop"] = "clean_shutdown"
-        yield
-        self.shut_down(vm)
-        operations.clear()
+        with self._operation(vm, "clean_shutdown"):
+            yield
+            self.shut_down(vm)
+
+    @contextlib.contextmanager
+    def _operation(self, vm: str, name: str) -> Iterator[None]:
+        self.vms[vm]["current_operations"] = {f"OpaqueRef:{name}": name}
+        try:
+            yield
+        finally:
+            self.vms[vm]["current_operations"] = {}
 
     def shut_down(self, vm: str) -> None:
         self._require_state(vm, "Paused", "Suspended", "Running")
@@ -143,9 +149,10 @@ class Lifecycle(networking.Networking):
         """Make a new domain. A detached VIF stays detached."""
         self._require_state(vm, "Paused", "Running")
         host = self.vms[vm]["resident_on"]
-        self._end_domain(vm, "Halted")
-        self._attach_networks(vm, host)
-        self._build_domain(vm, host)
+        with self._operation(vm, "hard_reboot"):
+            self._end_domain(vm, "Halted")
+            self._attach_networks(vm, host)
+            self._build_domain(vm, host)
 
     def pause(self, vm: str) -> None:
         self._require_state(vm, "Running")
@@ -172,8 +179,9 @@ class Lifecycle(networking.Networking):
             if not self._is_agile(ref, host):
                 raise Refusal("VM_REQUIRES_NETWORK", vm, ref)
         self._attach_networks(vm, host)
-        self._end_domain(vm, "Suspended")
-        self._build_domain(vm, host)
+        with self._operation(vm, "pool_migrate"):
+            self._end_domain(vm, "Suspended")
+            self._build_domain(vm, host)
 
     def snapshot(self, vm: str, name: str) -> str:
         made = self._copy(

@@ -73,3 +73,11 @@ def test_comparing_many_ports_agrees_with_comparing_each(
         [],
         [Code.MISSING, Code.MISSING],
     ]
+
+
+def test_more_ports_than_one_query_takes(xapi, here):
+    many = [ports.port(number) for number in range(60)]
+    for port in many:
+        here.boot(xapi.add_instance(port), port)
+    nics = here.snapshot(*many).nics.values()
+    assert [(n.is_running, n.differences) for n in nics] == [(True, [])] * 60

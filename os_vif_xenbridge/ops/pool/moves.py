@@ -1,0 +1,169 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Plug a port from neutron on a member that its VM may be about to move to.
+
+The port stays bound where it is until XAPI runs the VM here. Meanwhile it is
+shared, so that this member's agent wires and filters it too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+import contextlib
+import dataclasses
+import logging
+import re
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.pool import PoolGuest
+from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.wiring import DEAD_VLAN, Wiring
+from os_vif_xenbridge.ops import binding
+from os_vif_xenbridge.ops.migrate import bindings
+from os_vif_xenbridge.ops.neutron.client import Neutron, NeutronPort
+from os_vif_xenbridge.ops.plug import PlugRequest
+
+LOG = logging.getLogger(__name__)
+
+_Completed = tuple[PlugRequest, NeutronPort | None]
+
+
+@contextlib.contextmanager
+def completed(
+    host: Host,
+    neutron: Neutron,
+    request: PlugRequest,
+    seconds: float,
+    dry_run: bool,
+) -> Iterator[_Completed]:
+    """Do as `binding.completed` does, with what XAPI knows of the port."""
+    port = neutron.port(request.port_id) if host.settings.xenapi_url else None
+    guest = host.pool().guest_of(port.id) if port else None
+    if port and guest:
+        is_move = _is_move(host, neutron, request, port, guest)
+        if is_move and (dry_run or not guest.is_here):
+            with _shared(neutron, port, dry_run):
+                yield request_for(port, guest, neutron.mtu(port)), port
+            return
+        if is_move:
+            bindings.take(neutron, port)
+        elif _cancels_move(neutron, port, guest) and not dry_run:
+            bindings.unshare(neutron, port)
+    with binding.completed(neutron, request, seconds, dry_run) as result:
+        full, bound = result
+        yield (_with_guest(host, full, guest) if port else full), bound
+
+
+def await_ready(
+    host: Host, neutron: Neutron, wiring: Wiring, seconds: float
+) -> None:
+    """Do as `binding.await_active` does, also for a port that is shared."""
+    port = neutron.port(wiring.port_id) if host.settings.xenapi_url else None
+    if port is None or port.host == neutron.host:
+        binding.await_active(host, neutron, wiring, seconds)
+    elif destination(port) == neutron.host:
+        # Its status is that of the other member.
+        for _ in Deadline.after(seconds).polling():
+            if host.read_nic(Nic(wiring)).vlan not in (None, DEAD_VLAN):
+                return
+        raise exceptions.TimedOutError(
+            f"port {port.id} is plugged, but after {seconds:g} s it has no "
+            f"VLAN: see that neutron's agent runs on {neutron.host}"
+        )
+
+
+def destination(port: NeutronPort) -> str:
+    """Return the host that `bindings.share` has shared the port with."""
+    moving = re.fullmatch(r"xenbridge:to=([^:]+):.*", port.device_owner)
+    return moving[1] if moving else str(port.profile.get("migrating_to", ""))
+
+
+def request_for(
+    port: NeutronPort, guest: PoolGuest, mtu: int | None
+) -> PlugRequest:
+    return PlugRequest(
+        port_id=port.id,
+        mac=port.mac,
+        instance_id=guest.instance_id,
+        name=guest.name,
+        mtu=mtu,
+    )
+
+
+def is_with_another_member(
+    host: Host, neutron: Neutron, port: NeutronPort
+) -> bool:
+    """Return True if the port is bound elsewhere, but within the pool.
+
+    There XAPI knows best where the VM runs. Any other host may have been given
+    the port on purpose.
+    """
+    return port.host not in ("", neutron.host) and host.pool().has_member(
+        port.host
+    )
+
+
+def _is_move(
+    host: Host,
+    neutron: Neutron,
+    request: PlugRequest,
+    port: NeutronPort,
+    guest: PoolGuest,
+) -> bool:
+    is_same_nic = (
+        (request.instance_id or "").lower() in ("", guest.instance_id)
+        and request.name in (None, guest.name)
+        and request.mac.lower() in ("", port.mac)
+    )
+    return is_same_nic and is_with_another_member(host, neutron, port)
+
+
+def _cancels_move(
+    neutron: Neutron, port: NeutronPort, guest: PoolGuest
+) -> bool:
+    is_leaving = port.host == neutron.host and destination(port)
+    return bool(is_leaving) and not guest.is_elsewhere
+
+
+@contextlib.contextmanager
+def _shared(
+    neutron: Neutron, port: NeutronPort, dry_run: bool
+) -> Iterator[None]:
+    bindings.require_reachable(neutron, port)
+    LOG.info(
+        "port %s stays bound to %s until its VM runs on %s",
+        *(port.id, port.host, neutron.host),
+    )
+    if dry_run:
+        yield
+        return
+    try:
+        if not bindings.share(neutron, port):
+            LOG.warning("the VM will have no network for a moment after that")
+        yield
+    except BaseException:
+        with contextlib.suppress(exceptions.XenbridgeError):
+            if now := neutron.port(port.id):
+                bindings.unshare(neutron, now, neutron.host)
+        raise
+
+
+def _with_guest(
+    host: Host, request: PlugRequest, guest: PoolGuest | None
+) -> PlugRequest:
+    """Fill in the VM's UUID, which outlasts a change of its name."""
+    if request.instance_id:
+        return request
+    if request.name and (guest is None or guest.name != request.name):
+        guest = host.pool().guest_called(request.name)
+    if guest is None:
+        LOG.warning(
+            "no VM gets port %s yet: give --name with the name of one VM, or "
+            "--instance with its UUID",
+            request.port_id,
+        )
+        return request
+    return dataclasses.replace(
+        request, instance_id=guest.instance_id, name=guest.name
+    )
