@@ -78,7 +78,8 @@ function unpack_xen_scripts {
 }
 
 # need_venv NAME PIP_ARGUMENT...: set VENV to a virtual environment with these
-# installed. It is made again when the arguments or setup.cfg change.
+# installed. It is made again when the arguments change, or the files that
+# even an editable install copies.
 function need_venv {
     VENV=$CACHE/venv-$1
     one_at_a_time "venv-$1" make_venv "${@:2}"
@@ -88,7 +89,7 @@ function make_venv {
     local python=${PYTHON:-python3} wanted options=()
     # An editable install has no bytecode, and runs under sudo write none.
     "$python" -m compileall -q os_vif_xenbridge
-    wanted=$(echo "$TOP $python $*" | cat - setup.cfg | sha256sum)
+    wanted=$(echo "$TOP $python $*" | cat - setup.cfg nova-hook/*.p* | sha256sum)
     [[ -f $VENV/made-for && $(<"$VENV/made-for") == "$wanted" ]] && return
     "$python" -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
     say "Installing $* into ${VENV#"$TOP"/}"

@@ -66,6 +66,14 @@ def _announce(host: Host | None, device: str) -> bool:
         if wiring := host.wiring_behind(device):
             host.announce(wiring)
     except exceptions.XenbridgeError as error:
-        LOG.warning("Device %s was not announced: %s", device, error)
+        if not _is_unplugged(host, device):
+            LOG.warning("Device %s was not announced: %s", device, error)
         return False
     return wiring is not None
+
+
+def _is_unplugged(host: Host, device: str) -> bool:
+    try:
+        return host.wiring_behind(device) is None
+    except exceptions.XenbridgeError:
+        return False

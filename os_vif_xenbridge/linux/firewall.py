@@ -191,14 +191,19 @@ def _run(
         cause = f"{command[0]} is not installed"
         return subprocess.CompletedProcess(command, 127, "", cause)
     try:
-        return subprocess.run(
-            [program, *command[1:]],
-            input=text,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=max(deadline.remaining(), _MIN_SECONDS),
-        )
+        # Not a pipe. If the program ends before it has read one, eventlet's
+        # os.write() tries again for ever.
+        with open(os.memfd_create("rules"), "w+", encoding="utf-8") as rules:
+            rules.write(text)
+            rules.seek(0)
+            return subprocess.run(
+                [program, *command[1:]],
+                stdin=rules,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=max(deadline.remaining(), _MIN_SECONDS),
+            )
     except subprocess.TimeoutExpired:
         raise exceptions.TimedOutError(
             f"{command[0]} did not finish in time"
