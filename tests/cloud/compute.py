@@ -103,6 +103,11 @@ class Dom0(machine.Machine):
         self.start_agent()
         self._await_log(AGENT, _AGENT_LOG, "rpc_loop - iteration:1 started")
         self._await_log(NOVA, _NOVA_LOG, "Created resource provider")
+        agents = f"/v2.0/agents?host={self.name}"
+        await_slowly(
+            lambda: controller.get("network", agents)["agents"],
+            "the agent's first report",
+        )
 
     def use_firewall(self, driver):
         started = "rpc_loop - iteration:1 started"

@@ -150,7 +150,7 @@ class Network:
     def unbound_port(self, **fields):
         fields.setdefault("security_groups", [self._group])
         made = create("ports", "port", network_id=self.id, **fields)
-        return _as_nova_sees(made)
+        return as_nova_sees(made)
 
     def bind(self, port):
         """Give a port to the host, and build its VIF from neutron's answer."""
@@ -159,7 +159,7 @@ class Network:
         )
         if bound["binding:vif_type"] != "ovs":
             raise commands.RigError(f"neutron did not bind {bound}")
-        port = _as_nova_sees(bound)
+        port = as_nova_sees(bound)
         self._cleanups.callback(port.unplug)
         return port
 
@@ -235,7 +235,7 @@ def _ids(port):
     )
 
 
-def _as_nova_sees(port):
+def as_nova_sees(port):
     details = port["binding:vif_details"]
     made = ports.port(
         next(_numbers),

@@ -19,9 +19,15 @@ grep -q '^#ovsdb_connection' clone/etc/os-vif-xenbridge.conf.sample
 version=$(sed -n 's/^version = //p' clone/setup.cfg)
 grep -qx "$version" tox.log
 
-say "Installing as the README says"
-grep '/opt/xenbridge' clone/README.md | sed "s|/opt/xenbridge|$scratch/installed|" |
-    (cd clone && PATH=$VENV/bin:$PATH bash -e >../install.log)
+say "Installing as the README and docs/xen.md say"
+steps=$(sed -n '/^python3 -m venv/,/^```/{/^```/!p}' clone/docs/xen.md)
+[[ $steps == "$(grep /opt/xenbridge clone/README.md)"* ]]
+steps=${steps//\/opt\/xenbridge/$scratch/installed}
+steps=${steps//\/usr\/local\/sbin/$scratch/sbin}
+steps=${steps//xenbridge install/xenbridge install --root $scratch/root}
+mkdir sbin
+(cd clone && PATH=$scratch/sbin:$VENV/bin:$PATH bash -ec "$steps" >../install.log)
+[[ -x root/etc/xen/scripts/vif-xenbridge ]]
 installed/bin/pip uninstall --quiet --yes os-vif-xenbridge
 installed/bin/pip wheel --quiet --no-deps ./clone
 for source in ./*.whl "git+file://$scratch/clone"; do

@@ -59,6 +59,7 @@ class Comparison:
         if port.host != host:
             return (
                 f"the port is bound to {port.host or 'no host'}, not {host}; "
+                + f"if no guest uses it on {port.host}, " * bool(port.host)
                 + run(f"--host {host}")
             )
         if port.vif_type == "binding_failed":

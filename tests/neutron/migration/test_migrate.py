@@ -4,6 +4,8 @@
 import contextlib
 import json
 import os
+import pathlib
+import re
 import signal
 import threading
 
@@ -15,6 +17,7 @@ from tests.neutron.migration.checks import migrate
 from tests.support import traffic
 
 soak = pytest.mark.soak
+DOCS = pathlib.Path(__file__).parents[3] / "docs"
 ROLES = ["admin", "service"]
 MOVED = "migrated", "it runs on xen2"
 
@@ -45,6 +48,36 @@ def test_a_move(neutron, net, boot, source, target, api, role, toolstack):
         assert command.rows() == {guest.name: MOVED}
     checks.assert_at_rest(guest, target, source, net.peer)
     assert source.notes() == []
+
+
+def test_the_commands_of_the_manual(make_network, source, target):
+    def run(page, containing):
+        blocks = (DOCS / page).read_text().split("```")[1::2]
+        (block,) = (each for each in blocks if containing in each)
+        lines = block.splitlines()[1:]
+        if block.startswith("console"):
+            lines = [line[2:] for line in lines if line.startswith("# ")]
+        script = "\n".join(lines)
+        return source.run(
+            "env", "OS_CLOUD=c", "sh", "-ec", script, timeout=300
+        )
+
+    net = make_network(name="tenant")
+    printed = run("xen.md", "openstack port create")
+    (made,) = tenants.call("GET", f"ports?name=web1&network_id={net.id}")
+    line = re.search(r'vif = \["(.*)"\]', printed)[1]
+    guest = guests.Guest([tenants.as_nova_sees(made)], "web1")
+    guest.config["nics"] = [dict(pair.split("=") for pair in line.split(","))]
+    with contextlib.closing(guest):
+        guest.start(source)
+        traffic.await_ping(guest.device, net.peer)
+        assert " active " in run("xen.md", "xenbridge check")
+
+        run("migration.md", "--dry-run")
+        assert (source.domains(), list(target.domains())) == ({}, ["web1"])
+        traffic.await_ping(guest.device, net.peer)
+        target.run("xl", "destroy", guest.name)
+    tenants.call("DELETE", f"ports/{made['id']}")
 
 
 @pytest.mark.parametrize(
