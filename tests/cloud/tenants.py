@@ -149,7 +149,9 @@ class Guest:
 
     def store(self, word):
         """Write a word to the last sector of its disk's first gigabyte."""
-        self.run(f"echo {word} | {_LAST_SECTOR % 'seek'} of=/dev/xvda; sync")
+        self.run(
+            f"echo {word} | {_LAST_SECTOR % 'seek'} of=/dev/xvda conv=fsync"
+        )
 
     def stored(self):
         return self.run(f"{_LAST_SECTOR % 'skip'} if=/dev/xvda | tr -cd a-z")

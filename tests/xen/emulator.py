@@ -28,7 +28,7 @@ _DOM0_OPTIONS = (
 
 @dataclasses.dataclass(frozen=True)
 class Hardware:
-    """One CPU: QEMU 7.2's instruction counting can starve a second one."""
+    """One CPU: with instruction counting, a second would only take turns."""
 
     memory_mb: int = 3072
     dom0_mb: int = 1536
@@ -135,8 +135,10 @@ def _qemu_command(sockets, logs, hardware):
 
     size = f"{hardware.dom0_mb}M"
     dom0 = f"dom0_mem={size},max:{size} dom0_max_vcpus=1"
+    usr = pathlib.Path(os.environ["XENBRIDGE_QEMU"], "usr")
     command = [
-        "qemu-system-x86_64",
+        usr / "bin/qemu-system-x86_64",
+        *("-L", usr / "share/qemu", "-L", usr / "share/seabios"),
         # HVM guests need these two features, and "-cpu max" crashes dom0.
         *("-accel", "tcg", "-machine", "q35", "-cpu", "qemu64,+svm,+npt"),
         # Its clock counts instructions. By the real one, Xen's fixed limits,
