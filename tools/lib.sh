@@ -5,6 +5,7 @@
 
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XENBRIDGE_CACHE:-$TOP/.cache}
+UV=$CACHE/uv/bin/uv
 PATH=$PATH:/usr/sbin:/sbin
 cd "$TOP" || exit
 # The tests start thousands of Pythons.
@@ -91,16 +92,25 @@ function make_venv {
     "$python" -m compileall -q os_vif_xenbridge
     wanted=$(echo "$TOP $python $*" | cat - setup.cfg nova-hook/*.p* | sha256sum)
     [[ -f $VENV/made-for && $(<"$VENV/made-for") == "$wanted" ]] && return
-    "$python" -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+    one_at_a_time uv install_uv "$python"
     say "Installing $* into ${VENV#"$TOP"/}"
-    "$python" -m venv --clear "$VENV"
+    "$UV" venv --quiet --clear --seed --python "$(command -v "$python")" "$VENV"
     # Root's tests compile the small part of the libraries that they use.
-    ((EUID)) || options=(--no-compile)
-    if ! "$VENV/bin/pip" install "${options[@]}" "$@" >"$VENV/pip.log" 2>&1; then
+    ((EUID == 0)) || options=(--compile-bytecode)
+    if ! "$UV" pip install --python "$VENV" "${options[@]}" "$@" \
+        &>"$VENV/pip.log"; then
         cat "$VENV/pip.log" >&2
         return 1
     fi
     echo "$wanted" >"$VENV/made-for"
+}
+
+# It makes an environment in a tenth of the CPU time that pip takes.
+function install_uv {
+    [[ -x $UV ]] && return
+    "$1" -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+    "$1" -m venv --clear "$CACHE/uv"
+    "$CACHE/uv/bin/pip" install -qq uv
 }
 
 function need_dev_venv {

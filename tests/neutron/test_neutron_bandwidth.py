@@ -12,7 +12,13 @@ METERS = "[ovs]\nqos_meter_bandwidth = true"
 @pytest.mark.parametrize(
     ("agent_options", "link_type", "direction"),
     [
-        pytest.param(METERS, "veth", "egress", id="meter-veth-egress"),
+        pytest.param(
+            METERS,
+            "veth",
+            "egress",
+            id="meter-veth-egress",
+            marks=pytest.mark.soak,
+        ),
         pytest.param(METERS, "patch", "egress", id="meter-patch-egress"),
         pytest.param(METERS, "patch", "ingress", id="meter-patch-ingress"),
     ],

@@ -11,6 +11,7 @@ def agent_options():
     return "[agent]\nextensions = qos,dhcp"
 
 
+@pytest.mark.soak
 def test_why_takes_an_answer_from_the_agent_for_healthy(net, ovs, xenbridge):
     port = net.port()
     net.boot(port)

@@ -62,7 +62,13 @@ def test_a_plug_without_credentials_is_hybrid_too(net, xenbridge):
     assert traffic.breaches(nic.tap, port, net.peer) == {}
 
 
-@pytest.mark.parametrize("cure", ["repair", "plug --from-neutron --port"])
+@pytest.mark.parametrize(
+    "cure",
+    [
+        "repair",
+        pytest.param("plug --from-neutron --port", marks=pytest.mark.soak),
+    ],
+)
 def test_a_plain_port_is_an_error_that_one_command_converts(
     net, ovs, xenbridge, cure
 ):

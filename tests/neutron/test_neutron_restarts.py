@@ -49,7 +49,7 @@ def test_plugging_again_loses_no_ping(net, ovs, plugin, running, quiet):
         assert ovs.reconfigurations() == before
 
 
-def test_a_plug_or_a_repair_mends_what_ovs_cleanup_removes(
+def test_a_plug_or_a_repair_restores_what_ovs_cleanup_removes(
     neutron, net, ovs, running, xenbridge
 ):
     spare = net.port()

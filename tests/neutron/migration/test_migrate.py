@@ -25,8 +25,8 @@ MOVED = "migrated", "it runs on xen2"
 @pytest.mark.parametrize(
     ("role", "toolstack"),
     [
-        ("admin", "xl"),
         ("service", "virsh"),
+        pytest.param("admin", "xl", marks=soak),
         pytest.param("service", "xl", marks=soak),
         pytest.param("admin", "virsh", marks=soak),
     ],
