@@ -20,7 +20,7 @@ from os_vif_xenbridge.ops.migrate import departure, notes, ports
 from os_vif_xenbridge.ops.neutron.client import NeutronPort
 from os_vif_xenbridge.ops.neutron.unattended import SharedClient
 from os_vif_xenbridge.ops.neutron.view import NeutronView
-from os_vif_xenbridge.xen import domains
+from os_vif_xenbridge.xen import autostart, domains
 
 LOG = logging.getLogger(__name__)
 
@@ -113,6 +113,7 @@ class Departures:
         host = self._host()
         wiring = ports.recorded(host, port.id)
         if wiring and not ports.is_novas(Nic(wiring), port):
+            autostart.disable([port.id])
             ports.release(host, port.id)
         del self._left[port.id]
 

@@ -83,6 +83,12 @@ def unshare(
     return _without_bindings(neutron, port, spare)
 
 
+def destination(port: NeutronPort) -> str:
+    """Return the host that the port is shared with, or ""."""
+    moving = _OWNER_WHILE_MOVING.fullmatch(port.device_owner)
+    return moving[1] if moving else str(port.profile.get(_MIGRATING_TO, ""))
+
+
 def take(neutron: Neutron, port: NeutronPort) -> NeutronPort:
     """Bind the port to this host alone."""
     if neutron.host in _inactive_hosts(neutron, port):

@@ -24,7 +24,7 @@ from os_vif_xenbridge.ops.migrate import (
 )
 from os_vif_xenbridge.ops.neutron.client import Neutron
 from os_vif_xenbridge.ops.plug import PlugRequest
-from os_vif_xenbridge.xen import domains
+from os_vif_xenbridge.xen import autostart, domains
 from os_vif_xenbridge.xen.domains import Domain
 from os_vif_xenbridge.xen.guest_config import BridgeKey
 from os_vif_xenbridge.xen.xenstore import Guest
@@ -201,6 +201,7 @@ class Mover:
     ) -> tuple[str, str]:
         """End a move whose guest has left this host."""
         try:
+            autostart.disable(note.port_ids)
             runs_there = self._settle(note, target)
             for port_id in note.port_ids if runs_there else ():
                 ports.release(self.host, port_id)

@@ -77,7 +77,7 @@ class Follow:
         ):
             return _UNCHANGED
         # The agent does not wire a new uplink for a port that is leaving.
-        if moves.destination(port):
+        if bindings.destination(port):
             port = bindings.unshare(self.neutron, port)
         request = moves.request_for(port, guest, self.neutron.mtu(port))
         # As a repair, it also puts a running guest's devices back.
@@ -92,7 +92,7 @@ class Follow:
         return "bound here"
 
     def _release(self, port: NeutronPort, guest: PoolGuest) -> str:
-        is_coming_back = moves.destination(port) == self.neutron.host
+        is_coming_back = bindings.destination(port) == self.neutron.host
         if is_coming_back or not (
             guest.is_elsewhere and self._is_with_another_member(port)
         ):

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 import contextlib
 import dataclasses
 import logging
-import re
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
@@ -62,7 +61,7 @@ def await_ready(
     port = neutron.port(wiring.port_id) if host.settings.xenapi_url else None
     if port is None or port.host == neutron.host:
         binding.await_active(host, neutron, wiring, seconds)
-    elif destination(port) == neutron.host:
+    elif bindings.destination(port) == neutron.host:
         # Its status is that of the other member.
         for _ in Deadline.after(seconds).polling():
             if host.read_nic(Nic(wiring)).vlan not in (None, DEAD_VLAN):
@@ -71,12 +70,6 @@ def await_ready(
             f"port {port.id} is plugged, but after {seconds:g} s it has no "
             f"VLAN: see that neutron's agent runs on {neutron.host}"
         )
-
-
-def destination(port: NeutronPort) -> str:
-    """Return the host that `bindings.share` has shared the port with."""
-    moving = re.fullmatch(r"xenbridge:to=([^:]+):.*", port.device_owner)
-    return moving[1] if moving else str(port.profile.get("migrating_to", ""))
 
 
 def request_for(
@@ -122,7 +115,7 @@ def _is_move(
 def _cancels_move(
     neutron: Neutron, port: NeutronPort, guest: PoolGuest
 ) -> bool:
-    is_leaving = port.host == neutron.host and destination(port)
+    is_leaving = port.host == neutron.host and bindings.destination(port)
     return bool(is_leaving) and not guest.is_elsewhere
 
 

@@ -73,7 +73,11 @@ def test_the_commands_of_the_manual(make_network, source, target):
         traffic.await_ping(guest.device, net.peer)
         assert " active " in run("xen.md", "xenbridge check")
 
+        auto = source.root / "etc/xen/auto/web1.cfg"
+        auto.parent.mkdir(exist_ok=True)
+        auto.write_text(printed)
         run("migration.md", "--dry-run")
+        assert not auto.exists()
         assert (source.domains(), list(target.domains())) == ({}, ["web1"])
         traffic.await_ping(guest.device, net.peer)
         target.run("xl", "destroy", guest.name)
