@@ -96,6 +96,8 @@ class Dom0(machine.Machine):
         self.run("systemctl", "start", "--no-block", "libvirtd", NOVA)
 
     def start_agent(self):
+        # Dom0's clock lags, and neutron drops reports from before its start.
+        self.run("date", f"--set=@{time.time():.0f}")
         # A call that it made before neutron runs would wait for ten minutes.
         self.run("systemctl", "start", AGENT)
 
