@@ -60,37 +60,9 @@ function build_image {
         "$XEN"/dependencies/*
 }
 
-# Debian 12's QEMU 7.2 forgets the interrupt shadow when it enters a guest, and
-# a guest's BIOS then hangs now and then. Unpack the backport of QEMU 10.
-function need_qemu {
-    need_packages debian-archive-keyring qemu-system-x86
-    export XENBRIDGE_QEMU=/
-    qemu-system-x86_64 --version | grep -q 'version [0-9]\.' || return 0
-    XENBRIDGE_QEMU=$CACHE/qemu
-    one_at_a_time qemu unpack_qemu "$XENBRIDGE_QEMU"
-}
-
-function unpack_qemu {
-    [[ -d $1/usr ]] && return
-    say "Unpacking QEMU in ${1#"$TOP"/}"
-    mkdir -p "$1/lists/partial"
-    local package apt=(apt-get -qq -o "Dir::Etc::SourceList=$1/sources.list"
-        -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$1/lists"
-        -o "Dir::Cache=$1")
-    # shellcheck disable=SC2016  # This is apt's own placeholder.
-    apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' |
-        sed -n '1s/.*/deb & bookworm-backports main/p' >"$1/sources.list"
-    "${apt[@]}" update
-    (cd "$1" && "${apt[@]}" download qemu-system-{x86,common,data} seabios)
-    for package in "$1"/*.deb; do
-        dpkg-deb --extract "$package" "$1"
-    done
-}
-
 # pytest_on_xen PYTEST_ARGUMENT...
 function pytest_on_xen {
-    need_packages iproute2 util-linux
-    need_qemu
+    need_packages iproute2 qemu-system-x86 util-linux
     as_root rm -rf "$XEN/logs"
     say "Booting Xen. Its consoles are kept in ${XEN#"$TOP"/}/logs"
     XENBRIDGE_XEN=$XEN pytest_in_sandbox --verbose --timeout 3600 \

@@ -8,7 +8,7 @@ import re
 import time
 
 from os_vif_xenbridge.testing import commands
-from tests.cloud import controller
+from tests.cloud import bios_watchdog, controller
 from tests.xen import machine
 
 HOSTS = {"alpha": "192.0.2.2", "beta": "192.0.2.3", "debian": "192.0.2.4"}
@@ -37,11 +37,17 @@ printf '[DEFAULT]\\ncompute_driver=libvirt.LibvirtDriver\\n' \\
     >/etc/nova/nova-compute.conf
 """
 
+retries = []
+"""Each guest that the rig has had to reset."""
+_powered_on = []
+
 
 def await_slowly(condition, what):
     """Every question takes the processor from the emulator."""
 
     def after_a_pause():
+        for host in _powered_on:
+            host.reset_hung_guests()
         return condition() or time.sleep(2)
 
     return commands.wait_until(after_a_pause, what, machine.PATIENCE)
@@ -61,6 +67,19 @@ class Dom0(machine.Machine):
         super().__init__(emulator)
         self.name = name
         self.address = HOSTS[name]
+        self._bios = bios_watchdog.BiosWatchdog(emulator.logs / "dom0.log")
+        _powered_on.append(self)
+
+    def close(self):
+        _powered_on.remove(self)
+        super().close()
+
+    def reset_hung_guests(self):
+        for domid in self._bios.newly_hung():
+            reset = "xl", "qemu-monitor-command", domid, "system_reset"
+            # That fails for a domain that a test has destroyed meanwhile.
+            if self.attempt(*reset).returncode == 0:
+                retries.append(f"domain {domid} on {self.name}")
 
     def set_up(self, wheel):
         self.await_boot()

@@ -55,6 +55,8 @@ def pytest_runtest_protocol(item, nextitem):
 def pytest_terminal_summary(terminalreporter):
     for part, seconds in _seconds.items():
         terminalreporter.write_line(f"{part} took {seconds / 60:.1f} min")
+    for guest in compute.retries:
+        terminalreporter.write_line(f"RETRY: {guest} hung in its BIOS")
 
 
 @pytest.fixture(scope="session")

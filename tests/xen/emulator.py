@@ -19,7 +19,9 @@ CONSOLES = 8
 SILENCE = 55
 """Seconds without dom0's heartbeat, after which the machine is frozen."""
 
-_XEN_OPTIONS = "console=com1 com1=115200,8n1 noreboot spec-ctrl=no"
+_XEN_OPTIONS = (
+    "console=com1 com1=115200,8n1 noreboot spec-ctrl=no guest_loglvl=all"
+)
 _DOM0_OPTIONS = (
     "console=hvc0 root=/dev/vda rw quiet mitigations=off cryptomgr.notests "
     "net.ifnames=0"
@@ -28,7 +30,7 @@ _DOM0_OPTIONS = (
 
 @dataclasses.dataclass(frozen=True)
 class Hardware:
-    """One CPU: with instruction counting, a second would only take turns."""
+    """One CPU: QEMU 7.2's instruction counting can starve a second one."""
 
     memory_mb: int = 3072
     dom0_mb: int = 1536
@@ -135,10 +137,8 @@ def _qemu_command(sockets, logs, hardware):
 
     size = f"{hardware.dom0_mb}M"
     dom0 = f"dom0_mem={size},max:{size} dom0_max_vcpus=1"
-    usr = pathlib.Path(os.environ["XENBRIDGE_QEMU"], "usr")
     command = [
-        usr / "bin/qemu-system-x86_64",
-        *("-L", usr / "share/qemu", "-L", usr / "share/seabios"),
+        "qemu-system-x86_64",
         # HVM guests need these two features, and "-cpu max" crashes dom0.
         *("-accel", "tcg", "-machine", "q35", "-cpu", "qemu64,+svm,+npt"),
         # Its clock counts instructions. By the real one, Xen's fixed limits,
