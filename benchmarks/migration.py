@@ -115,6 +115,7 @@ class Peer:
         options.write_text(
             f"[os_vif_ovs]\novsdb_connection = {host.ovs.connection}\n"
             f"per_port_bridge = {self._has_bridge}\nisolate_vif = true\n"
+            "[vif_plug_ovs_privileged]\nhelper_command = privsep-helper\n"
         )
         port = guest.port
         host.run(
@@ -179,7 +180,6 @@ def main(driver, rounds, *names):
         neutron = start(kind(pathlib.Path(tempfile.mkdtemp())).running())
         *pair, api = start(hosts.pair(neutron, NEUTRONS_DEFAULT))
         net = tenants.Network(neutron.ovs, tenants.security_group())
-        stack.callback(net.close)
         neighbours = {h: start(guests.neighbour(net, h)) for h in pair}
         for host in pair:
             (host.stages / "copying.seconds").write_text(f"{COPY_SECONDS}")

@@ -12,6 +12,7 @@ import pathlib
 import shutil
 import sys
 
+import cliff.command
 from keystoneauth1 import identity, session
 from openstackclient import shell
 
@@ -63,6 +64,8 @@ def openstack(*arguments):
 
     In a fork of this process, since the client takes seconds to load.
     """
+    # Cliff keeps this list, which takes each new fork seconds to make.
+    cliff.command._get_distributions_by_modules()
     fork = multiprocessing.get_context("fork")
     with futures.ProcessPoolExecutor(1, fork) as pool:
         status, printed, errors = pool.submit(_client, arguments).result()
@@ -198,8 +201,8 @@ class Controller:
         environment = {f"OS_{project.upper()}_CONFIG_DIR": self._directory}
         if project == "neutron":
             environment["OS_NEUTRON_CONFIG_FILES"] = "neutron.conf"
-        command = services.wsgi_command(*_APIS[project])
-        return self._logged(f"{project}-api", command, **environment)
+        words = services.wsgi_command(*_APIS[project])
+        return self._logged(f"{project}-api", words, **environment)
 
     def _logged(self, name, command, **environment):
         service = services.Service(
