@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """What the parts of the suite assert of a guest."""
 
+import contextlib
 import socket
 
 import pytest
@@ -42,3 +43,15 @@ def assert_is_filtered(guest):
         udp.send(b"?")
         with pytest.raises(TimeoutError):
             udp.recv(1)
+
+
+@contextlib.contextmanager
+def connection_kept(guest):
+    """A TCP connection from before the block still works after it."""
+    with guest.shell() as shell, shell.makefile() as reply:
+        shell.settimeout(300)
+        shell.sendall(b"word=alive; echo ready\n")
+        assert reply.readline() == "ready\n"
+        yield
+        shell.sendall(b"echo $word; exit\n")
+        assert reply.readline() == "alive\n"

@@ -155,6 +155,18 @@ def beta(dom0, further_host, tmp_path_factory):
         yield host
 
 
+@pytest.fixture(scope="module")
+def shared_storage(dom0, beta):
+    """Both hosts have one directory for their instances."""
+    options = "trans=virtio,version=9p2000.L,msize=512000,cache=mmap"
+    for host in (dom0, beta):
+        host.run("mount", "-t9p", f"-o{options}", "shared", compute.INSTANCES)
+        host.run("chown", "nova:", compute.INSTANCES)
+    yield
+    for host in (dom0, beta):
+        host.run("umount", "--lazy", compute.INSTANCES)
+
+
 @pytest.fixture(scope="session")
 def networks(switch, control_plane):
     """Four networks, on VLANs of the compute hosts' second card."""

@@ -40,8 +40,7 @@ _CATALOG = {
     "network": ":9696",
     "compute": ":8774/v2.1",
 }
-_CREDENTIALS = {
-    "auth_type": "password",
+_PASSWORD_LOGIN = {
     "auth_url": f"http://{ADDRESS}:5000",
     "username": "admin",
     "password": "secret",
@@ -49,6 +48,7 @@ _CREDENTIALS = {
     "user_domain_id": "default",
     "project_domain_id": "default",
 }
+_CREDENTIALS = {"auth_type": "password", **_PASSWORD_LOGIN}
 LOGIN = {f"OS_{key.upper()}": text for key, text in _CREDENTIALS.items()}
 
 
@@ -57,6 +57,10 @@ def configuration(*names, **values):
     credentials = "\n".join(f"{k} = {v}" for k, v in _CREDENTIALS.items())
     text = "".join((_ETC / f"{name}.conf").read_text() for name in names)
     return text.format(credentials=credentials, **values)
+
+
+def clouds_yaml():
+    return json.dumps({"clouds": {"cloud": {"auth": _PASSWORD_LOGIN}}})
 
 
 def openstack(*arguments):
@@ -91,8 +95,7 @@ def ask(*arguments):
 
 @functools.cache
 def _session():
-    login = {k: v for k, v in _CREDENTIALS.items() if k != "auth_type"}
-    keystone = session.Session(identity.Password(**login))
+    keystone = session.Session(identity.Password(**_PASSWORD_LOGIN))
     keystone.session.trust_env = False
     return keystone
 

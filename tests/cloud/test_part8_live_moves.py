@@ -4,19 +4,12 @@
 import pytest
 
 from tests.cloud import compute
-from tests.cloud.checks import assert_is_filtered, assert_networked
+from tests.cloud.checks import (
+    assert_is_filtered,
+    assert_networked,
+    connection_kept,
+)
 from tests.cloud.controller import get, openstack
-
-
-@pytest.fixture(scope="module")
-def shared_storage(dom0, beta):
-    options = "trans=virtio,version=9p2000.L,msize=512000,cache=mmap"
-    for host in (dom0, beta):
-        host.run("mount", "-t9p", f"-o{options}", "shared", compute.INSTANCES)
-        host.run("chown", "nova:", compute.INSTANCES)
-    yield
-    for host in (dom0, beta):
-        host.run("umount", "--lazy", compute.INSTANCES)
 
 
 @pytest.fixture(scope="module")
@@ -59,13 +52,8 @@ def test_a_failure_leaves_the_guest_running_on_the_source(
 def test_an_open_connection_survives(dom0, beta, pv, empty_host, way):
     source, destination = (dom0, beta) if way == "there" else (beta, dom0)
     pv.store(way)
-    with pv.shell() as shell, shell.makefile() as reply:
-        shell.settimeout(300)
-        shell.sendall(b"word=alive; echo ready\n")
-        assert reply.readline() == "ready\n"
+    with connection_kept(pv):
         assert live_migrate(pv) == "completed"
-        shell.sendall(b"echo $word; exit\n")
-        assert reply.readline() == "alive\n"
     assert pv.host() == destination.name
     assert_networked(pv)
     assert pv.stored() == way

@@ -20,7 +20,8 @@ SILENCE = 55
 """Seconds without dom0's heartbeat, after which the machine is frozen."""
 
 _XEN_OPTIONS = (
-    "console=com1 com1=115200,8n1 noreboot spec-ctrl=no guest_loglvl=all"
+    "console=com1 com1=115200,8n1 noreboot spec-ctrl=no guest_loglvl=all "
+    "bootscrub=0"
 )
 _DOM0_OPTIONS = (
     "console=hvc0 root=/dev/vda rw quiet mitigations=off cryptomgr.notests "
