@@ -11,7 +11,7 @@ import inspect
 from typing import Any
 
 from nova import block_device, exception, safe_utils, utils
-from nova.network import model, os_vif_util
+from nova.network import model, neutron, os_vif_util
 from nova.objects import instance_action, migrate_data
 from nova.privsep import linux_net, path
 from nova.virt import configdrive
@@ -34,7 +34,9 @@ _GUARDED_IN_MANAGER = {
     "_live_migration_cleanup_flags": "",
     "_query_driver_power_state_and_sync": "db_instance",
     "_reboot_instance": "context instance reboot_type",
+    "_rollback_live_migration": "context instance",
     "_unshelve_instance": "context image instance",
+    "post_live_migration_at_destination": "context instance",
     "rebuild_instance": "context instance orig_image_ref orig_sys_metadata "
     "preserve_ephemeral recreate",
 }
@@ -156,6 +158,7 @@ def _xen_hooks(compute_driver: Any) -> list[tuple[object, str]]:
         (migration, "get_updated_guest_xml"),
         (libvirt_utils, "extract_snapshot"),
         (config, "NOVA_NS"),
+        (neutron, "get_client"),
         (host, "libvirt"),
         (
             host.Host,

@@ -9,7 +9,7 @@ from tests.cloud.checks import (
     assert_networked,
     connection_kept,
 )
-from tests.cloud.controller import get, openstack
+from tests.cloud.controller import get
 
 
 @pytest.fixture(scope="module")
@@ -21,13 +21,12 @@ def live_migrate(server):
     """Return the migration's last status."""
 
     def has_ended():
-        status = get("compute", "/os-migrations")["migrations"][0]["status"]
+        moves = get("compute", "/os-migrations")["migrations"]
+        status = max(moves, key=lambda move: move["id"])["status"]
         return status in ("completed", "error", "failed") and status
 
-    openstack("server", "migrate", "--live-migration", server.id)
-    status = compute.await_slowly(has_ended, "the migration to end")
-    server.require("ACTIVE")
-    return status
+    server.do("migrate", "--live-migration")
+    return compute.await_slowly(has_ended, "the migration to end")
 
 
 def test_a_failure_leaves_the_guest_running_on_the_source(
@@ -44,6 +43,7 @@ def test_a_failure_leaves_the_guest_running_on_the_source(
     assert pv.host() == dom0.name
     assert_networked(pv)
     assert pv.boot_id() == before
+    pv.ports[0].await_status("ACTIVE")
     compute.await_slowly(lambda: not beta.carriers(pv.ports[0]), "a clean-up")
     assert beta.holdings() | {"files": []} == empty_host
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from nova import exception, objects
 from nova.compute import power_state, task_states, vm_states
+from nova.network import neutron
 from oslo_log import log as logging
 
 from os_vif_xenbridge.nova import hooks, reasons
@@ -38,7 +39,9 @@ def install(manager: Any) -> None:
     _wrap(manager, "_live_migration_cleanup_flags", _clean_up_other_host)
     _wrap(manager, "_query_driver_power_state_and_sync", _sync_power)
     _wrap(manager, "_reboot_instance", _reboot)
+    _wrap(manager, "_rollback_live_migration", _refresh_ports)
     _wrap(manager, "_unshelve_instance", _unshelve)
+    _wrap(manager, "post_live_migration_at_destination", _refresh_ports)
     _wrap(manager, "rebuild_instance", _rebuild)
     _wrap(manager.rt, "resize_claim", _move_here)
 
@@ -147,6 +150,23 @@ def _clean_up_other_host(manager: Any, call: Any, proceed: _Proceed) -> Any:
     """
     _, destroys_disks = proceed()
     return True, destroys_disks
+
+
+def _refresh_ports(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    """After a live migration, have neutron's agent look at the ports again.
+
+    The OVS agent skips a port that has an inactive binding, and is not told
+    when nova deletes that. The port would stay DOWN.
+    """
+    result = proceed()
+    client = neutron.get_client(call.context, admin=True)
+    for vif in call.instance.get_network_info():
+        try:
+            client.update_port(vif["id"], {"port": {}})
+        except Exception as error:
+            # Raising would put an instance that runs well in ERROR.
+            LOG.warning("Cannot refresh port %s: %s", vif["id"], error)
+    return result
 
 
 def _rescue(manager: Any, call: Any, proceed: _Proceed) -> Any:
