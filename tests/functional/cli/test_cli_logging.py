@@ -46,11 +46,13 @@ def test_the_plugin_logs_only_what_changes_something(plugin, caplog, kind):
 def test_debug_shows_each_change_before_it_is_applied(xenbridge, ovs):
     port = ports.port()
     options = {"ovsdb_connection": ovs.connection, "link_type": "veth"}
-    xenbridge.configure("[DEFAULT]\ndebug = true\n", timeout=8, **options)
+    debug = "[DEFAULT]\ndebug = true\n"
     plug = "plug", "--port", port.id, "--mac", port.mac, "--hotplug"
 
+    xenbridge.configure(debug, timeout=8, **options)
     with ovs.vswitchd.frozen():
         failed = xenbridge(*plug, status=3).stderr
+    xenbridge.configure(debug, **options)
     succeeded = xenbridge(*plug).stderr
 
     for part, change in (("LINUX", "device xbu"), ("OVS", "bridge xbr")):
