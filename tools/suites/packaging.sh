@@ -20,6 +20,7 @@ version=$(sed -n 's/^version = //p' clone/setup.cfg)
 grep -qx "$version" tox.log
 
 say "Installing as the README and docs/xen.md say"
+# shellcheck disable=SC2016  # The backticks are Markdown.
 steps=$(sed -n '/^python3 -m venv/,/^```/{/^```/!p}' clone/docs/xen.md)
 [[ $steps == "$(grep /opt/xenbridge clone/README.md)"* ]]
 steps=${steps//\/opt\/xenbridge/$scratch/installed}
