@@ -23,7 +23,11 @@ def emulated(boot):
 @pytest.fixture(scope="module")
 def pv(boot, networks):
     """A guest with PV drivers and four NICs, from a qcow2 image."""
-    return boot("pv", *vars(networks).values())
+    server = boot("pv", *vars(networks).values())
+    # Otherwise the NIC that DHCP answered first has the route to other guests.
+    red = server.interface(server.ports[0])
+    server.run(f"ip route replace 10.0.0.0/24 dev {red}")
+    return server
 
 
 def test_dom0_is_no_guest(dom0, empty_host):
