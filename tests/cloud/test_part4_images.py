@@ -94,9 +94,10 @@ def test_the_graphical_console_shows_a_screen(dom0, debian):
 
 def test_the_mtu_survives_a_kexec_without_nova_or_daemon(dom0, debian):
     (port,) = debian.ports
+    # Under emulation, kexec's checksum would take many minutes.
     debian.ssh(
         "sudo kexec --load /boot/vmlinuz-* --initrd /boot/kexec.initrd "
-        "--reuse-cmdline"
+        "--reuse-cmdline --no-checks"
     )
     before = dom0.links()[port.device]["ifindex"]
     dom0.run("systemctl", "stop", "xenbridge")

@@ -4,7 +4,11 @@
 import pytest
 
 from tests.cloud import compute
-from tests.cloud.checks import assert_is_filtered, assert_networked
+from tests.cloud.checks import (
+    assert_is_filtered,
+    assert_networked,
+    assert_refused,
+)
 from tests.cloud.controller import openstack
 
 
@@ -21,6 +25,12 @@ def assert_moved(server, host, left, empty_host):
     assert server.stored() == "kept"
     assert_is_filtered(server)
     compute.await_slowly(lambda: left.holdings() == empty_host, "a clean-up")
+
+
+def test_live_migration_is_refused_harmlessly(dom0, pv):
+    before = pv.boot_id()
+    assert_refused(pv, ["migrate", "--live-migration"], "both hosts share")
+    assert (pv.host(), pv.boot_id()) == (dom0.name, before)
 
 
 def test_resize_and_revert(dom0, beta, pv, empty_host):
