@@ -27,7 +27,7 @@ mkdir -p /root/.ssh && cd /root/.ssh
 ssh-keygen -yf id_ed25519 >authorized_keys
 echo StrictHostKeyChecking accept-new >config
 cp -r . ~nova/.ssh && chown -R nova: ~nova/.ssh
-systemctl start ssh
+systemctl enable --now ssh
 """
 
 _seconds = collections.Counter()
