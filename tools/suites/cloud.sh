@@ -11,7 +11,8 @@ GUIDES_PACKAGES=$(sed -n '/apt install/,/[^\\]$/p' docs/nova-on-xen.md |
 
 function build_debian_host {
     # The libraries that the guide's pip would download.
-    pip_quietly wheel --no-deps --wheel-dir "$XEN/wheels-for-debian" XenAPI
+    pip_quietly wheel --no-deps --wheel-dir "$XEN/wheels-for-debian" \
+        XenAPI tzdata
     as_root tests/xen/image/build "$XEN/debian" sid "$GUIDES_PACKAGES" \
         "$XEN"/wheels-for-debian/*
 }
