@@ -3,12 +3,9 @@
 
 import pytest
 
+from os_vif_xenbridge.testing import commands
 from tests.cloud import compute
-from tests.cloud.checks import (
-    assert_is_filtered,
-    assert_networked,
-    assert_refused,
-)
+from tests.cloud.checks import assert_is_filtered, assert_networked
 from tests.cloud.controller import openstack
 
 
@@ -29,7 +26,10 @@ def assert_moved(server, host, left, empty_host):
 
 def test_live_migration_is_refused_harmlessly(dom0, pv):
     before = pv.boot_id()
-    assert_refused(pv, ["migrate", "--live-migration"], "both hosts share")
+    with pytest.raises(commands.RigError, match="No valid host"):
+        pv.do("migrate", "--live-migration")
+    pv.require("ACTIVE")
+    assert "both hosts share" in str(pv.last_action())
     assert (pv.host(), pv.boot_id()) == (dom0.name, before)
 
 
