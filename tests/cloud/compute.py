@@ -90,7 +90,8 @@ class Dom0(machine.Machine):
             "/etc/hosts", "".join(f"{ip} {n}\n" for n, ip in hosts.items())
         )
         self.install_packages(wheel)
-        self.vsctl("add-br", "br-phys", "--", "add-port", "br-phys", "eth1")
+        _, trunk = self._cards()
+        self.vsctl("add-br", "br-phys", "--", "add-port", "br-phys", trunk)
         self.run("sh", "-ec", guides_commands("xenbridge install"))
 
     def install_packages(self, wheel):
@@ -106,11 +107,17 @@ class Dom0(machine.Machine):
             file, name=self.name, address=self.address
         )
 
+    def _cards(self):
+        """Name both. A recent QEMU gives dom0 a third, which may be eth0."""
+        names = {link["address"]: name for name, link in self.links().items()}
+        return [names[self.emulator.hardware.mac(card)] for card in (0, 1)]
+
     def start_services(self):
+        management, trunk = self._cards()
         self.ip(
-            f"address add {self.address}/24 dev eth0",
-            "link set eth0 up",
-            "link set eth1 mtu 9000 up",
+            f"address add {self.address}/24 dev {management}",
+            f"link set {management} up",
+            f"link set {trunk} mtu 9000 up",
         )
         self.run("systemctl", "start", "--no-block", "libvirtd", NOVA)
 

@@ -42,6 +42,9 @@ class Hardware:
     shared: pathlib.Path | None = None
     """A directory here, which dom0 can mount as the 9p source ``shared``."""
 
+    def mac(self, card):
+        return f"52:54:00:00:{self.number:02x}:{card:02x}"
+
 
 def _interrupt_the_run():
     os.kill(os.getpid(), signal.SIGINT)
@@ -162,7 +165,7 @@ def _qemu_command(sockets, logs, hardware):
         # With no header, dom0 must finish each frame's checksum itself.
         options = "script=no,downscript=no,vnet_hdr=off"
         command += ["-netdev", f"tap,id={tap},ifname={tap},{options}"]
-        mac = f"52:54:00:00:{hardware.number:02x}:{index:02x}"
+        mac = hardware.mac(index)
         card = f"virtio-net-pci,netdev={tap},mac={mac},romfile="
         command += ["-device", card]
     if hardware.shared:
