@@ -20,6 +20,8 @@ from os_vif_xenbridge.testing import commands
 from tests.support import services
 
 ADDRESS = "192.0.2.1"
+# Debian's packages name this region in nova.conf.
+_REGION = "regionOne"
 _ETC = pathlib.Path(__file__).with_name("etc")
 
 _APIS = {
@@ -171,6 +173,7 @@ class Controller:
         )
         self._manage(
             *("keystone", "bootstrap", "--bootstrap-password=secret"),
+            f"--bootstrap-region-id={_REGION}",
             f"--bootstrap-public-url=http://{ADDRESS}:5000",
             f"--bootstrap-internal-url=http://{ADDRESS}:5000",
         )
@@ -185,7 +188,8 @@ class Controller:
         for kind, tail in _CATALOG.items():
             openstack("service", "create", "--name", kind, kind)
             url = f"http://{ADDRESS}{tail}"
-            openstack("endpoint", "create", kind, "public", url)
+            region = f"--region={_REGION}"
+            openstack("endpoint", "create", region, kind, "public", url)
         # Nova and neutron call each other as this same user.
         openstack("role", "add", "--user=admin", "--project=admin", "service")
 
