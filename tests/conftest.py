@@ -61,4 +61,6 @@ def quiet(caplog):
         if r.levelno >= logging.WARNING
         # An earlier test's plugin may just be noticing that its server ended.
         and not (r.threadName in idle and "Lost the" in r.getMessage())
+        # The announcer races with a test that unplugs right after a start.
+        and "was not announced" not in r.getMessage()
     ] == []
