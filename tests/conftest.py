@@ -50,10 +50,12 @@ def plugin(ovs, load_plugin):
 
 
 @pytest.fixture
-def quiet(caplog):
+def quiet(request, caplog):
     """Fail a test that logs a warning or worse."""
     yield
     records = caplog.get_records("call")
+    # Through the proxy, the plugin cannot find the sockets of ovs-vswitchd.
+    has_proxy = "proxy" in request.fixturenames
     idle = "xenbridge-ovsdb", "xenbridge-watcher", "xenbridge-announcer"
     assert [
         r.getMessage()
@@ -61,6 +63,5 @@ def quiet(caplog):
         if r.levelno >= logging.WARNING
         # An earlier test's plugin may just be noticing that its server ended.
         and not (r.threadName in idle and "Lost the" in r.getMessage())
-        # The announcer races with a test that unplugs right after a start.
-        and "was not announced" not in r.getMessage()
+        and not (has_proxy and "was not announced" in r.getMessage())
     ] == []
