@@ -23,6 +23,13 @@ PLUG = "plug", "--from-neutron", "--port", "web1", "--wait"
 RULES = "table=82"
 
 
+def has_rule(member):
+    # An agent that starts sets the bridge's protocols. OVS then ends each
+    # OpenFlow connection.
+    with contextlib.suppress(commands.RigError):
+        return "icmp" in member.ovs.ofctl("dump-flows", "br-int", RULES)
+
+
 class Pool:
     """Runs the page's commands, and watches the VM from the network."""
 
@@ -80,11 +87,7 @@ class Pool:
     def assert_only_pings_get_in(self, member):
         vm, peer = self.endpoint, self.peer
         # The agent sets a port's VLAN a moment before its rules.
-        commands.wait_until(
-            lambda: "icmp" in member.ovs.ofctl("dump-flows", "br-int", RULES),
-            "the group's rule",
-            120,
-        )
+        commands.wait_until(lambda: has_rule(member), "the group's rule", 120)
         forged = traffic.Endpoint(MAC, traffic.FORGED_ADDRESS)
         for device in self.devices(member):
             traffic.await_ping(device, peer)
