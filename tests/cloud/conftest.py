@@ -194,7 +194,7 @@ def catalogue(control_plane, tmp_path_factory):
         FILES / "image/emulated.img",
         *tenants.CATALOGUES_PROPERTIES,
     )
-    controller.openstack("flavor", "create", "tiny", "--ram=256", "--disk=1")
+    controller.openstack("flavor", "create", "tiny", "--ram=128", "--disk=1")
     tenants.security_group("open", "icmp", "tcp")
 
 

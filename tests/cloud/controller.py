@@ -20,7 +20,7 @@ from os_vif_xenbridge.testing import commands
 from tests.support import services
 
 ADDRESS = "192.0.2.1"
-# Debian's packages name this region in nova.conf.
+# Debian's nova.conf names this region, and the service "neutron".
 _REGION = "regionOne"
 _ETC = pathlib.Path(__file__).with_name("etc")
 
@@ -37,10 +37,10 @@ _WORKERS = {
     "neutron-rpc-server": "AMQP RPC server starting",
 }
 _CATALOG = {
-    "image": ":9292",
-    "placement": ":8778",
-    "network": ":9696",
-    "compute": ":8774/v2.1",
+    "image": ("glance", ":9292"),
+    "placement": ("placement", ":8778"),
+    "network": ("neutron", ":9696"),
+    "compute": ("nova", ":8774/v2.1"),
 }
 _PASSWORD_LOGIN = {
     "auth_url": f"http://{ADDRESS}:5000",
@@ -104,7 +104,8 @@ def _session():
 
 def get(service, path, **options):
     """Read from an API directly, which is cheap enough for polling."""
-    url = f"http://{ADDRESS}{_CATALOG[service]}{path}"
+    _, tail = _CATALOG[service]
+    url = f"http://{ADDRESS}{tail}{path}"
     return _session().get(url, raise_exc=False, **options).json()
 
 
@@ -185,8 +186,8 @@ class Controller:
         self._manage("nova", "db", "sync")
 
     def _make_catalog(self):
-        for kind, tail in _CATALOG.items():
-            openstack("service", "create", "--name", kind, kind)
+        for kind, (project, tail) in _CATALOG.items():
+            openstack("service", "create", "--name", project, kind)
             url = f"http://{ADDRESS}{tail}"
             region = f"--region={_REGION}"
             openstack("endpoint", "create", region, kind, "public", url)

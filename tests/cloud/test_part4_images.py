@@ -18,6 +18,13 @@ from tests.cloud.checks import (
 from tests.cloud.controller import ask, get, openstack
 
 USER_DATA = "#!/bin/sh\necho from the user >/run/user-data\n"
+# Linux's balloon driver gives Xen as much memory as the video card has. A
+# kernel that kexec starts does not know of those pages, and crashes on them.
+EMPTY_THE_BALLOON = """
+cd /sys/devices/system/xen_memory/xen_memory0
+echo $(($(cat info/current_kb) + $(cat info/low_kb))) | sudo tee target_kb
+until [ $(cat info/low_kb) = 0 ]; do sleep 0.1; done
+"""
 
 
 class Debian(tenants.Server):
@@ -94,6 +101,7 @@ def test_the_graphical_console_shows_a_screen(dom0, debian):
 
 def test_the_mtu_survives_a_kexec_without_nova_or_daemon(dom0, debian):
     (port,) = debian.ports
+    debian.ssh(EMPTY_THE_BALLOON)
     # Under emulation, kexec's checksum would take many minutes.
     debian.ssh(
         "sudo kexec --load /boot/vmlinuz-* --initrd /boot/kexec.initrd "

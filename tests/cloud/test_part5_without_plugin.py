@@ -9,7 +9,7 @@ from tests.cloud.controller import openstack
 _DOMAIN = """
 <domain type="xen">
   <name>control</name>
-  <memory unit="MiB">256</memory>
+  <memory unit="MiB">128</memory>
   <os><type>hvm</type><boot dev="hd"/></os>
   <features><acpi/><apic/></features>
   <devices>

@@ -34,7 +34,7 @@ def test_live_migration_is_refused_harmlessly(dom0, pv):
 
 
 def test_resize_and_revert(dom0, beta, pv, empty_host):
-    openstack("flavor", "create", "larger", "--ram=384", "--disk=2")
+    openstack("flavor", "create", "larger", "--ram=160", "--disk=2")
     pv.do("resize", "--flavor=larger", status="VERIFY_RESIZE")
     assert pv.host() == beta.name
     assert_networked(pv)

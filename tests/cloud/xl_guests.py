@@ -6,7 +6,7 @@ from tests.cloud import controller, tenants
 _FILE = """\
 name = "web1"
 type = "hvm"
-memory = 256
+memory = 128
 vga = "none"
 vnc = 0
 hdtype = "ahci"
