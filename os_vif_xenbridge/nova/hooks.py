@@ -34,7 +34,7 @@ _GUARDED_IN_MANAGER = {
     "_live_migration_cleanup_flags": "",
     "_query_driver_power_state_and_sync": "db_instance",
     "_reboot_instance": "context instance reboot_type",
-    "_rollback_live_migration": "context instance",
+    "_rollback_live_migration": "context instance dest",
     "_unshelve_instance": "context image instance",
     "post_live_migration_at_destination": "context instance",
     "rebuild_instance": "context instance orig_image_ref orig_sys_metadata "

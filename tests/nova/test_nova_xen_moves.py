@@ -115,6 +115,17 @@ class TestLiveMigration(TwoHosts):
             assert (self.belongings(), self.state()) == before
         assert self.guest.state_of_copy == fakelibvirt.VIR_DOMAIN_PAUSED
 
+        # Neutron's agent would leave a port with a second binding DOWN.
+        cast = "ComputeAPI.rollback_live_migration_at_destination"
+        self.patch_in(f"nova.compute.rpcapi.{cast}", mock.Mock())
+        self.migrate_and_fail("refused")
+        bindings = self.neutron._port_bindings[self.port["id"]]
+        assert list(bindings) == [self.alpha.name]
+        self.connection(self.beta)._vms.clear()
+        self.computes[self.beta.name].driver.unplug_vifs(
+            self.instance(), self.instance().get_network_info()
+        )
+
     @pytest.mark.soak
     def test_a_guest_that_libvirt_left_stopped_is_in_error(self):
         self.patch_in(f"{live_migration.__name__}._SECONDS_TO_RUN", 0.5)

@@ -39,7 +39,7 @@ def install(manager: Any) -> None:
     _wrap(manager, "_live_migration_cleanup_flags", _clean_up_other_host)
     _wrap(manager, "_query_driver_power_state_and_sync", _sync_power)
     _wrap(manager, "_reboot_instance", _reboot)
-    _wrap(manager, "_rollback_live_migration", _refresh_ports)
+    _wrap(manager, "_rollback_live_migration", _roll_back)
     _wrap(manager, "_unshelve_instance", _unshelve)
     _wrap(manager, "post_live_migration_at_destination", _refresh_ports)
     _wrap(manager, "rebuild_instance", _rebuild)
@@ -150,6 +150,21 @@ def _clean_up_other_host(manager: Any, call: Any, proceed: _Proceed) -> Any:
     """
     _, destroys_disks = proceed()
     return True, destroys_disks
+
+
+def _roll_back(manager: Any, call: Any, proceed: _Proceed) -> Any:
+    """Delete the destination's bindings before the ports are refreshed.
+
+    Nova leaves that to the destination, which may be late or dead.
+    """
+    try:
+        manager.network_api.setup_networks_on_host(
+            call.context, call.instance, host=call.dest, teardown=True
+        )
+    except Exception as error:
+        # Raising would skip nova's own rollback.
+        LOG.warning("Cannot delete the bindings on %s: %s", call.dest, error)
+    return _refresh_ports(manager, call, proceed)
 
 
 def _refresh_ports(manager: Any, call: Any, proceed: _Proceed) -> Any:
