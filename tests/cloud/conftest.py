@@ -135,11 +135,12 @@ def further_host(compute_host, control_plane):
             set_up()
             host.await_services()
             control_plane.discover_hosts()
-            yield host
-        controller.openstack(
-            *("compute", "service", "set", "--disable", host.name),
-            compute.NOVA,
-        )
+            try:
+                yield host
+            finally:
+                # For an hour, the scheduler would take it for alive.
+                service = "compute", "service", "set", host.name, compute.NOVA
+                controller.openstack(*service, "--disable")
 
     return running
 

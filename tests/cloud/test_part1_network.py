@@ -31,7 +31,7 @@ def pv(boot, networks):
 
 
 def test_dom0_is_no_guest(dom0, empty_host):
-    (hypervisor,) = ask("hypervisor", "list")
+    (hypervisor,) = ask("hypervisor", "list", f"--matching={dom0.name}")
     assert hypervisor["Hypervisor Type"] == "Xen"
     assert empty_host["domains"] == ["Domain-0"]
     assert "instances on the hypervisor" not in dom0.nova_log()
@@ -77,7 +77,7 @@ def test_port_stayed_up_as_the_emulated_device_left(dom0, pv):
         now = port.show()
         assert now["status"] == "ACTIVE"
         assert now["revision_number"] == then["revision_number"]
-    assert "network-vif-unplugged" not in dom0.nova_log()
+        assert f"network-vif-unplugged-{port.id}" not in dom0.nova_log()
 
 
 def test_guests_ping_each_other(emulated, pv):

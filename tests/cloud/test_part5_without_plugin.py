@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """The same guest without the plugin: both devices carry the port's id."""
 
+import itertools
+
 import pytest
 
 from tests.cloud import compute, tenants
@@ -27,6 +29,7 @@ _DOMAIN = """
   </devices>
 </domain>
 """
+_ofports = itertools.count(1000)
 
 
 def put_on_br_int_together(dom0, devices, port):
@@ -34,11 +37,14 @@ def put_on_br_int_together(dom0, devices, port):
     ids = (
         f"external_ids:iface-id={port.id} external_ids:attached-mac={port.mac}"
     )
-    for step in (
-        "del-port {0}",
-        "add-port br-int {0} -- set Interface {0} " + ids,
-    ):
-        dom0.vsctl(*" -- ".join(map(step.format, devices)).split())
+    dom0.vsctl(*" -- ".join(f"del-port {d}" for d in devices).split())
+    # With its old number, a device would find the flows of an earlier try.
+    steps = (
+        f"add-port br-int {device} -- set Interface {device} {ids} "
+        f"ofport_request={next(_ofports)}"
+        for device in devices
+    )
+    dom0.vsctl(*" -- ".join(steps).split())
 
 
 def have_neutron_miss_one(dom0, devices, port):

@@ -9,10 +9,9 @@ type = "hvm"
 memory = 128
 vga = "none"
 vnc = 0
-hdtype = "ahci"
 boot = "c"
 serial = ["file:/tmp/web1.log"]
-disk = ["format=raw,vdev=hda,backendtype=qdisk,target={disk}"]
+disk = ["format=raw,vdev=sda,backendtype=qdisk,target={disk}"]
 {vif}
 """
 
