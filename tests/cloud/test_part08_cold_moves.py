@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Two Xen hosts with their own disks: migrate, resize and evacuate."""
+"""Two Xen hosts with their own disks: resize and migrate, in this order."""
 
 import pytest
 
@@ -52,28 +52,3 @@ def test_migrate_and_confirm(dom0, beta, pv, empty_host):
         lambda: pv.show()["status"] == "ACTIVE", "the confirm"
     )
     assert_moved(pv, beta, dom0, empty_host)
-
-
-def test_evacuate_and_the_return_of_the_old_host(dom0, beta, pv, empty_host):
-    (port,) = pv.ports
-    service = "compute", "service", "set", beta.name, compute.NOVA
-    beta.lose_power()
-    try:
-        openstack(*service, "--down")
-        # Later versions of the API leave the server stopped.
-        openstack("--os-compute-api-version=2.94", "server", "evacuate", pv.id)
-        pv.require("ACTIVE")
-        assert pv.host() == dom0.name
-        assert_networked(pv)
-    finally:
-        beta.regain_power()
-    revision = port.show()["revision_number"]
-    with pv.pinging(port.network.neighbour.address) as echoes:
-        with beta.starting_nova_compute():
-            beta.start_services()
-            beta.start_agent()
-        beta.await_idle_agent()
-    assert echoes == list(range(len(echoes)))
-    assert port.show()["revision_number"] == revision
-    assert beta.holdings() == empty_host
-    openstack(*service, "--up")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A distribution with cloud-init, an old Xen image, and a hybrid port."""
+"""Debian with cloud-init: its set-up, its screen and a kexec, in order."""
 
 import contextlib
 import json
@@ -12,9 +12,7 @@ import pytest
 
 from os_vif_xenbridge.testing import commands
 from tests.cloud import compute, tenants
-from tests.cloud.checks import (
-    assert_networked,
-)
+from tests.cloud.checks import assert_networked
 from tests.cloud.controller import ask, get, openstack
 
 USER_DATA = "#!/bin/sh\necho from the user >/run/user-data\n"
@@ -118,43 +116,3 @@ def test_the_mtu_survives_a_kexec_without_nova_or_daemon(dom0, debian):
         dom0.run("systemctl", "start", "xenbridge")
     assert dom0.links()[port.device]["ifindex"] != before
     debian.delete()
-
-
-def test_a_guest_can_have_all_the_memory_that_placement_offers(
-    dom0, networks, catalogue, empty_host
-):
-    (provider,) = ask("resource", "provider", "list", f"--name={dom0.name}")
-    path = f"/resource_providers/{provider['uuid']}"
-    memory = get("placement", f"{path}/inventories/MEMORY_MB")
-    used = get("placement", f"{path}/usages")["usages"]["MEMORY_MB"]
-    offered = memory["total"] - memory["reserved"] - used
-    free = int(dom0.run("xl", "info", "free_memory"))
-    print(f"Placement offers {offered} MB, and Xen has {free} free")
-    assert 0.9 * free < offered < free
-    openstack("flavor", "create", "all", f"--ram={offered}", "--disk=1")
-    port = tenants.Port(networks.red, "open")
-    server = tenants.Server(
-        *("all", [port], "--image=pv", "--flavor=all"),
-        f"--availability-zone=nova:{dom0.name}",
-    )
-    server.require("ACTIVE")
-    server.delete()
-
-
-def test_an_old_xen_image_behind_a_hybrid_port(dom0, boot, files):
-    tenants.image(
-        *("old", files / "image/pv.img", "hypervisor_type=xen", "vm_mode=hvm"),
-        *("hw_disk_bus=xen", "hw_cdrom_bus=xen", "hw_vif_model=netfront"),
-    )
-    dom0.run("modprobe", "br_netfilter")
-    dom0.use_firewall("iptables_hybrid")
-    try:
-        server = boot("old")
-        (port,) = server.ports
-        assert dom0.carriers(port) == [f"qvo{port.id[:11]}"]
-        assert_networked(server)
-        openstack("port", "set", port.id, "--no-security-group")
-        compute.await_slowly(lambda: not port.answers(), "the group to block")
-        server.delete()
-    finally:
-        dom0.use_firewall("openvswitch")

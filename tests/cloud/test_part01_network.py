@@ -7,10 +7,7 @@ import re
 import pytest
 
 from tests.cloud import compute, tenants
-from tests.cloud.checks import (
-    assert_networked,
-    assert_refused,
-)
+from tests.cloud.checks import assert_networked, assert_refused
 from tests.cloud.controller import ask, openstack
 
 
