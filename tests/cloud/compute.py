@@ -30,7 +30,9 @@ echo 'nova ALL = (root) NOPASSWD: /usr/local/bin/nova-rootwrap' \\
     '/etc/nova/rootwrap.conf *' >/etc/sudoers.d/nova
 cd /etc/systemd/system
 printf '[Service]\\nExecStart={AGENT}\\n' >{AGENT}.service
-printf '[Service]\\nUser=nova\\nExecStart={NOVA} %s %s\\n' \\
+# As it stops, nova 34 waits for its own libvirt threads, which never end.
+printf '[Service]\\nUser=nova\\nTimeoutStopSec=5\\nExecStart=%s %s %s\\n' \\
+    {NOVA} \\
     --config-file=/etc/nova/nova.conf \\
     --config-file=/etc/nova/nova-compute.conf >{NOVA}.service
 printf '[DEFAULT]\\ncompute_driver=libvirt.LibvirtDriver\\n' \\
