@@ -138,7 +138,8 @@ def further_host(compute_host, control_plane):
             try:
                 yield host
             finally:
-                # For an hour, the scheduler would take it for alive.
+                # For an hour, the scheduler would take it for alive. The API
+                # waits for the host's answer, so this comes before its end.
                 service = "compute", "service", "set", host.name, compute.NOVA
                 controller.openstack(*service, "--disable")
 
