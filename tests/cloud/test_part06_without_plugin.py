@@ -47,25 +47,27 @@ def put_on_br_int_together(dom0, devices, port):
     dom0.vsctl(*" -- ".join(steps).split())
 
 
-def have_neutron_miss_one(dom0, devices, port):
-    """Return the one device that the agent tags.
+def have_neutron_miss_the_tap(dom0, vif, tap, port):
+    """The agent picks one device by chance, and again at each pass.
 
-    It picks again at each pass, so by chance its passes may tag both.
+    A missed vif would not last: a guest that uses it removes the tap, and the
+    agent then picks again.
     """
+    devices = [vif, tap]
 
     def tagged():
         tags = {d: dom0.vsctl("get", "Port", d, "tag") for d in devices}
         return [device for device, tag in tags.items() if tag != "[]"]
 
-    for _ in range(12):
+    for _ in range(30):
         put_on_br_int_together(dom0, devices, port)
         compute.await_slowly(tagged, "the agent to tag a device")
         port.await_status("ACTIVE")
         dom0.await_idle_agent()
         print("Neutron tagged", wired := tagged())
-        if len(wired) == 1:
-            return wired[0]
-    pytest.fail("the agent tagged both devices every time")
+        if wired == [vif]:
+            return
+    pytest.fail("the agent tagged the tap every time")
 
 
 def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
@@ -81,19 +83,15 @@ def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
             "--device-owner=compute:nova",
         )
     )
-    dom0.run("cp", "/srv/pv.img", "/tmp/control.img")
+    dom0.run("cp", "/srv/emulated.img", "/tmp/control.img")
     xml = _DOMAIN.format(port=port).encode()
     dom0.virsh("create", "--paused", "/dev/stdin", stdin=xml)
     vif = f"vif{dom0.virsh('domid', 'control')}.0"
-    devices = [vif, f"{vif}-emu"]
-    wired = have_neutron_miss_one(dom0, devices, port)
+    tap = f"{vif}-emu"
+    have_neutron_miss_the_tap(dom0, vif, tap, port)
 
-    # Which one that is, is chance. The guest has not read its disk yet.
-    if wired == vif:
-        dom0.run("cp", "/srv/emulated.img", "/tmp/control.img")
-    (missed,) = set(devices) - {wired}
     dom0.virsh("resume", "control")
-    sent = f"/sys/class/net/{missed}/statistics/rx_packets"
+    sent = f"/sys/class/net/{tap}/statistics/rx_packets"
     compute.await_slowly(
         lambda: int(dom0.run("cat", sent)) >= 10, "it to ask for an address"
     )
