@@ -129,7 +129,7 @@ def one_move(contender, guest, source, target, observers):
         traffic.await_ping(observer, guest)
     with contextlib.ExitStack() as stack:
         knocking = stack.enter_context(
-            guests.Knocking(guest, *observers.values())
+            traffic.Knocking(guest.device, *observers.values())
         )
         streams = {
             name: stack.enter_context(traffic.PingStream(observer, guest))

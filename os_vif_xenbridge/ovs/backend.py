@@ -19,6 +19,7 @@ from os_vif_xenbridge.model.differences import Code, Difference
 from os_vif_xenbridge.model.snapshot import GuestDevice, HostSnapshot, Nic
 from os_vif_xenbridge.model.wiring import Kind, Wiring
 from os_vif_xenbridge.ovs import appctl, datapath
+from os_vif_xenbridge.ovs.agent_wait import AgentWait
 from os_vif_xenbridge.ovs.ovsdb import database, jobs
 from os_vif_xenbridge.ovs.plan import (
     adopt,
@@ -91,6 +92,7 @@ class OvsBackend:
     def __init__(self, settings: Settings, kernel: Kernel | None) -> None:
         self._database = database.Database(settings)
         self.datapath = datapath.Datapath(settings)
+        self._wait = AgentWait(self._database, self.datapath)
         self._kernel = kernel
         self._under_xapi = bool(settings.xenapi_url)
         self._is_configured = settings.is_remote or settings.names_ovsdb
@@ -275,11 +277,21 @@ class OvsBackend:
 
         if call.is_repair and self._has_lost_flows(wiring, call.deadline):
             converge(lambda rows: functools.partial(plug.reset_flows, wiring))
-        if agent.lost_a_device(wiring, converge(prepare).written):
-            self._wait_for_agent(wiring, call.deadline)
+        has_new_uplink = False
+        if self._would_expose_guest(wiring, prepare, call.deadline):
+            converge(self._preparer(wiring, call.deadline, is_cut_off=True))
+            self._wait.for_firewall(wiring, call.deadline)
             converge(prepare)
+        else:
+            written = converge(prepare).written
+            has_new_uplink = agent.renews_uplink(wiring, written)
+            if agent.lost_a_device(wiring, written):
+                self._wait.for_tag(wiring, call.deadline)
+                converge(prepare)
         if wiring.kind is Kind.OVS:
-            call.finish.append(functools.partial(self._put_back, wiring, call))
+            call.finish.append(
+                functools.partial(self._put_back, wiring, call, has_new_uplink)
+            )
         if call.is_repair and self._kernel and wiring.kind is Kind.OVS:
             self._kernel.lower_local_port(wiring.port_id, call)
 
@@ -322,7 +334,9 @@ class OvsBackend:
     def close(self) -> None:
         self._database.close()
 
-    def _preparer(self, wiring: Wiring, deadline: Deadline) -> _Preparer:
+    def _preparer(
+        self, wiring: Wiring, deadline: Deadline, is_cut_off: bool = False
+    ) -> _Preparer:
         """Return a function that reads the host and makes the planner."""
 
         @functools.cache
@@ -334,6 +348,7 @@ class OvsBackend:
         def prepare(snapshot: OvsSnapshot) -> _Planner:
             names = stale(facts.live_devices(wiring, snapshot))
             context = self._context(wiring, names, snapshot)
+            context = dataclasses.replace(context, is_cut_off=is_cut_off)
             return functools.partial(plug.plan, wiring, context)
 
         return prepare
@@ -349,7 +364,11 @@ class OvsBackend:
         return context
 
     def _put_back(
-        self, wiring: Wiring, call: Call, deadline: Deadline
+        self,
+        wiring: Wiring,
+        call: Call,
+        has_new_uplink: bool,
+        deadline: Deadline,
     ) -> None:
         """Attach the guest's devices that are on no bridge."""
         devices = [*call.devices]
@@ -359,10 +378,10 @@ class OvsBackend:
             devices = [d for d in devices if self._kernel.ifindex_of(d.name)]
         if not devices:
             return
-        subject, now = (
-            f"port {wiring.port_id}",
-            call.until(deadline),
-        )
+        is_agents = functools.partial(agent.filters_on_uplink, wiring)
+        if has_new_uplink and self._read(is_agents, deadline):
+            self._wait.for_firewall(wiring, deadline)
+        subject, now = f"port {wiring.port_id}", call.until(deadline)
         by_name = {device.name: device for device in devices}
         rows = functools.partial(
             guest_ports.put_back, wiring, by_name.values()
@@ -423,12 +442,16 @@ class OvsBackend:
             return bool(self.datapath.without_flows(bridges, (), deadline))
         return False
 
-    def _wait_for_agent(self, wiring: Wiring, deadline: Deadline) -> None:
-        """Wait until neutron's agent can no longer tag a moved device."""
-        seconds = min(agent.MAX_ROUND_SECONDS, deadline.remaining() / 2)
-        is_done = functools.partial(agent.is_done_with_devices, wiring)
-        with contextlib.suppress(exceptions.TimedOutError):
-            self._database.run(jobs.Await(is_done), Deadline.after(seconds))
+    def _would_expose_guest(
+        self, wiring: Wiring, prepare: _Preparer, deadline: Deadline
+    ) -> bool:
+        def query(rows: OvsSnapshot) -> bool:
+            return agent.filters_on_uplink(wiring, rows) and (
+                agent.exposes_guest(wiring, prepare(rows)(rows).changes, rows)
+            )
+
+        with _naming(f"port {wiring.port_id}"):
+            return self._read(query, deadline)
 
     def _take_over(
         self, old: adopt.Candidate, wiring: Wiring, call: Call

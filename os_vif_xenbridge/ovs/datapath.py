@@ -43,6 +43,12 @@ class Datapath:
         trace = self._ask(by, "ofproto/trace", bridge, frame)
         return flows.parse_trace(bridge, trace, is_dhcp=not sender.address)
 
+    def has_rule_for_uplink(self, wiring: Wiring, by: Deadline) -> bool:
+        frame = flows.frame(wiring.uplink, Sender(wiring.mac))
+        bridge = wiring.integration_bridge
+        trace = self._ask(by, "ofproto/trace", bridge, frame)
+        return flows.has_rule_for_port(trace)
+
     def senders(
         self, bridge: str, ports: Collection[str], by: Deadline
     ) -> list[Sender]:

@@ -12,6 +12,7 @@ from os_vif_xenbridge.model.snapshot import Sender, Trace
 _BROADCAST = "ff:ff:ff:ff:ff:ff"
 _BRIDGE = re.compile(r'^\s*bridge\("(.*)"\)$', re.MULTILINE)
 _TABLE = re.compile(r"^\s*(\d+)\. ", re.MULTILINE)
+_RULE_FOR_PORT = re.compile(r"^\s*\d+\. \S*in_port=", re.MULTILINE)
 # Neutron's agent ends in NORMAL, and OVN chooses an output port in reg15.
 _FORWARDED = re.compile(
     r"^\s*(NORMAL|output:|FLOOD)|->(reg15|NXM_NX_REG15)", re.MULTILINE
@@ -77,6 +78,12 @@ def parse_trace(bridge: str, trace: str, is_dhcp: bool) -> Trace:
     if is_dhcp and table != _AGENT_DROP_TABLE and _is_answered(text):
         return Trace(judge, True)
     return Trace(judge, False, f"in table {table}")
+
+
+def has_rule_for_port(trace: str) -> bool:
+    """Return True if a rule of the first bridge matched on ``in_port``."""
+    _, _, rules, *_ = _BRIDGE.split(trace)
+    return bool(_RULE_FOR_PORT.search(rules))
 
 
 def _is_answered(actions: str) -> bool:

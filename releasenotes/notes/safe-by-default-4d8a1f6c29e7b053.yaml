@@ -37,6 +37,10 @@ security:
     ``adopt --from-neutron`` no longer takes another instance's port that has
     the same MAC address. The hotplug script refuses a clone of a guest whose
     devices are on the integration bridge.
+  - |
+    A running guest that got a new uplink had no security groups for a moment,
+    between the agent's tag and its flows. The plug now keeps the guest cut
+    off until the flows are there, for up to 10 s.
 fixes:
   - |
     Every command accepts a port id or its start, a guest's name, UUID or

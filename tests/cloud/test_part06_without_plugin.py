@@ -47,8 +47,8 @@ def put_on_br_int_together(dom0, devices, port):
     dom0.vsctl(*" -- ".join(steps).split())
 
 
-def have_neutron_miss_the_tap(dom0, vif, tap, port):
-    """The agent picks one device by chance, and again at each pass.
+def answers_once_neutron_has_missed_the_tap(dom0, vif, tap, port):
+    """The agent picks one device by chance, and again at each change.
 
     A missed vif would not last: a guest that uses it removes the tap, and the
     agent then picks again.
@@ -64,39 +64,39 @@ def have_neutron_miss_the_tap(dom0, vif, tap, port):
         compute.await_slowly(tagged, "the agent to tag a device")
         port.await_status("ACTIVE")
         dom0.await_idle_agent()
-        print("Neutron tagged", wired := tagged())
-        if wired == [vif]:
-            return
-    pytest.fail("the agent tagged the tap every time")
+        before, answers, after = tagged(), port.answers(), tagged()
+        print(f"Neutron tagged {after}. The guest answers: {answers}")
+        if before == after == [vif]:
+            return answers
+    return pytest.fail("the agent tagged the tap every time")
+
+
+@pytest.fixture
+def port(dom0, networks, catalogue, empty_host):
+    """The port of a running guest that has no Xen drivers."""
+    port = tenants.Port(networks.green, "open")
+    here = f"--host={dom0.name}", "--device-owner=compute:nova"
+    openstack("port", "set", port.id, *here)
+    dom0.run("cp", "/srv/emulated.img", "/tmp/control.img")
+    dom0.virsh(
+        "create", "/dev/stdin", stdin=_DOMAIN.format(port=port).encode()
+    )
+    yield port
+    dom0.virsh("destroy", "control")
+    dom0.run("xenbridge", "unplug", "--force", port.id)
 
 
 def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
-    dom0, networks, catalogue, empty_host
+    dom0, port
 ):
-    port = tenants.Port(networks.green, "open")
-    openstack(
-        *(
-            "port",
-            "set",
-            port.id,
-            f"--host={dom0.name}",
-            "--device-owner=compute:nova",
-        )
-    )
-    dom0.run("cp", "/srv/emulated.img", "/tmp/control.img")
-    xml = _DOMAIN.format(port=port).encode()
-    dom0.virsh("create", "--paused", "/dev/stdin", stdin=xml)
     vif = f"vif{dom0.virsh('domid', 'control')}.0"
     tap = f"{vif}-emu"
-    have_neutron_miss_the_tap(dom0, vif, tap, port)
-
-    dom0.virsh("resume", "control")
     sent = f"/sys/class/net/{tap}/statistics/rx_packets"
     compute.await_slowly(
-        lambda: int(dom0.run("cat", sent)) >= 10, "it to ask for an address"
+        lambda: int(dom0.run("cat", sent)) >= 3, "it to ask for an address"
     )
-    assert port.address not in dom0.run("cat", "/tmp/control.log")
-    assert not port.answers()
+
+    assert not answers_once_neutron_has_missed_the_tap(dom0, vif, tap, port)
 
     # Nothing but the wiring was at fault.
     dom0.run(
@@ -106,6 +106,3 @@ def test_neutron_wires_one_device_and_a_guest_on_the_other_is_cut_off(
     guest = tenants.Guest([port])
     guest.await_network()
     assert guest.ping(port) == 3
-
-    dom0.virsh("destroy", "control")
-    dom0.run("xenbridge", "unplug", "--force", port.id)

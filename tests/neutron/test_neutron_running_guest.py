@@ -3,6 +3,7 @@
 
 import pytest
 
+from os_vif_xenbridge.testing import commands
 from tests.neutron import tenants
 from tests.support import traffic
 
@@ -43,9 +44,14 @@ def test_an_adopted_guest_gets_its_network_back_and_may_lose_its_tap(
     wired, _ = net.wired_and_missed(nic)
     nic.use(wired)
 
-    xenbridge("adopt")
+    with traffic.Knocking(wired, net.peer) as knocking:
+        xenbridge("adopt")
+        traffic.await_ping(wired, net.peer)
+        commands.wait_until(
+            lambda: knocking.heard[traffic.OPEN_PORT], "a datagram"
+        )
 
-    traffic.await_ping(wired, net.peer)
+    assert knocking.heard[traffic.CLOSED_PORT] == 0
     ovs.vsctl("del-port", nic.tap.name)
     nic.load_pv_drivers()
     assert_cured(net, ovs, port, nic)

@@ -9,6 +9,7 @@ import re
 import socket
 import struct
 import tempfile
+import threading
 import time
 
 from os_vif_xenbridge.testing import commands, frames
@@ -205,6 +206,50 @@ class PingStream:
         reply = r"\[([\d.]+)\] \d+ bytes from \S+ icmp_seq=(\d+) "
         found = re.findall(reply, self._ping.log.read_text())
         return {int(sequence): float(when) for when, sequence in found}
+
+
+class Knocking:
+    """Sends datagrams to an open and a closed port, all through a block."""
+
+    def __init__(self, receiver, *senders):
+        self.heard = dict.fromkeys([OPEN_PORT, CLOSED_PORT], 0)
+        self._receiver, self._senders = receiver, senders
+        self._stack = contextlib.ExitStack()
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._knock)
+
+    def __enter__(self):
+        keep = self._stack.enter_context
+        self._ears, self._mouths = {}, []
+        for number in self.heard:
+            with self._receiver.guest.entered():
+                ear = keep(socket.socket(type=socket.SOCK_DGRAM))
+            ear.bind(("", number))
+            ear.setblocking(False)
+            self._ears[number] = ear
+        for sender in self._senders:
+            with sender.guest.entered():
+                mouth = keep(socket.socket(type=socket.SOCK_DGRAM))
+            mouth.setblocking(False)
+            self._mouths.append(mouth)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._done.set()
+        self._thread.join()
+        self._stack.close()
+
+    def _knock(self):
+        while not self._done.is_set():
+            time.sleep(PING_INTERVAL)
+            for number, ear in self._ears.items():
+                for mouth in self._mouths:
+                    with contextlib.suppress(BlockingIOError):
+                        mouth.sendto(b"?", (self._receiver.address, number))
+                with contextlib.suppress(BlockingIOError):
+                    while ear.recv(1):
+                        self.heard[number] += 1
 
 
 def _send(sender, frame):

@@ -57,6 +57,8 @@ class Context:
     """
     stale: Collection[str] = ()
     """The rows whose names have passed to another guest's devices."""
+    is_cut_off: bool = False
+    """The guest must not reach its uplink yet."""
 
 
 def plan(wiring: Wiring, context: Context, snapshot: OvsSnapshot) -> Plan:
@@ -296,7 +298,7 @@ class _Planner:
             self.mark,
             bridge=self.wiring.interim_bridge,
             **self._link_to(self.wiring.uplink),
-            **ON_EVERY_VLAN,
+            **(ON_DEAD_VLAN if self.context.is_cut_off else ON_EVERY_VLAN),
         )
 
     def _uplink(self) -> None:

@@ -50,7 +50,7 @@ def undisturbed(guest, peer):
     """A TCP connection survives, and nothing reaches a closed port."""
     with (
         guests.connection(guest, peer) as exchange,
-        guests.Knocking(guest, peer) as knocking,
+        traffic.Knocking(guest.device, peer) as knocking,
     ):
         yield
         exchange()

@@ -6,8 +6,6 @@ import itertools
 import json
 import os
 import socket
-import threading
-import time
 import uuid
 
 from os_vif_xenbridge.testing import commands, guests
@@ -102,46 +100,3 @@ def connection(guest, peer):
 
     with client, server:
         yield exchange
-
-
-class Knocking:
-    """Sends datagrams to an open and a closed port, all through a block."""
-
-    def __init__(self, guest, *senders):
-        self.heard = dict.fromkeys([traffic.OPEN_PORT, traffic.CLOSED_PORT], 0)
-        self._guest, self._senders = guest, senders
-        self._stack = contextlib.ExitStack()
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._knock)
-
-    def __enter__(self):
-        keep = self._stack.enter_context
-        self._ears, self._mouths = {}, []
-        for number in self.heard:
-            ear = keep(self._guest.socket(socket.SOCK_DGRAM))
-            ear.bind(("", number))
-            ear.setblocking(False)
-            self._ears[number] = ear
-        for sender in self._senders:
-            with sender.guest.entered():
-                mouth = keep(socket.socket(type=socket.SOCK_DGRAM))
-            mouth.setblocking(False)
-            self._mouths.append(mouth)
-        self._thread.start()
-        return self
-
-    def __exit__(self, *exception):
-        self._done.set()
-        self._thread.join()
-        self._stack.close()
-
-    def _knock(self):
-        while not self._done.is_set():
-            time.sleep(traffic.PING_INTERVAL)
-            for number, ear in self._ears.items():
-                for mouth in self._mouths:
-                    with contextlib.suppress(BlockingIOError):
-                        mouth.sendto(b"?", (self._guest.address, number))
-                with contextlib.suppress(BlockingIOError):
-                    while ear.recv(1):
-                        self.heard[number] += 1
