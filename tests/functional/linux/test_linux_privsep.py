@@ -210,3 +210,16 @@ def test_cycles_and_restarts_leak_nothing(load_plugin):
         ),
         "descriptors and threads to be released",
     )
+
+
+def test_a_helper_with_debug_on_ends_quietly(plugin, tmp_path, quiet):
+    config = tmp_path / "debug.conf"
+    config.write_text("[DEFAULT]\ndebug = true\n")
+    command = f"privsep-helper --config-file {config}"
+    plugin(link_type="veth")
+    with helper_option("helper_command", command):
+        ports.port().plug()
+    plugin()
+    wait_for_helpers(0)
+    # A thread of oslo.privsep logs what the helper has left on its stderr.
+    time.sleep(0.5)
