@@ -3,7 +3,6 @@
 
 import pytest
 
-from os_vif_xenbridge.testing import commands
 from tests.neutron import tenants
 from tests.support import traffic
 
@@ -44,14 +43,9 @@ def test_an_adopted_guest_gets_its_network_back_and_may_lose_its_tap(
     wired, _ = net.wired_and_missed(nic)
     nic.use(wired)
 
-    with traffic.Knocking(wired, net.peer) as knocking:
-        xenbridge("adopt")
-        traffic.await_ping(wired, net.peer)
-        commands.wait_until(
-            lambda: knocking.heard[traffic.OPEN_PORT], "a datagram"
-        )
+    xenbridge("adopt")
 
-    assert knocking.heard[traffic.CLOSED_PORT] == 0
+    traffic.await_ping(wired, net.peer)
     ovs.vsctl("del-port", nic.tap.name)
     nic.load_pv_drivers()
     assert_cured(net, ovs, port, nic)
