@@ -277,17 +277,7 @@ class OvsBackend:
 
         if call.is_repair and self._has_lost_flows(wiring, call.deadline):
             converge(lambda rows: functools.partial(plug.reset_flows, wiring))
-        has_new_uplink = False
-        if self._would_expose_guest(wiring, prepare, call.deadline):
-            converge(self._preparer(wiring, call.deadline, is_cut_off=True))
-            self._wait.for_firewall(wiring, call.deadline)
-            converge(prepare)
-        else:
-            written = converge(prepare).written
-            has_new_uplink = agent.renews_uplink(wiring, written)
-            if agent.lost_a_device(wiring, written):
-                self._wait.for_tag(wiring, call.deadline)
-                converge(prepare)
+        has_new_uplink = self._wire(wiring, prepare, converge, call.deadline)
         if wiring.kind is Kind.OVS:
             call.finish.append(
                 functools.partial(self._put_back, wiring, call, has_new_uplink)
@@ -441,6 +431,25 @@ class OvsBackend:
         with contextlib.suppress(exceptions.UnavailableError):
             return bool(self.datapath.without_flows(bridges, (), deadline))
         return False
+
+    def _wire(
+        self,
+        wiring: Wiring,
+        prepare: _Preparer,
+        converge: Callable[[_Preparer], jobs.Job],
+        deadline: Deadline,
+    ) -> bool:
+        """Return True if the uplink is new, and may have no firewall yet."""
+        if self._would_expose_guest(wiring, prepare, deadline):
+            converge(self._preparer(wiring, deadline, is_cut_off=True))
+            self._wait.for_firewall(wiring, deadline)
+            converge(prepare)
+            return False
+        written = converge(prepare).written
+        if agent.lost_a_device(wiring, written):
+            self._wait.for_tag(wiring, deadline)
+            converge(prepare)
+        return agent.renews_uplink(wiring, written)
 
     def _would_expose_guest(
         self, wiring: Wiring, prepare: _Preparer, deadline: Deadline

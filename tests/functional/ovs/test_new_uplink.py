@@ -2,12 +2,17 @@
 """Neutron's agent tags a new uplink before it installs the firewall."""
 
 from concurrent import futures
+import contextlib
+import functools
 
 import pytest
 
+from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.snapshot import GuestDevice
 from os_vif_xenbridge.ovs import agent_wait
-from os_vif_xenbridge.testing import commands
+from os_vif_xenbridge.testing import commands, loading
+from tests.support import traffic
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +53,22 @@ def has_new_uplink(ovs, port):
     return ofports.strip().isdigit()
 
 
+def assert_cut_off_until_filtered(ovs, port, nic, router, plug):
+    with futures.ThreadPoolExecutor() as pool:
+        plugging = pool.submit(plug)
+        commands.wait_until(lambda: has_new_uplink(ovs, port), "an uplink")
+        ovs.bind(port.id, 3)
+        unfiltered_echoes = nic.ping(router.address)
+        ovs.ofctl(
+            "add-flow", "br-int", f"in_port={uplink_of(port)},actions=normal"
+        )
+        plugging.result(timeout=50)
+
+    assert unfiltered_echoes == 0
+    ovs.settle()
+    traffic.await_ping(nic, router)
+
+
 @pytest.mark.parametrize(
     "cause", [start_on_br_int, lose_the_uplink, change_the_mac]
 )
@@ -55,20 +76,18 @@ def test_a_running_guest_is_cut_off_until_the_flows_are_there(
     ovs, port, nic, router, cause
 ):
     cause(ovs, port, nic)
+    assert_cut_off_until_filtered(ovs, port, nic, router, port.plug)
 
-    with futures.ThreadPoolExecutor() as pool:
-        plug = pool.submit(port.plug)
-        commands.wait_until(lambda: has_new_uplink(ovs, port), "an uplink")
-        ovs.bind(port.id, 3)
-        unfiltered_echoes = nic.ping(router.address)
-        ovs.ofctl(
-            "add-flow", "br-int", f"in_port={uplink_of(port)},actions=normal"
-        )
-        plug.result(timeout=50)
 
-    assert unfiltered_echoes == 0
-    ovs.settle()
-    assert nic.ping(router.address) == 3
+def test_so_is_one_whose_devices_are_put_back(ovs, port, nic, router):
+    port.plug()
+    host = Host(loading.settings(ovsdb_connection=ovs.connection, timeout=200))
+    wiring = host.recorded(port.id)
+    ovs.vsctl("del-br", port.bridge, "--", "del-port", uplink_of(port))
+    devices = [GuestDevice(device.name, 1500) for device in nic.devices]
+    plug = functools.partial(host.plug, wiring, devices=devices)
+    with contextlib.closing(host):
+        assert_cut_off_until_filtered(ovs, port, nic, router, plug)
 
 
 def test_a_port_that_gets_no_flows_works_after_the_wait(
