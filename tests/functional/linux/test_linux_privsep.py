@@ -215,7 +215,9 @@ def test_cycles_and_restarts_leak_nothing(load_plugin):
 def test_a_helper_with_debug_on_ends_quietly(plugin, tmp_path, quiet):
     config = tmp_path / "debug.conf"
     config.write_text("[DEFAULT]\ndebug = true\n")
-    command = f"privsep-helper --config-file {config}"
+    # An old oslo.privsep imports eventlet, which warns that it is deprecated.
+    helper = "env PYTHONWARNINGS=ignore privsep-helper"
+    command = f"{helper} --config-file {config}"
     plugin(link_type="veth")
     with helper_option("helper_command", command):
         ports.port().plug()
