@@ -6,6 +6,8 @@ import socket
 
 import pytest
 
+from tests.cloud import compute
+
 
 def assert_networked(guest):
     """Each NIC passes frames of its network's MTU."""
@@ -43,6 +45,15 @@ def assert_is_filtered(guest):
         udp.send(b"?")
         with pytest.raises(TimeoutError):
             udp.recv(1)
+
+
+def assert_moved_cold(server, host, left, empty_host):
+    """It runs on `host` with the word that it stored, and `left` is empty."""
+    assert server.host() == host.name
+    assert_networked(server)
+    assert server.stored() == "kept"
+    assert_is_filtered(server)
+    compute.await_slowly(lambda: left.holdings() == empty_host, "a clean-up")
 
 
 @contextlib.contextmanager

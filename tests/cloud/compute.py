@@ -65,6 +65,8 @@ def guides_commands(containing):
 class Dom0(machine.Machine):
     """Nova and neutron come from their wheels."""
 
+    IMAGE = "image"
+
     def __init__(self, emulator, name):
         super().__init__(emulator)
         self.name = name
@@ -95,6 +97,7 @@ class Dom0(machine.Machine):
         _, trunk = self._cards()
         self.vsctl("add-br", "br-phys", "--", "add-port", "br-phys", trunk)
         self.run("sh", "-ec", guides_commands("xenbridge install"))
+        self.start_services()
 
     def install_packages(self, wheel):
         self.install(wheel)
@@ -230,6 +233,8 @@ class Dom0(machine.Machine):
 
 class DebianDom0(Dom0):
     """Nova and neutron are Debian's own packages, under AppArmor."""
+
+    IMAGE = "debian"
 
     def install_packages(self, wheel):
         self.write(f"/srv/wheels/{wheel.name}", wheel.read_bytes())

@@ -79,19 +79,22 @@ def switch():
 
 @pytest.fixture(scope="session")
 def compute_host(switch, tmp_path_factory):
-    """Return a context manager, in which a new host sets itself up."""
+    """Return a context manager, which gives a host that nova can use.
+
+    The fixture named `beside` starts while the host sets itself up.
+    """
     (wheel,) = FILES.glob("wheel/*.whl")
     shared = tmp_path_factory.mktemp("shared")
 
     @contextlib.contextmanager
-    def powered_on(name, kind=compute.Dom0, image="image"):
+    def powered_on(name, kind):
         management, trunk = taps = f"{name}0", f"{name}1"
         number = list(compute.HOSTS).index(name)
         hardware = emulator.Hardware(5120, 3072, taps, number, shared)
         sockets = tmp_path_factory.mktemp(name)
         with (
             emulator.Emulator(
-                FILES / image, sockets, LOGS / name, hardware
+                FILES / kind.IMAGE, sockets, LOGS / name, hardware
             ) as qemu,
             contextlib.closing(kind(qemu, name)) as host,
         ):
@@ -101,11 +104,22 @@ def compute_host(switch, tmp_path_factory):
             switch.vsctl("--if-exists", "del-port", trunk)
             switch.vsctl("add-port", tenants.PHYSICAL_BRIDGE, trunk)
             try:
-                yield host, lambda: (host.set_up(wheel), host.start_services())
+                yield host
             finally:
                 host.save_logs()
 
-    return powered_on
+    @contextlib.contextmanager
+    def running(request, name, kind=compute.Dom0, beside="control_plane"):
+        with powered_on(name, kind) as host:
+            with futures.ThreadPoolExecutor() as pool:
+                meanwhile = pool.submit(host.set_up, wheel)
+                request.getfixturevalue(beside)
+                meanwhile.result()
+            host.await_services()
+            request.getfixturevalue("control_plane").discover_hosts()
+            yield host
+
+    return running
 
 
 @pytest.fixture(scope="session")
@@ -117,42 +131,20 @@ def control_plane(switch, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def dom0(request, compute_host):
-    with compute_host("alpha") as (host, set_up):
-        with futures.ThreadPoolExecutor() as pool:
-            meanwhile = pool.submit(set_up)
-            control_plane = request.getfixturevalue("control_plane")
-            meanwhile.result()
-        host.await_services()
-        control_plane.discover_hosts()
+    with compute_host(request, "alpha") as host:
         yield host
 
 
 @pytest.fixture(scope="session")
-def further_host(compute_host, control_plane):
-    @contextlib.contextmanager
-    def running(*arguments):
-        with compute_host(*arguments) as (host, set_up):
-            set_up()
-            host.await_services()
-            control_plane.discover_hosts()
-            try:
-                yield host
-            finally:
-                # For an hour, the scheduler would take it for alive. The API
-                # waits for the host's answer, so this comes before its end.
-                service = "compute", "service", "set", host.name, compute.NOVA
-                controller.openstack(*service, "--disable")
+def beta(request, compute_host, tmp_path_factory):
+    """A second host. The two reach each other by ssh, as nova and as root.
 
-    return running
-
-
-@pytest.fixture(scope="session")
-def beta(dom0, further_host, tmp_path_factory):
-    """A second host. The two reach each other by ssh, as nova and as root."""
+    A part asks for it before `dom0`, so that both start at the same time.
+    """
     key = tmp_path_factory.mktemp("ssh") / "key"
     commands.run("ssh-keygen", "-qted25519", "-N", "", "-f", key)
-    with further_host("beta") as host:
-        for each in (dom0, host):
+    with compute_host(request, "beta", beside="dom0") as host:
+        for each in (request.getfixturevalue("dom0"), host):
             each.run("sh", "-ec", _TRUST, stdin=key.read_bytes())
         yield host
 

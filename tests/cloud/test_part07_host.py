@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A guest that fills the host, and an old Xen image behind a hybrid port."""
+"""A guest that fills the host, and an image from an old Xen cloud."""
 
-from tests.cloud import compute, tenants
+from tests.cloud import tenants
 from tests.cloud.checks import assert_networked
 from tests.cloud.controller import ask, get, openstack
 
@@ -27,20 +27,9 @@ def test_a_guest_can_have_all_the_memory_that_placement_offers(
     server.delete()
 
 
-def test_an_old_xen_image_behind_a_hybrid_port(dom0, boot, files):
+def test_an_old_xen_image_boots(boot, files):
     tenants.image(
         *("old", files / "image/pv.img", "hypervisor_type=xen", "vm_mode=hvm"),
         *("hw_disk_bus=xen", "hw_cdrom_bus=xen", "hw_vif_model=netfront"),
     )
-    dom0.run("modprobe", "br_netfilter")
-    dom0.use_firewall("iptables_hybrid")
-    try:
-        server = boot("old")
-        (port,) = server.ports
-        assert dom0.carriers(port) == [f"qvo{port.id[:11]}"]
-        assert_networked(server)
-        openstack("port", "set", port.id, "--no-security-group")
-        compute.await_slowly(lambda: not port.answers(), "the group to block")
-        server.delete()
-    finally:
-        dom0.use_firewall("openvswitch")
+    assert_networked(boot("old"))

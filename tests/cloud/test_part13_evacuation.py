@@ -7,6 +7,8 @@ from tests.cloud import compute, tenants
 from tests.cloud.checks import assert_networked
 from tests.cloud.controller import openstack
 
+pytestmark = pytest.mark.usefixtures("beta")
+
 
 @pytest.fixture
 def pv(beta, networks, catalogue, empty_host):

@@ -10,6 +10,8 @@ from tests.cloud.checks import (
     connection_kept,
 )
 
+pytestmark = pytest.mark.usefixtures("beta")
+
 _CLOUDS = "/etc/openstack/clouds.yaml"
 
 

@@ -11,6 +11,8 @@ from tests.cloud.checks import (
 )
 from tests.cloud.controller import get
 
+pytestmark = pytest.mark.usefixtures("beta")
+
 
 @pytest.fixture(scope="module")
 def pv(shared_storage, boot):
