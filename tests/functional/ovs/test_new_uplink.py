@@ -4,6 +4,7 @@
 from concurrent import futures
 import contextlib
 import functools
+import types
 
 import pytest
 
@@ -98,3 +99,26 @@ def test_a_port_that_gets_no_flows_works_after_the_wait(
     port.plug()
     ovs.bind(port.id, 3)
     assert nic.ping(router.address) == 3
+
+
+def test_a_plug_that_cannot_read_the_flows_pauses_after_the_tag(
+    ovs, port, nic, router, plugin, proxy, monkeypatch
+):
+    echoes_in_each_pause = []
+    clock = types.SimpleNamespace(
+        sleep=lambda _: echoes_in_each_pause.append(nic.ping(router.address))
+    )
+    monkeypatch.setattr(agent_wait, "time", clock)
+    lose_the_uplink(ovs, port, nic)
+    # Through the proxy, the plugin cannot find the sockets of ovs-vswitchd.
+    plugin(ovsdb_connection=proxy.connection, timeout=200)
+
+    with futures.ThreadPoolExecutor() as pool:
+        plugging = pool.submit(port.plug)
+        commands.wait_until(lambda: has_new_uplink(ovs, port), "an uplink")
+        ovs.bind(port.id, 3)
+        plugging.result(timeout=50)
+
+    assert echoes_in_each_pause == [0]
+    ovs.settle()
+    traffic.await_ping(nic, router)
