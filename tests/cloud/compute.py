@@ -8,7 +8,7 @@ import re
 import time
 
 from os_vif_xenbridge.testing import commands
-from tests.cloud import bios_watchdog, controller
+from tests.cloud import boot_watchdog, controller
 from tests.xen import machine
 
 HOSTS = {"alpha": "192.0.2.2", "beta": "192.0.2.3", "debian": "192.0.2.4"}
@@ -40,7 +40,7 @@ printf '[DEFAULT]\\ncompute_driver=libvirt.LibvirtDriver\\n' \\
 """
 
 retries = []
-"""Each guest that the rig has had to reset."""
+"""Why the rig has had to reset each guest."""
 _powered_on = []
 
 
@@ -71,7 +71,9 @@ class Dom0(machine.Machine):
         super().__init__(emulator)
         self.name = name
         self.address = HOSTS[name]
-        self._bios = bios_watchdog.BiosWatchdog(emulator.logs / "dom0.log")
+        self._boots = boot_watchdog.BootWatchdog(
+            emulator.logs / "dom0.log", self._has_used_xenstore
+        )
         _powered_on.append(self)
 
     def close(self):
@@ -79,11 +81,18 @@ class Dom0(machine.Machine):
         super().close()
 
     def reset_hung_guests(self):
-        for domid in self._bios.newly_hung():
+        for domid, place in self._boots.newly_hung():
             reset = "xl", "qemu-monitor-command", domid, "system_reset"
             # That fails for a domain that a test has destroyed meanwhile.
             if self.attempt(*reset).returncode == 0:
-                retries.append(f"domain {domid} on {self.name}")
+                retries.append(
+                    f"domain {domid} on {self.name} hung in its {place}"
+                )
+
+    def _has_used_xenstore(self, domid):
+        # The toolstack makes this key empty. Linux fills it before init runs.
+        key = f"/local/domain/{domid}/control/feature-poweroff"
+        return self.attempt("xenstore-read", key).stdout.strip() == "1"
 
     def set_up(self, wheel):
         self.await_boot()
@@ -155,8 +164,11 @@ class Dom0(machine.Machine):
         self.run("sync")
         self.emulator.expect_silence()
         self.emulator.monitor("stop")
+        _powered_on.remove(self)
 
     def regain_power(self):
+        self._boots.forget_domains()
+        _powered_on.append(self)
         self.emulator.monitor("system_reset")
         self.emulator.monitor("cont")
         self.await_boot()

@@ -55,8 +55,8 @@ def pytest_runtest_protocol(item, nextitem):
 def pytest_terminal_summary(terminalreporter):
     for part, seconds in _seconds.items():
         terminalreporter.write_line(f"{part} took {seconds / 60:.1f} min")
-    for guest in compute.retries:
-        terminalreporter.write_line(f"RETRY: {guest} hung in its BIOS")
+    for reason in compute.retries:
+        terminalreporter.write_line(f"RETRY: {reason}")
 
 
 @pytest.fixture(scope="session")
