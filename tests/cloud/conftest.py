@@ -211,3 +211,22 @@ def boot(dom0, networks, catalogue, empty_host):
         return tenants.boot(dom0, image, ports, **options)
 
     return boot
+
+
+@pytest.fixture(scope="module")
+def emulated(boot):
+    """A guest with no PV drivers, from a raw image."""
+    return boot("emulated")
+
+
+@pytest.fixture(scope="module")
+def pv(boot):
+    """A guest with PV drivers, from a qcow2 image."""
+    return boot("pv")
+
+
+@pytest.fixture(scope="module")
+def movable(pv):
+    """Its disk holds the word that `checks.assert_moved_cold` looks for."""
+    pv.store("kept")
+    return pv

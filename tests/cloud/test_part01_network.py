@@ -12,12 +12,6 @@ from tests.cloud.controller import ask, openstack
 
 
 @pytest.fixture(scope="module")
-def emulated(boot):
-    """A guest with no PV drivers, from a raw image."""
-    return boot("emulated")
-
-
-@pytest.fixture(scope="module")
 def pv(boot, networks):
     """A guest with PV drivers and four NICs, from a qcow2 image."""
     server = boot("pv", *vars(networks).values())

@@ -14,11 +14,6 @@ from tests.cloud.controller import get, openstack
 
 
 @pytest.fixture(scope="module")
-def emulated(boot):
-    return boot("emulated")
-
-
-@pytest.fixture(scope="module")
 def uefi(files, catalogue):
     tenants.image("uefi", files / "image/pv.img", "hw_firmware_type=uefi")
 

@@ -1,15 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """A guest without PV drivers reboots, on request and by itself."""
 
-import pytest
-
 from tests.cloud import compute
 from tests.cloud.checks import assert_boots_again
-
-
-@pytest.fixture(scope="module")
-def emulated(boot):
-    return boot("emulated")
 
 
 def test_soft_reboot(dom0, emulated):

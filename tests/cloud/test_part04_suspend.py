@@ -1,16 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """A guest with PV drivers is suspended, stopped and saved, in this order."""
 
-import pytest
-
 from tests.cloud import tenants
 from tests.cloud.checks import assert_boots_again, assert_networked
 from tests.cloud.controller import openstack
-
-
-@pytest.fixture(scope="module")
-def pv(boot):
-    return boot("pv")
 
 
 def test_suspend_and_resume_with_a_hot_plugged_nic(networks, pv):

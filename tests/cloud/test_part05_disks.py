@@ -1,16 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """A guest with PV drivers: snapshot, rescue and shelve, in this order."""
 
-import pytest
-
 from tests.cloud import compute
 from tests.cloud.checks import assert_boots_again, assert_networked
 from tests.cloud.controller import openstack
-
-
-@pytest.fixture(scope="module")
-def pv(boot):
-    return boot("pv")
 
 
 def test_snapshot_of_a_running_guest_boots(pv):

@@ -11,26 +11,19 @@ from tests.cloud.controller import openstack
 pytestmark = pytest.mark.usefixtures("beta")
 
 
-@pytest.fixture(scope="module")
-def pv(boot):
-    server = boot("pv")
-    server.store("kept")
-    return server
-
-
-def test_live_migration_is_refused_harmlessly(dom0, pv):
-    before = pv.boot_id()
+def test_live_migration_is_refused_harmlessly(dom0, movable):
+    before = movable.boot_id()
     with pytest.raises(commands.RigError, match="No valid host"):
-        pv.do("migrate", "--live-migration")
-    pv.require("ACTIVE")
-    assert "both hosts share" in str(pv.last_action())
-    assert (pv.host(), pv.boot_id()) == (dom0.name, before)
+        movable.do("migrate", "--live-migration")
+    movable.require("ACTIVE")
+    assert "both hosts share" in str(movable.last_action())
+    assert (movable.host(), movable.boot_id()) == (dom0.name, before)
 
 
-def test_migrate_and_confirm(dom0, beta, pv, empty_host):
-    pv.do("migrate", status="VERIFY_RESIZE")
-    openstack("server", "migration", "confirm", pv.id)
+def test_migrate_and_confirm(dom0, beta, movable, empty_host):
+    movable.do("migrate", status="VERIFY_RESIZE")
+    openstack("server", "migration", "confirm", movable.id)
     compute.await_slowly(
-        lambda: pv.show()["status"] == "ACTIVE", "the confirm"
+        lambda: movable.show()["status"] == "ACTIVE", "the confirm"
     )
-    assert_moved_cold(pv, beta, dom0, empty_host)
+    assert_moved_cold(movable, beta, dom0, empty_host)
