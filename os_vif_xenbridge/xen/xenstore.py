@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import dataclasses
 import os
 import re
+import shutil
 import subprocess
 
 from os_vif_xenbridge import exceptions
@@ -140,14 +141,15 @@ def _uuid(vm: str) -> str:
 
 
 def _read_all(paths: Sequence[str], deadline: Deadline) -> list[str] | None:
+    # Ask first: exec reports a closed directory on PATH as "denied".
+    if not (program := shutil.which("xenstore-read")):
+        return None  # This is not a Xen host.
     try:
         done = subprocess.run(
-            ["xenstore-read", *paths],
+            [program, *paths],
             capture_output=True,
             timeout=min(max(deadline.remaining(), _MIN_SECONDS), _MAX_SECONDS),
         )
-    except FileNotFoundError:
-        return None  # This is not a Xen host.
     except subprocess.TimeoutExpired:
         raise exceptions.TimedOutError(
             f"xenstore did not answer in time for {paths[0]}: is xenstored "
