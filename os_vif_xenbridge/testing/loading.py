@@ -18,6 +18,9 @@ from os_vif_xenbridge.conf.settings import Settings
 def loaded_plugin(**options: object) -> Iterator[None]:
     """Make `os_vif.plug` use a new plugin, as after a restart of nova."""
     cfg.CONF.register_opts(opts.OPTS, opts.GROUP)
+    # os_vif.internal keeps the stack that imported it, so the first plugin of
+    # a process is never dropped. Leave that one unused.
+    os_vif.initialize()
     try:
         for name, value in options.items():
             cfg.CONF.set_override(name, value, opts.GROUP)

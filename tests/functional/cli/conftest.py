@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 
+import gc
+
 import pytest
 
 from os_vif_xenbridge.testing import guests, ports
@@ -33,3 +35,14 @@ def boot(ovs, plugin):
         return port, nic
 
     return boot
+
+
+@pytest.fixture
+def stop_watcher(plugin):
+    """Call it to leave a limit or a mirror on its patch port."""
+
+    def stop():
+        plugin()  # The new one watches no port.
+        gc.collect()
+
+    return stop

@@ -97,7 +97,7 @@ def test_repair_mends_linux_wiring(xenbridge, ovs, boot, router):
 
 
 def test_what_needs_a_person_is_reported_and_holds_up_nothing_else(
-    xenbridge, ovs, plugin, boot
+    xenbridge, ovs, stop_watcher, boot
 ):
     doubled, unbound, limited, damaged, later, damaged_link = (
         boot(n)[0] for n in range(1, 7)
@@ -107,7 +107,7 @@ def test_what_needs_a_person_is_reported_and_holds_up_nothing_else(
         ovs, "br-int", {"iface-id": doubled.id}
     )
     ovs.vsctl("set", "Port", named("xbu", unbound), "tag=4095")
-    plugin()  # The new one watches no port.
+    stop_watcher()
     limit = "ingress_policing_rate=1000"
     ovs.vsctl("set", "Interface", named("xbu", limited), limit)
     mark = 'external_ids:xenbridge="xenbridge/{} port={}"'.format

@@ -220,11 +220,13 @@ def test_a_device_on_no_bridge(xenbridge, ovs):
 
 
 @pytest.mark.parametrize("column", ["select_src_port", "select_dst_port"])
-def test_a_mirror_needs_a_veth_link(xenbridge, ovs, plugin, boot, column):
+def test_a_mirror_needs_a_veth_link(
+    xenbridge, ovs, plugin, stop_watcher, boot, column
+):
     patched, _ = boot(1)
     plugin(link_type="veth")
     linked, _ = boot(2)
-    plugin()  # The new one watches no port.
+    stop_watcher()
     ovs.vsctl(
         *("--id=@a", "get", "Port", f"xbu{patched.id[:11]}"),
         *("--", "--id=@b", "get", "Port", f"xbu{linked.id[:11]}"),
