@@ -3,6 +3,7 @@
 
 import contextlib
 import logging
+import threading
 
 import pytest
 
@@ -36,6 +37,10 @@ def load_plugin():
             stack.enter_context(loading.loaded_plugin(**options))
 
         yield load
+    # An undo outlives its plug, and would log into the next test.
+    for thread in threading.enumerate():
+        if thread.name == "xenbridge-undo" and thread.is_alive():
+            thread.join(10)
 
 
 @pytest.fixture
