@@ -9,7 +9,7 @@ operator's own bridge may have a name such as ``xbr0``.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 import os
 import shutil
 import subprocess
@@ -29,7 +29,7 @@ MISSING = Difference(
 )
 
 _MARK = "-m comment --comment xenbridge/1"
-_ATTEMPTS = 3
+_ATTEMPTS = 5
 _MIN_SECONDS = 0.25
 
 
@@ -109,27 +109,35 @@ def filter_rules(deadline: Deadline) -> str | None:
 
 
 def install(deadline: Deadline) -> None:
-    """Add what is missing. Another process may be changing the rules too."""
     for program in _programs():
-        cause = ""
-        for _ in range(_ATTEMPTS):
-            if _has_all(program, deadline):
-                break
-            lines = list(_additions(program, deadline))
-            cause = _restore(program, lines, deadline).stderr
-        else:
-            raise _failure("add", program, cause)
+        _change("add", program, _additions, deadline)
 
 
-def remove(deadline: Deadline) -> None:
-    for program in _programs():
-        cause = ""
-        for _ in range(_ATTEMPTS):
-            if not (lines := list(_deletions(program, deadline))):
-                break
-            cause = _restore(program, lines, deadline).stderr
-        else:
-            raise _failure("remove", program, cause)
+def remove_unless_needed(deadline: Deadline) -> None:
+    """Remove the chains, but give way to a plug in another process."""
+    if is_needed():
+        return
+    try:
+        for program in _programs():
+            _change("remove", program, _deletions, deadline)
+    finally:
+        # That plug may have seen the chains just before they went.
+        if is_needed():
+            install(deadline)
+
+
+def _change(
+    verb: str,
+    program: str,
+    planner: Callable[[str, Deadline], Iterator[str]],
+    deadline: Deadline,
+) -> None:
+    """Plan until nothing is left. Another process may change the rules too."""
+    causes: list[str] = []
+    while lines := list(planner(program, deadline)):
+        if len(causes) == _ATTEMPTS:
+            raise _failure(verb, program, causes[-1])
+        causes.append(_restore(program, lines, deadline).stderr)
 
 
 def _has_all(program: str, deadline: Deadline) -> bool:
@@ -143,6 +151,8 @@ def _has_all(program: str, deadline: Deadline) -> bool:
 
 
 def _additions(program: str, deadline: Deadline) -> Iterator[str]:
+    if _has_all(program, deadline):
+        return
     for chain in _chains(program):
         lines = [f":{CHAIN} - [0:0]"]
         lines += (f"-A {CHAIN} {_MARK} {rule}" for rule in chain.rules)
@@ -152,6 +162,8 @@ def _additions(program: str, deadline: Deadline) -> Iterator[str]:
 
 
 def _deletions(program: str, deadline: Deadline) -> Iterator[str]:
+    if is_needed():
+        return
     for chain in _chains(program):
         if has_chain(CHAIN, deadline, program, chain.table):
             jumps = [f"-D {chain.jump}"] * _count_jumps(

@@ -139,14 +139,8 @@ def add_rules(give_up_at: float) -> None:
 
 @CONTEXT.entrypoint
 def remove_unneeded_rules(give_up_at: float) -> None:
-    deadline = Deadline(give_up_at)
     with _RULES_LOCK:
-        if firewall.is_needed():
-            return
-        firewall.remove(deadline)
-        # A plug in another process may have seen the rules just before.
-        if firewall.is_needed():
-            firewall.install(deadline)
+        firewall.remove_unless_needed(Deadline(give_up_at))
 
 
 @CONTEXT.entrypoint

@@ -7,6 +7,8 @@ import socket
 
 import pytest
 
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.linux import firewall
 from os_vif_xenbridge.testing import commands
 from tests.functional.linux import rig
 from tests.support import command
@@ -161,6 +163,30 @@ def test_the_rules_go_with_the_last_port(it, tenant):
     assert our_rules() == with_one != []
     second.unplug()
     assert our_rules() == []
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_their_removal_gives_way_to_a_plug_in_another_process(
+    tenant, monkeypatch, moment
+):
+    port, restore = tenant("hybrid").port, firewall._restore
+    firewall.install(Deadline.after(60))
+    wanted = our_rules()
+
+    def restore_beside_a_plug(program, lines, deadline):
+        is_removal = "-X xenbridge" in lines
+        if is_removal and moment == "before":
+            port.plug()
+        done = restore(program, lines, deadline)
+        if is_removal and moment == "after":
+            port.plug()
+        return done
+
+    monkeypatch.setattr(firewall, "_restore", restore_beside_a_plug)
+    firewall.remove_unless_needed(Deadline.after(60))
+
+    assert port.bridge in rig.links()
+    assert our_rules() == wanted != []
 
 
 def test_lost_rules_are_an_error_that_repair_mends(it, nic, xenbridge):
