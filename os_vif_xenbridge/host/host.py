@@ -314,6 +314,10 @@ class Host:
         """Ask what an OVS bridge would do with a frame. None is sent."""
         return self._ovs.datapath.trace(bridge, port, sender, self._deadline())
 
+    def has_firewall(self, wiring: Wiring) -> bool:
+        """Return True if neutron's OVS agent has given a port its firewall."""
+        return self._ovs.agent_wait.has_firewall(wiring, self._deadline())
+
     def senders(self, bridge: str, ports: Collection[str]) -> list[Sender]:
         """Return the sources of what has lately come in on these ports."""
         return self._ovs.datapath.senders(bridge, ports, self._deadline())

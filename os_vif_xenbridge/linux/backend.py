@@ -100,7 +100,7 @@ class LinuxBackend:
             with call.applying(Part.LINUX, *map(str, changes)):
                 if changes:
                     self._apply_plan(wiring, before, changes, call.deadline)
-                self._converge(wiring, call.deadline)
+                self.converge(wiring, call.deadline)
         if wiring.kind is not Kind.OVS:
             self._add_rules(call)
             call.finish.append(functools.partial(self._put_back, wiring, call))
@@ -197,6 +197,34 @@ class LinuxBackend:
         guests.identify(nic, loose, xenstore.backends(names, deadline))
         return nic.unbridged
 
+    def connects_guest(self, wiring: Wiring, call: Call) -> bool:
+        """Return True if this plug links a running guest to a qvo."""
+        if wiring.kind is not Kind.HYBRID:
+            return False
+        # It is down while a migration keeps the guest cut off.
+        link = sysfs.link(wiring.inner_end)
+        return bool(link and link.up) and bool(
+            guests.on_linux_bridge(wiring)
+            or self._to_put_back(wiring, call, call.deadline)
+        )
+
+    def converge(self, wiring: Wiring, deadline: Deadline) -> None:
+        """Apply changes until one read finds every device right and ready.
+
+        This also handles a device that is deleted or replaced meanwhile.
+        """
+        with netlink.Watch() as watch:
+            while True:
+                found, changes = examine(wiring)
+                if changes:
+                    self._apply_plan(wiring, found, changes, deadline)
+                elif obstacle := _obstacle(wiring, found):
+                    if deadline.expired():
+                        raise ifindex.timed_out(*obstacle)
+                    watch.wait(deadline)
+                else:
+                    return
+
     def has_local_port(self, port_id: str) -> bool:
         """Return True if an OVS interim bridge's local device exists."""
         link = sysfs.link(naming.interim_bridge_name(port_id))
@@ -254,17 +282,21 @@ class LinuxBackend:
         self, wiring: Wiring, call: Call, deadline: Deadline
     ) -> None:
         """Attach the guest's devices that are on no bridge."""
+        if names := self._to_put_back(wiring, call, deadline):
+            changes = [f"put back device {name}" for name in names]
+            self._apply(call, changes, "put_back", wiring.port_id, names)
+
+    def _to_put_back(
+        self, wiring: Wiring, call: Call, deadline: Deadline
+    ) -> list[str]:
         present = guests.on_linux_bridge(wiring)
         loose = self.devices_without_master() if call.seeks_devices else []
         found = self.unbridged_devices(wiring, present, loose, deadline)
-        names = sorted(
+        return sorted(
             name
             for name in {device.name for device in (*found, *call.devices)}
             if sysfs.ifindex(name) and not sysfs.has_master(name)
         )
-        if names:
-            changes = [f"put back device {name}" for name in names]
-            self._apply(call, changes, "put_back", wiring.port_id, names)
 
     def _set_guest_mtu(self, wiring: Wiring, call: Call) -> None:
         changes = [
@@ -274,23 +306,6 @@ class LinuxBackend:
         ]
         if changes:
             self._apply(call, changes, "set_guest_mtu", wiring.port_id)
-
-    def _converge(self, wiring: Wiring, deadline: Deadline) -> None:
-        """Apply changes until one read finds every device right and ready.
-
-        This also handles a device that is deleted or replaced meanwhile.
-        """
-        with netlink.Watch() as watch:
-            while True:
-                found, changes = examine(wiring)
-                if changes:
-                    self._apply_plan(wiring, found, changes, deadline)
-                elif obstacle := _obstacle(wiring, found):
-                    if deadline.expired():
-                        raise ifindex.timed_out(*obstacle)
-                    watch.wait(deadline)
-                else:
-                    return
 
     def _apply_plan(
         self,
@@ -326,7 +341,7 @@ class LinuxBackend:
         aliases = (link.alias for link in before.values())
         previous = plan.recorded(wiring.port_id, aliases)
         if previous and plan.alias(previous) != plan.alias(wiring):
-            self._converge(previous, deadline)
+            self.converge(previous, deadline)
 
     def _remove_new(
         self, wiring: Wiring, before: Links, call: Call, deadline: Deadline

@@ -29,22 +29,28 @@ class AgentWait:
 
     def for_tag(self, wiring: Wiring, deadline: Deadline) -> None:
         """Return when the agent can no longer tag a moved device."""
-        self._tag(wiring, _share_of(deadline))
+        is_done = functools.partial(agent.is_done_with_devices, wiring)
+        with contextlib.suppress(exceptions.TimedOutError):
+            self.database.run(jobs.Await(is_done), _share_of(deadline))
 
     def for_firewall(self, wiring: Wiring, deadline: Deadline) -> None:
         limit = _share_of(deadline)
-        self._tag(wiring, limit)
         try:
             for _ in limit.polling():
-                if self.datapath.has_rule_for_uplink(wiring, limit):
+                if self.has_firewall(wiring, limit):
                     return
+        except exceptions.TimedOutError:
+            return
         except exceptions.UnavailableError:
             time.sleep(min(_FIREWALL_SECONDS, limit.remaining()))
 
-    def _tag(self, wiring: Wiring, limit: Deadline) -> None:
-        is_done = functools.partial(agent.is_done_with_devices, wiring)
-        with contextlib.suppress(exceptions.TimedOutError):
-            self.database.run(jobs.Await(is_done), limit)
+    def has_firewall(self, wiring: Wiring, deadline: Deadline) -> bool:
+        tagged = jobs.Read(functools.partial(agent.tagged_ports, wiring))
+        self.database.run(tagged, deadline)
+        return bool(tagged.result) and all(
+            self.datapath.is_filtered(port.bridge, port.name, deadline)
+            for port in tagged.result
+        )
 
 
 def _share_of(deadline: Deadline) -> Deadline:

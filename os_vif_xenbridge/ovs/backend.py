@@ -78,6 +78,12 @@ class Kernel(Protocol):
 
     def lower_local_port(self, port_id: str, call: Call) -> None: ...
 
+    def connects_guest(self, wiring: Wiring, call: Call) -> bool: ...
+
+    def cut_off(self, wiring: Wiring, call: Call) -> None: ...
+
+    def converge(self, wiring: Wiring, deadline: Deadline) -> None: ...
+
     def announce_on_ovs(
         self, wiring: Wiring, ofport: int, deadline: Deadline
     ) -> None: ...
@@ -92,7 +98,7 @@ class OvsBackend:
     def __init__(self, settings: Settings, kernel: Kernel | None) -> None:
         self._database = database.Database(settings)
         self.datapath = datapath.Datapath(settings)
-        self._wait = AgentWait(self._database, self.datapath)
+        self.agent_wait = AgentWait(self._database, self.datapath)
         self._kernel = kernel
         self._under_xapi = bool(settings.xenapi_url)
         self._is_configured = settings.is_remote or settings.names_ovsdb
@@ -277,10 +283,10 @@ class OvsBackend:
 
         if call.is_repair and self._has_lost_flows(wiring, call.deadline):
             converge(lambda rows: functools.partial(plug.reset_flows, wiring))
-        has_new_uplink = self._wire(wiring, prepare, converge, call.deadline)
+        is_unfiltered = self._wire(wiring, prepare, converge, call)
         if wiring.kind is Kind.OVS:
             call.finish.append(
-                functools.partial(self._put_back, wiring, call, has_new_uplink)
+                functools.partial(self._put_back, wiring, call, is_unfiltered)
             )
         if call.is_repair and self._kernel and wiring.kind is Kind.OVS:
             self._kernel.lower_local_port(wiring.port_id, call)
@@ -357,7 +363,7 @@ class OvsBackend:
         self,
         wiring: Wiring,
         call: Call,
-        has_new_uplink: bool,
+        is_unfiltered: bool,
         deadline: Deadline,
     ) -> None:
         """Attach the guest's devices that are on no bridge."""
@@ -368,9 +374,8 @@ class OvsBackend:
             devices = [d for d in devices if self._kernel.ifindex_of(d.name)]
         if not devices:
             return
-        is_agents = functools.partial(agent.filters_on_uplink, wiring)
-        if has_new_uplink and self._read(is_agents, deadline):
-            self._wait.for_firewall(wiring, deadline)
+        if is_unfiltered:
+            self.agent_wait.for_firewall(wiring, deadline)
         subject, now = f"port {wiring.port_id}", call.until(deadline)
         by_name = {device.name: device for device in devices}
         rows = functools.partial(
@@ -437,26 +442,40 @@ class OvsBackend:
         wiring: Wiring,
         prepare: _Preparer,
         converge: Callable[[_Preparer], jobs.Job],
-        deadline: Deadline,
+        call: Call,
     ) -> bool:
         """Return True if the uplink is new, and may have no firewall yet."""
-        if self._would_expose_guest(wiring, prepare, deadline):
+        deadline, kernel = call.deadline, self._kernel
+        is_unfiltered, has_guest = self._foresee(wiring, prepare, deadline)
+        if is_unfiltered and wiring.kind is Kind.OVS and has_guest:
             converge(self._preparer(wiring, deadline, is_cut_off=True))
-            self._wait.for_firewall(wiring, deadline)
+            self.agent_wait.for_firewall(wiring, deadline)
             converge(prepare)
             return False
-        written = converge(prepare).written
-        if agent.lost_a_device(wiring, written):
-            self._wait.for_tag(wiring, deadline)
+        if is_unfiltered and kernel and kernel.connects_guest(wiring, call):
+            call.undo.append(functools.partial(kernel.converge, wiring))
+            kernel.cut_off(wiring, call)
             converge(prepare)
-        return agent.renews_uplink(wiring, written)
+            self.agent_wait.for_firewall(wiring, deadline)
+            kernel.converge(wiring, deadline)
+            return False
+        if agent.lost_a_device(wiring, converge(prepare).written):
+            self.agent_wait.for_tag(wiring, deadline)
+            converge(prepare)
+        return is_unfiltered
 
-    def _would_expose_guest(
+    def _foresee(
         self, wiring: Wiring, prepare: _Preparer, deadline: Deadline
-    ) -> bool:
-        def query(rows: OvsSnapshot) -> bool:
-            return agent.filters_on_uplink(wiring, rows) and (
-                agent.exposes_guest(wiring, prepare(rows)(rows).changes, rows)
+    ) -> tuple[bool, bool]:
+        """Will the uplink lack its firewall, and has OVSDB a guest for it?"""
+
+        def query(rows: OvsSnapshot) -> tuple[bool, bool]:
+            if not agent.would_wire_again(wiring, rows):
+                return False, False
+            planned = prepare(rows)(rows).changes
+            return (
+                agent.renews_uplink(wiring, planned),
+                agent.has_guest(wiring, planned, rows),
             )
 
         with _naming(f"port {wiring.port_id}"):

@@ -43,11 +43,11 @@ class Datapath:
         trace = self._ask(by, "ofproto/trace", bridge, frame)
         return flows.parse_trace(bridge, trace, is_dhcp=not sender.address)
 
-    def has_rule_for_uplink(self, wiring: Wiring, by: Deadline) -> bool:
-        frame = flows.frame(wiring.uplink, Sender(wiring.mac))
-        bridge = wiring.integration_bridge
+    def is_filtered(self, bridge: str, port: str, by: Deadline) -> bool:
+        """Return True if neutron's agent has given a port its firewall."""
+        frame = flows.frame(port, flows.FORGER)
         trace = self._ask(by, "ofproto/trace", bridge, frame)
-        return flows.has_rule_for_port(trace)
+        return flows.meets_firewall(bridge, trace)
 
     def senders(
         self, bridge: str, ports: Collection[str], by: Deadline

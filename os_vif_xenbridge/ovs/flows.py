@@ -9,10 +9,15 @@ import re
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.snapshot import Sender, Trace
 
+FORGER = Sender("02:00:5e:00:53:01", "198.51.100.1")
+"""Addresses that no port is expected to have."""
+
 _BROADCAST = "ff:ff:ff:ff:ff:ff"
 _BRIDGE = re.compile(r'^\s*bridge\("(.*)"\)$', re.MULTILINE)
 _TABLE = re.compile(r"^\s*(\d+)\. ", re.MULTILINE)
 _RULE_FOR_PORT = re.compile(r"^\s*\d+\. \S*in_port=", re.MULTILINE)
+# The agent's openvswitch firewall keeps the port's number in reg5.
+_ENTERS_FIREWALL = re.compile(r"->(reg5|NXM_NX_REG5)\b")
 # Neutron's agent ends in NORMAL, and OVN chooses an output port in reg15.
 _FORWARDED = re.compile(
     r"^\s*(NORMAL|output:|FLOOD)|->(reg15|NXM_NX_REG15)", re.MULTILINE
@@ -80,10 +85,19 @@ def parse_trace(bridge: str, trace: str, is_dhcp: bool) -> Trace:
     return Trace(judge, False, f"in table {table}")
 
 
-def has_rule_for_port(trace: str) -> bool:
-    """Return True if a rule of the first bridge matched on ``in_port``."""
+def meets_firewall(bridge: str, trace: str) -> bool:
+    """Return True if the agent's firewall has judged a frame of `FORGER`.
+
+    The openvswitch firewall judges every port, and passes the frame if port
+    security is off. With iptables, the agent's last step for a port is to add
+    flows that drop the frame. The dead VLAN drops it too, but in a rule that
+    names no port.
+    """
     _, _, rules, *_ = _BRIDGE.split(trace)
-    return bool(_RULE_FOR_PORT.search(rules))
+    if not _RULE_FOR_PORT.search(rules):
+        return False
+    is_dropped = not parse_trace(bridge, trace, is_dhcp=False).is_forwarded
+    return is_dropped or bool(_ENTERS_FIREWALL.search(rules))
 
 
 def _is_answered(actions: str) -> bool:

@@ -223,6 +223,10 @@ class OvsSnapshot(Protocol):
     @property
     def bridge_count(self) -> int: ...
 
+    @property
+    def has_controller(self) -> bool:
+        """True if any bridge has one, as those of neutron's OVS agent do."""
+
     def bridge(self, name: str) -> Bridge | None: ...
 
     def port(self, name: str) -> Port | None: ...
@@ -269,6 +273,7 @@ class FrozenSnapshot:
             for key in keys:
                 self._index.setdefault(key, []).append(record)
         self.bridge_count = max(bridge_count, len(self.bridges()))
+        self.has_controller = any(b.controller for b in self.bridges())
 
     @classmethod
     def copy(cls, snapshot: OvsSnapshot) -> FrozenSnapshot:

@@ -195,6 +195,21 @@ class Network:
         self.await_active(port)
         return nic
 
+    def leaked_during_a_plug(self, port, nic):
+        """Count the datagrams that get to a closed port until it is ACTIVE."""
+        # An ARP request would hold the first datagrams back.
+        self.peer.guest.run(
+            *("ip", "neigh", "replace", port.address, "lladdr", port.mac),
+            *("dev", "eth0"),
+        )
+        with traffic.Knocking(nic.tap, self.peer) as knocking:
+            port.plug()
+            self.await_active(port)
+            commands.wait_until(
+                lambda: knocking.heard[traffic.OPEN_PORT], "a datagram"
+            )
+        return knocking.heard[traffic.CLOSED_PORT]
+
     def wired_and_missed(self, nic):
         """Return the one device that neutron has tagged, and the other."""
         (wired,) = (d for d in nic.devices if self.local_vlan(d.name))

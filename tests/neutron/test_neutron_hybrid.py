@@ -58,8 +58,19 @@ def test_a_plug_without_credentials_is_hybrid_too(net, xenbridge):
     assert ":linux/qbr" in xenbridge(*plug, "--print", "xl").stdout
 
     nic = net.start_guest(port)
+    # Pings pass a moment before the agent has written its iptables rules.
+    net.await_active(port)
     traffic.await_ping(nic, net.peer)
     assert traffic.breaches(nic.tap, port, net.peer) == {}
+
+
+def test_a_new_qvo_lets_nothing_in_before_its_rules(net, ovs, patient):
+    port = net.port()
+    nic = net.boot(port)
+    ovs.vsctl("del-port", *ovs.carriers(port.id))
+    tenants.await_status("DOWN", port)
+
+    assert net.leaked_during_a_plug(port, nic) == 0
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import contextlib
 
 import pytest
 
-from os_vif_xenbridge.testing import commands
 from tests.neutron import tenants
 from tests.support import traffic
 
@@ -72,22 +71,10 @@ def test_a_plug_or_a_repair_restores_what_ovs_cleanup_removes(
         assert traffic.breaches(nic.tap, port, net.peer) == {}
 
 
-def test_a_new_uplink_lets_nothing_in_before_its_firewall(net, ovs):
+def test_a_new_uplink_lets_nothing_in_before_its_firewall(net, ovs, patient):
     port = net.port()
     nic = net.boot(port)
-    # An ARP request would hold the first datagrams back.
-    net.peer.guest.run(
-        *("ip", "neigh", "replace", port.address, "lladdr", port.mac),
-        *("dev", "eth0"),
-    )
     ovs.vsctl("del-port", *ovs.carriers(port.id))
     tenants.await_status("DOWN", port)
 
-    with traffic.Knocking(nic.tap, net.peer) as knocking:
-        port.plug()
-        net.await_active(port)
-        commands.wait_until(
-            lambda: knocking.heard[traffic.OPEN_PORT], "a datagram"
-        )
-
-    assert knocking.heard[traffic.CLOSED_PORT] == 0
+    assert net.leaked_during_a_plug(port, nic) == 0

@@ -42,10 +42,13 @@ class Trunk:
         self.parent.unplug()
         self.assert_gone()
 
-    def assert_gone(self):
+    def await_no_neutrons_ports(self):
         commands.wait_until(
             lambda: not self.neutrons_ports(), "tpi- and spi- to go", 60
         )
+
+    def assert_gone(self):
+        self.await_no_neutrons_ports()
         assert self.ovs.bridges() == deployment.BRIDGES
         tenants.await_status("DOWN", self.parent)
 
@@ -97,6 +100,20 @@ def test_a_trunk_survives_a_hard_reboot(neutron, net, ovs, trunk):
 
     trunk.assert_carries_both_networks(nic)
     trunk.assert_unplug_leaves_nothing()
+
+
+def test_a_new_trunk_bridge_lets_nothing_in_before_its_firewall(
+    net, ovs, trunk, patient
+):
+    parent = trunk.parent
+    nic = net.boot(parent)
+    trunk.subport_net.await_active(trunk.subport)
+    ovs.vsctl("del-br", parent.vif.network.bridge)
+    trunk.await_no_neutrons_ports()
+    tenants.await_status("DOWN", parent, trunk.subport)
+
+    assert net.leaked_during_a_plug(parent, nic) == 0
+    trunk.assert_carries_both_networks(nic)
 
 
 @pytest.mark.soak

@@ -10,13 +10,11 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import Part
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.snapshot import Nic, Sender
 from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.ops.neutron.client import NeutronPort
 
 _MAX_PAUSE = 0.05
-_FORGED_ADDRESS = "198.51.100.1"
 
 
 def is_bound_by_ovn(nic: Nic) -> bool:
@@ -30,20 +28,16 @@ def is_open(host: Host, wiring: Wiring) -> bool:
         return True
     nic = _read(host, wiring)
     return bool(nic.uplink and nic.uplink.is_wired) and (
-        is_bound_by_ovn(nic) or _passes(host, wiring, Sender(wiring.mac))
+        is_bound_by_ovn(nic) or _passes(host, wiring)
     )
 
 
 def _is_filtered(host: Host, wiring: Wiring, port: NeutronPort) -> bool:
-    """The OVS agent opens a port first, and then gives it its firewall.
-
-    Its rules against forged addresses come with the security groups, or after.
-    """
-    forged = Sender(naming.derived_mac(port.id, "forged"), _FORGED_ADDRESS)
+    """The OVS agent opens a port first, and then gives it its firewall."""
     return (
         not (port.has_port_security and wiring.needs_ovs)
         or is_bound_by_ovn(_read(host, wiring))
-        or not _passes(host, wiring, forged)
+        or host.has_firewall(wiring)
     )
 
 
@@ -62,6 +56,7 @@ def _read(host: Host, wiring: Wiring) -> Nic:
     return host.read_nic(Nic(wiring), without=[Part.LINUX])
 
 
-def _passes(host: Host, wiring: Wiring, sender: Sender) -> bool:
+def _passes(host: Host, wiring: Wiring) -> bool:
+    sender = Sender(wiring.mac)
     trace = host.trace(wiring.integration_bridge, wiring.uplink, sender)
     return trace.is_forwarded

@@ -24,8 +24,9 @@ _STRUCTURE = {
 """The columns that we need and that no record has."""
 
 _Key = tuple[str, str]
-_OURS, _LIMITED, _SELECTS_ALL = (
-    ("flag", flag) for flag in ("our interface", "limited", "selects all")
+_OURS, _LIMITED, _SELECTS_ALL, _CONTROLLED = (
+    ("flag", flag)
+    for flag in ("our interface", "limited", "selects all", "controlled")
 )
 
 
@@ -180,6 +181,10 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
     # The snapshot.
 
     @property
+    def has_controller(self) -> bool:
+        return _CONTROLLED in self._index
+
+    @property
     def bridge_count(self) -> int:
         return len(self.tables["Bridge"].rows)
 
@@ -292,6 +297,8 @@ def _keys(table: str, values: dict[str, Any]) -> Iterator[_Key]:
     if table == "Port" and values["qos"]:
         yield "qos", str(values["qos"])
         yield _LIMITED
+    elif table == "Bridge" and values["controller"]:
+        yield _CONTROLLED
     elif table == "Mirror":
         yield from _mirror_keys(values)
     elif table == "Interface":

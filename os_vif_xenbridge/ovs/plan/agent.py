@@ -5,24 +5,38 @@ The agent works in rounds. It finds a port's device by its ``iface-id``, and
 later in the round tags it by name, wherever it is by then. On an interim
 bridge that tag cuts the guest off.
 
-It also tags a new uplink before it installs the firewall. Between the two,
-every frame passes.
+It also tags a new port before it installs the firewall. Between the two, every
+frame passes.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from os_vif_xenbridge.model.wiring import DEAD_VLAN, Kind, Wiring
-from os_vif_xenbridge.ovs.plan import facts
+from os_vif_xenbridge.model.wiring import DEAD_VLAN, Wiring
+from os_vif_xenbridge.ovs.plan import facts, trunks
 from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port, RowChange
 
 
-def filters_on_uplink(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
-    """Return True if the agent's firewall is in the uplink's flows."""
-    bridge = snapshot.bridge(wiring.integration_bridge)
-    is_plain = wiring.kind is Kind.OVS and not wiring.is_trunk
-    return bool(is_plain and bridge and bridge.controller)
+def would_wire_again(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
+    """Return True if the agent would give a new uplink a new firewall."""
+    if not wiring.is_trunk:
+        bridge = snapshot.bridge(wiring.integration_bridge)
+        return bool(bridge and bridge.controller)
+    # A trunk's firewall is on the agent's own ports, which outlive an uplink.
+    far_ends = trunks.far_ends(wiring.integration_bridge, snapshot)
+    return snapshot.has_controller and not far_ends
+
+
+def tagged_ports(wiring: Wiring, snapshot: OvsSnapshot) -> list[Port]:
+    """Return the ports that get the NIC's firewall, once all have a tag."""
+    if (uplink := snapshot.port(wiring.uplink)) is None:
+        return []
+    ports = [uplink]
+    if wiring.is_trunk:
+        far_ends = trunks.far_ends(wiring.integration_bridge, snapshot)
+        ports = far_ends if trunks.has_every_subport(uplink) else []
+    return ports if all(map(_is_tagged, ports)) else []
 
 
 def renews_uplink(wiring: Wiring, changes: Sequence[RowChange]) -> bool:
@@ -33,10 +47,10 @@ def renews_uplink(wiring: Wiring, changes: Sequence[RowChange]) -> bool:
     )
 
 
-def exposes_guest(
+def has_guest(
     wiring: Wiring, planned: Sequence[RowChange], snapshot: OvsSnapshot
 ) -> bool:
-    """Return True if a plan puts a running guest behind a new uplink."""
+    """Return True if a running guest is, or will be, on the interim bridge."""
     moves_a_device = any(
         isinstance(change.before, Port)
         and isinstance(change.after, Port)
@@ -44,9 +58,7 @@ def exposes_guest(
         and change.before.bridge != change.after.bridge
         for change in planned
     )
-    return renews_uplink(wiring, planned) and (
-        moves_a_device or bool(facts.live_devices(wiring, snapshot))
-    )
+    return moves_a_device or bool(facts.live_devices(wiring, snapshot))
 
 
 def lost_a_device(wiring: Wiring, written: Sequence[RowChange]) -> bool:
@@ -68,4 +80,8 @@ def is_done_with_devices(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
     uplink = snapshot.port(wiring.uplink)
     if not (bridge and bridge.controller and uplink):
         return True
-    return uplink.tag not in (None, DEAD_VLAN)
+    return _is_tagged(uplink)
+
+
+def _is_tagged(port: Port) -> bool:
+    return port.tag not in (None, DEAD_VLAN)

@@ -26,6 +26,11 @@ def has_note(port: Port) -> bool:
     return naming.is_trunk_bridge(port.external_ids.get("bridge_name", ""))
 
 
+def has_every_subport(port: Port) -> bool:
+    """The agent lists the subports once it has made all of their pairs."""
+    return "subport_ids" in port.external_ids
+
+
 def is_parents_link(port: Port) -> bool:
     """Return True for the agent's patch with the parent's ``iface-id``."""
     return port.type == "patch" and port.name.startswith(("tpt-", "tpi-"))

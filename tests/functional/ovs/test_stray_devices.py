@@ -46,7 +46,7 @@ def test_a_tag_that_the_agent_sets_as_the_device_moves_is_taken_back(
         # The end of the round that found the device, and then the next round.
         ovs.tag(nic.tap.name, 3)
         ovs.bind(port.id, 3)
-        firewall = f"in_port=xbu{port.id[:11]},actions=normal"
+        firewall = f"in_port=xbu{port.id[:11]},actions=load:1->reg5[],normal"
         ovs.ofctl("add-flow", "br-int", firewall)
         plug.result()
 
