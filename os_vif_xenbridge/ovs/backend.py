@@ -290,6 +290,7 @@ class OvsBackend:
             )
         if call.is_repair and self._kernel and wiring.kind is Kind.OVS:
             self._kernel.lower_local_port(wiring.port_id, call)
+            self._await_local_port_down(wiring, call.deadline)
 
     def sweep(self, call: Call) -> None:
         """Remove the dead rows that could take a Linux port's guest device.
@@ -430,6 +431,15 @@ class OvsBackend:
                     Code.NO_FLOWS, f"bridge {name}", "a NORMAL flow", "none"
                 )
             )
+
+    def _await_local_port_down(
+        self, wiring: Wiring, deadline: Deadline
+    ) -> None:
+        """A snapshot has OVSDB's state, which lags behind the kernel's."""
+        job = jobs.Await(lambda rows: not facts.local_port_is_up(wiring, rows))
+        limit = Deadline.after(min(_MAX_SILENCE, deadline.remaining() / 2))
+        with contextlib.suppress(exceptions.TimedOutError):
+            self._database.run(job, limit)
 
     def _has_lost_flows(self, wiring: Wiring, deadline: Deadline) -> bool:
         bridges = [wiring.interim_bridge] if wiring.kind is Kind.OVS else []

@@ -21,11 +21,15 @@ def describe(nic: Nic, snapshot: OvsSnapshot) -> None:
         (marks.made_by(r.external_ids) for r in own), default=0
     )
     if wiring.kind is Kind.OVS:
-        local = snapshot.port(wiring.interim_bridge)
-        nic.local_port_is_up = bool(local and local.admin_state == "up")
+        nic.local_port_is_up = local_port_is_up(wiring, snapshot)
         rows = ownership.guest_devices(wiring.port_id, snapshot)
         nic.devices = [device(row) for row in rows if row.is_live]
     nic.elsewhere = [device(row) for row in _elsewhere(wiring, snapshot)]
+
+
+def local_port_is_up(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
+    local = snapshot.port(wiring.interim_bridge)
+    return bool(local and local.admin_state == "up")
 
 
 def live_devices(
