@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from os_vif_xenbridge.ovs import agent_wait
 from os_vif_xenbridge.testing import loading, openvswitch, sandbox
 
 pytest.register_assert_rewrite("tests.support", "tests.neutron.migration")
@@ -70,3 +71,10 @@ def quiet(request, caplog):
         and not (r.threadName in idle and "Lost the" in r.getMessage())
         and not (has_proxy and "was not announced" in r.getMessage())
     ] == []
+
+
+@pytest.fixture
+def patient(plugin, monkeypatch):
+    """A plug waits for the agent, however busy the machine is."""
+    monkeypatch.setattr(agent_wait, "MAX_ROUND_SECONDS", 100)
+    plugin(timeout=200)

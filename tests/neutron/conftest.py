@@ -6,7 +6,6 @@ import os
 
 import pytest
 
-from os_vif_xenbridge.ovs import agent_wait
 from tests.neutron import deployment, tenants
 from tests.neutron import proxy as proxies
 from tests.support import command, services
@@ -53,13 +52,6 @@ def ovs(neutron, agent_options):
     yield neutron.ovs
     # pytest shows this if the test has failed.
     print(services.tail(neutron.agent.log))
-
-
-@pytest.fixture
-def patient(plugin, monkeypatch):
-    """A plug waits for the agent, however busy the machine is."""
-    monkeypatch.setattr(agent_wait, "MAX_ROUND_SECONDS", 100)
-    plugin(timeout=200)
 
 
 @pytest.fixture

@@ -183,6 +183,14 @@ class Network:
         self.await_active(port)
         return nic
 
+    def boot_and_lose_uplink(self):
+        """Return a port that neutron has seen go, and its running guest."""
+        port = self.port()
+        nic = self.boot(port)
+        self._ovs.vsctl("del-port", *self._ovs.carriers(port.id))
+        await_status("DOWN", port)
+        return port, nic
+
     def start_without_plugin(self, port):
         """Put both devices where neutron looks, each with the port's id."""
         nic = self.nic(port)

@@ -64,12 +64,8 @@ def test_a_plug_without_credentials_is_hybrid_too(net, xenbridge):
     assert traffic.breaches(nic.tap, port, net.peer) == {}
 
 
-def test_a_new_qvo_lets_nothing_in_before_its_rules(net, ovs, patient):
-    port = net.port()
-    nic = net.boot(port)
-    ovs.vsctl("del-port", *ovs.carriers(port.id))
-    tenants.await_status("DOWN", port)
-
+def test_a_new_qvo_lets_nothing_in_before_its_rules(net, patient):
+    port, nic = net.boot_and_lose_uplink()
     assert net.leaked_during_a_plug(port, nic) == 0
 
 

@@ -18,9 +18,7 @@ from tests.support import traffic
 
 
 @pytest.fixture(autouse=True)
-def slow_agent(ovs, plugin, monkeypatch):
-    monkeypatch.setattr(agent_wait, "MAX_ROUND_SECONDS", 100)
-    plugin(timeout=200)
+def slow_agent(ovs, patient):
     socket = f"punix:{ovs.directory}/br-int.agent"
     ovs.vsctl("set-controller", "br-int", socket)
     ovs.fail_secure()
