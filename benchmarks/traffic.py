@@ -11,12 +11,7 @@ import subprocess
 import sys
 
 from benchmarks import rig
-from os_vif_xenbridge.testing import (
-    commands,
-    guests,
-    loading,
-    ports,
-)
+from os_vif_xenbridge.testing import commands, guests, loading, ports
 
 
 def connect(ovs, path):

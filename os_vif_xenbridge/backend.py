@@ -54,6 +54,16 @@ class InUseError(exceptions.XenbridgeError):
     """A guest uses the port that was to be removed."""
 
 
+class Reconnect(enum.Enum):
+    """When a plug gives a guest that is cut off its link back."""
+
+    AFTER_WAITING = enum.auto()
+    """The plug waits until neutron's agent has filtered the uplink."""
+    LATER = enum.auto()
+    """The plug returns at once, and the reconciler reconnects the guest."""
+    NOW = enum.auto()
+
+
 @dataclasses.dataclass
 class Call:
     """One plug or unplug, which the back ends work on in turn."""
@@ -68,6 +78,9 @@ class Call:
     """Devices that are known to be the guest's, and may be on no bridge."""
     seeks_devices: bool = True
     """Also look through all of the host's devices for the guest's."""
+    reconnect: Reconnect = Reconnect.AFTER_WAITING
+    is_cut_off: bool = False
+    """The guest must not reach its uplink yet. A back end sets this."""
     undo: list[DeferredStep] = dataclasses.field(default_factory=list)
     """Run in reverse order if a back end fails.
 
@@ -119,28 +132,48 @@ class Call:
         self.changes += changes
 
 
+class Reason(enum.Enum):
+    """Why a port is unplugged, which decides what is checked and kept."""
+
+    REQUESTED = enum.auto()
+    """All of it goes, even if a guest runs on it."""
+    IDLE = enum.auto()
+    """Raise `InUseError` if a guest runs on it."""
+    ORPHAN = enum.auto()
+    """Raise also if a halted VM has a VIF for it."""
+    MOVED = enum.auto()
+    """It is idle, since its guest has left. A pool's VM keeps its VIF."""
+    REPLACED = enum.auto()
+    """Another wiring follows, so neutron must not see the port go."""
+    HANDED_BACK = enum.auto()
+    """The guest's devices first go to the integration bridge."""
+
+    @property
+    def needs_idle_port(self) -> bool:
+        return self in (Reason.IDLE, Reason.ORPHAN, Reason.MOVED)
+
+
 @dataclasses.dataclass(frozen=True)
 class Target:
     """The port to unplug."""
 
     port_id: str
-    kind: Kind
-    """Decides whether to ask Open vSwitch, if `recorded` is None."""
+    kind: Kind | None
+    """The kind that the caller expects, if it knows."""
     instance_id: str | None = None
+    reason: Reason = Reason.REQUESTED
     recorded: Wiring | None = None
-    """What the port's Linux devices are marked with."""
-    is_orphan: bool = False
-    """Raise `InUseError` instead of taking a VIF from a VM."""
-    only_if_unused: bool = False
-    """Raise `InUseError` if a guest runs on the port."""
+    """What its Linux devices are marked with. `Host` fills this in."""
     unused: Collection[str] = ()
-    """Devices on the interim bridge that no running guest uses."""
-    is_replaced: bool = False
-    """Another wiring follows, so neutron must not see the port go."""
-    has_moved: bool = False
-    """Its VM has gone to another member, and keeps its VIF."""
-    undoes_adoption: bool = False
-    """First move the guest's devices to the integration bridge."""
+    """Devices on its bridge that no guest uses. `Host` fills this in."""
+
+    @classmethod
+    def of(cls, wiring: Wiring, reason: Reason) -> Target:
+        return cls(wiring.port_id, wiring.kind, wiring.instance_id, reason)
+
+    @property
+    def expects_ovs(self) -> bool:
+        return self.kind in (Kind.OVS, Kind.HYBRID)
 
 
 class Backend(Protocol[S]):

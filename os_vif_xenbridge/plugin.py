@@ -3,8 +3,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 import os
+import threading
+import weakref
 
 from os_vif import plugin
 from os_vif.objects import host_info
@@ -17,8 +19,10 @@ from os_vif_xenbridge import vifs
 from os_vif_xenbridge.backend import Target
 from os_vif_xenbridge.conf import opts, spelling
 from os_vif_xenbridge.conf.settings import Settings
-from os_vif_xenbridge.host import Host, announcer, watcher
-from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.reconcile import actions
+from os_vif_xenbridge.reconcile.facts import Role
+from os_vif_xenbridge.reconcile.reconciler import Reconciler
 
 LOG = logging.getLogger(__name__)
 
@@ -35,8 +39,8 @@ class XenBridgePlugin(plugin.PluginBase):
         # the others from loading. Even the options are read later.
         super().__init__(config)
         self._hosts: dict[int, Host] = {}
-        self._first_plugs: dict[tuple[int, object], Wiring] = {}
-        """Each process starts each thread once, at the first plug for it."""
+        self._reconcilers: dict[int, Reconciler] = {}
+        self._lock = threading.Lock()
 
     @property
     def host(self) -> Host:
@@ -74,17 +78,8 @@ class XenBridgePlugin(plugin.PluginBase):
         instance_info: instance_objects.InstanceInfo,
     ) -> None:
         wiring = vifs.wiring_for(vif, instance_info, self.host.settings)
-        self.host.plug(wiring)
-        self._start_once(announcer.start, wiring)
-        if wiring.kind is Kind.OVS:
-            self._start_once(watcher.start, wiring)
-
-    def _start_once(
-        self, start: Callable[[Host], None], wiring: Wiring
-    ) -> None:
-        key = os.getpid(), start
-        if self._first_plugs.setdefault(key, wiring) is wiring:
-            start(self.host)
+        actions.Plug(wiring).run(self.host)
+        self._keep_reconciling()
 
     def unplug(
         self,
@@ -98,3 +93,21 @@ class XenBridgePlugin(plugin.PluginBase):
                 vifs.instance_id_of(instance_info),
             )
         )
+
+    def _keep_reconciling(self) -> None:
+        """Start this process's one thread, unless it runs. Never raise."""
+        pid = os.getpid()
+        running = self._reconcilers.get(pid)
+        if running and not running.threads.trouble(math.inf):
+            return
+        try:
+            new = Reconciler(self.host, Role.PLUGIN)
+            with self._lock:
+                if self._reconcilers.get(pid) is running:
+                    new.start()
+                    self._reconcilers[pid] = new
+                    weakref.finalize(self, new.stop)
+        except Exception as error:
+            LOG.warning(
+                "Cannot watch the ports until the next plug: %s", error
+            )

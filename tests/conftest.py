@@ -2,12 +2,13 @@
 """Fixtures for every suite that runs in the sandbox."""
 
 import contextlib
+import gc
 import logging
 import threading
 
 import pytest
 
-from os_vif_xenbridge.ovs import agent_wait
+from os_vif_xenbridge.ovs import backend
 from os_vif_xenbridge.testing import loading, openvswitch, sandbox
 
 pytest.register_assert_rewrite("tests.support", "tests.neutron.migration")
@@ -38,9 +39,13 @@ def load_plugin():
             stack.enter_context(loading.loaded_plugin(**options))
 
         yield load
-    # An undo outlives its plug, and would log into the next test.
+    # These outlive their plugin for a moment, and log into the next test.
+    gc.collect()
     for thread in threading.enumerate():
-        if thread.name == "xenbridge-undo" and thread.is_alive():
+        if (
+            thread.name in ("xenbridge-undo", "xenbridge-reconciler")
+            and thread.is_alive()
+        ):
             thread.join(10)
 
 
@@ -62,13 +67,10 @@ def quiet(request, caplog):
     records = caplog.get_records("call")
     # Through the proxy, the plugin cannot find the sockets of ovs-vswitchd.
     has_proxy = "proxy" in request.fixturenames
-    idle = "xenbridge-ovsdb", "xenbridge-watcher", "xenbridge-announcer"
     assert [
         r.getMessage()
         for r in records
         if r.levelno >= logging.WARNING
-        # An earlier test's plugin may just be noticing that its server ended.
-        and not (r.threadName in idle and "Lost the" in r.getMessage())
         and not (has_proxy and "was not announced" in r.getMessage())
     ] == []
 
@@ -76,5 +78,5 @@ def quiet(request, caplog):
 @pytest.fixture
 def patient(plugin, monkeypatch):
     """A plug waits for the agent, however busy the machine is."""
-    monkeypatch.setattr(agent_wait, "MAX_ROUND_SECONDS", 100)
+    monkeypatch.setattr(backend, "MAX_CUT_OFF_SECONDS", 100)
     plugin(timeout=200)

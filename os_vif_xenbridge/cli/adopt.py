@@ -8,9 +8,9 @@ from typing import Any
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.conf import files
-from os_vif_xenbridge.ops import adopt, hand_back, identify, inventory, lookup
-from os_vif_xenbridge.ops.batch import Outcome
+from os_vif_xenbridge.model.outcomes import Outcome
+from os_vif_xenbridge.ports import adopt, hand_back, identify, lookup
+from os_vif_xenbridge.reconcile import survey
 
 
 class Adopt(base.Action):
@@ -51,7 +51,7 @@ class Adopt(base.Action):
     def outcomes(self, args: argparse.Namespace) -> list[Outcome]:
         if args.undo and not args.guests:
             raise exceptions.UsageError("name the guests for --undo")
-        snapshot = inventory.snapshot_on(self.host, args.bridge)
+        snapshot = survey.snapshot_on(self.host, args.bridge)
         if args.from_neutron and not args.undo:
             identify.identify(snapshot, self.neutron())
         chosen = [
@@ -61,9 +61,7 @@ class Adopt(base.Action):
             return hand_back.hand_back(
                 self.host, snapshot, chosen, args.dry_run
             )
-        adoptions = adopt.plan(
-            snapshot, self.host.settings, files.has_per_port_bridge()
-        )
+        adoptions = adopt.plan(snapshot, self.host.settings)
         unchanged: list[Outcome] = []
         if chosen:
             adoptions, unchanged = adopt.only(chosen, adoptions)

@@ -14,12 +14,14 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import exits
 from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.model.snapshot import HostSnapshot
+from os_vif_xenbridge.model.outcomes import Outcome
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
-from os_vif_xenbridge.ops import inventory, lookup, reconcile
-from os_vif_xenbridge.ops.batch import Outcome
-from os_vif_xenbridge.ops.neutron import credentials, view
-from os_vif_xenbridge.ops.neutron.client import Neutron
+from os_vif_xenbridge.neutron import view
+from os_vif_xenbridge.neutron.access import Access
+from os_vif_xenbridge.neutron.client import Neutron
+from os_vif_xenbridge.ports import lookup
+from os_vif_xenbridge.reconcile import survey
+from os_vif_xenbridge.reconcile.survey import Survey
 
 
 class Command(command.Command):
@@ -66,24 +68,19 @@ class HostCommand(Command):
             yield
 
     def neutron(self, or_only_cloud: bool = False) -> Neutron:
-        return Neutron(
-            credentials.chosen_cloud(
-                self.app.options.os_cloud, self.host.settings.os_cloud
-            ),
-            files.host_name(),
-            self.host.settings.timeout,
-            or_only_cloud,
-        )
+        cloud = self.app.options.os_cloud
+        return Access(self.host.settings, cloud, or_only_cloud).client()
 
-    def inspect(
+    def survey(
         self, args: argparse.Namespace, bridge: str | None = None
-    ) -> HostSnapshot:
-        """Take a full snapshot, with neutron's view if `args` asks for it."""
-        snapshot = self.host.inspect(inventory.snapshot_on(self.host, bridge))
+    ) -> Survey:
+        """Look at the whole host, and ask neutron if `args` says so."""
+        host, settings, answers = self.host, self.host.settings, None
+        snapshot = host.inspect(survey.snapshot_on(host, bridge))
         if args.from_neutron:
-            neutrons = view.fetch(self.neutron(), snapshot.wirings)
-            reconcile.compare(snapshot, neutrons)
-        return snapshot
+            port_ids = {*snapshot.nics, *snapshot.lost}
+            answers = view.of_host(self.neutron(), settings, port_ids)
+        return survey.for_operator(snapshot, settings, answers)
 
 
 class Table(HostCommand, lister.Lister):

@@ -9,9 +9,9 @@ from typing import Any
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.conf import files
+from os_vif_xenbridge.health import check, inventory
 from os_vif_xenbridge.model.snapshot import HostSnapshot
-from os_vif_xenbridge.ops import adopt, check
+from os_vif_xenbridge.reconcile.survey import Survey
 
 LOG = logging.getLogger(__name__)
 
@@ -66,7 +66,8 @@ class Check(base.Table):
         return super().run(parsed_args)
 
     def rows(self, args: argparse.Namespace) -> Any:
-        snapshot, findings = self._look(args)
+        survey, findings = self._look(args)
+        snapshot = survey.snapshot
         if not findings:
             LOG.info(
                 "no %s; NICs checked: %d%s",
@@ -84,28 +85,27 @@ class Check(base.Table):
 
     def _look(
         self, args: argparse.Namespace
-    ) -> tuple[HostSnapshot, list[check.Finding]]:
-        snapshot = self.inspect(args, args.bridge)
-        strays = adopt.plan(
-            snapshot, self.host.settings, files.has_per_port_bridge()
-        )
+    ) -> tuple[Survey, list[check.Finding]]:
+        survey = self.survey(args, args.bridge)
         findings = [
             finding
-            for finding in check.host_findings(snapshot, strays)
+            for finding in check.all_findings(survey, self.host.settings)
             if args.min_severity in (finding.severity, check.WARNING)
         ]
         if findings:
             self.status = exits.TROUBLE
-        return snapshot, findings
+        return survey, findings
 
     def _run_for_prometheus(self, args: argparse.Namespace) -> int:
         # Its library would slow every other check.
-        from os_vif_xenbridge.ops import metrics
+        from os_vif_xenbridge.health import metrics
 
         registry = metrics.failure_registry()
         try:
             with self.opened():
-                registry = metrics.host_registry(*self._look(args))
+                survey, findings = self._look(args)
+            nics, strays = inventory.summaries(survey), survey.snapshot.strays
+            registry = metrics.host_registry(nics, findings, strays)
         finally:
             if args.textfile is None:
                 self.app.stdout.write(metrics.text(registry))

@@ -8,8 +8,8 @@ import time
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, port_list
-from os_vif_xenbridge.ops import gc
-from os_vif_xenbridge.ops.batch import Outcome
+from os_vif_xenbridge.model.outcomes import Outcome
+from os_vif_xenbridge.ports import gc
 
 _AN_HOUR = 3600
 

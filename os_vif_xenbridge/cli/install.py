@@ -11,13 +11,15 @@ from typing import Any
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.ops import apparmor, batch, install, metrics, units
+from os_vif_xenbridge.health import metrics
+from os_vif_xenbridge.install import apparmor, scripts, units
+from os_vif_xenbridge.model.outcomes import FAILED, SKIPPED
 
 
 class Install(base.Table):
     """Install the hotplug script, and install and start the daemon."""
 
-    COLUMNS = install.FileOutcome._fields
+    COLUMNS = scripts.FileOutcome._fields
     EXAMPLE = "install --dry-run"
     TROUBLE = "a file could not be changed, or the daemon did not start"
 
@@ -55,9 +57,9 @@ class Install(base.Table):
         is_live = args.root is None and not args.dry_run
         if is_live:
             units.stop(with_daemon=args.remove)
-        files = install.files() + units.files(daemon)
-        outcomes = install.apply(files, root, args.remove, args.dry_run)
-        outcomes += install.apply(
+        files = scripts.files() + units.files(daemon)
+        outcomes = scripts.apply(files, root, args.remove, args.dry_run)
+        outcomes += scripts.apply(
             units.old_files(root), root, remove=True, dry_run=args.dry_run
         )
         outcomes += apparmor.apply(root, args.remove, args.dry_run, is_live)
@@ -65,8 +67,6 @@ class Install(base.Table):
             units.systemctl("daemon-reload")
             if not args.remove:
                 outcomes.append(units.start(daemon))
-        if any(
-            each.result in (batch.FAILED, batch.SKIPPED) for each in outcomes
-        ):
+        if any(each.result in (FAILED, SKIPPED) for each in outcomes):
             self.status = exits.TROUBLE
         return outcomes

@@ -10,9 +10,10 @@ from typing import Any
 from cliff import show
 
 from os_vif_xenbridge.cli import base
+from os_vif_xenbridge.health import inventory
 from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.model.wiring import Kind
-from os_vif_xenbridge.ops import inventory, lookup
+from os_vif_xenbridge.ports import lookup
 
 
 class List(base.Table):
@@ -25,8 +26,7 @@ class List(base.Table):
         base.add_from_neutron(parser, "Also compare each port with neutron.")
 
     def rows(self, args: argparse.Namespace) -> list[inventory.Summary]:
-        snapshot = self.inspect(args)
-        return [inventory.summary(snapshot, p) for p in snapshot.port_ids]
+        return inventory.summaries(self.survey(args))
 
 
 class Show(base.HostCommand, show.ShowOne):
@@ -40,20 +40,21 @@ class Show(base.HostCommand, show.ShowOne):
         base.add_from_neutron(parser, "Also compare the port with neutron.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        snapshot = self.inspect(parsed_args)
+        survey = self.survey(parsed_args)
+        snapshot = survey.snapshot
         port_id = lookup.one_port(snapshot, parsed_args.port)
         if port_id in snapshot.unreadable:
             raise snapshot.unreadable[port_id].as_error()
-        nic = snapshot.nics[port_id]
+        nic, verdict = snapshot.nics[port_id], survey.verdicts[port_id]
         findings = [
-            str(each) for each in inventory.findings(snapshot, port_id)
+            str(each) for each in inventory.findings(verdict, snapshot)
         ]
-        fields = inventory.summary(snapshot, port_id)._asdict()
+        fields = inventory.summary(verdict, snapshot)._asdict()
         fields.update(
             kind=nic.wiring.kind.value,
             mac=nic.wiring.mac,
             mtu=nic.wiring.mtu,
-            path=inventory.path(nic.wiring),
+            path=nic.wiring.path,
             findings=findings,
         )
         if parsed_args.formatter == "table":
@@ -69,7 +70,7 @@ def _drawing(nic: Nic) -> Iterator[str]:
     link = wiring.link_type.value if is_ovs else "veth"
     yield " + ".join(nic.device_names) or "(no guest)"
     yield "  |"
-    *hops, last = inventory.path(wiring)
+    *hops, last = wiring.path
     for start in range(0, len(hops), 3):
         bridge, near, far = hops[start : start + 3]
         is_tagged = far == wiring.uplink and nic.vlan is not None

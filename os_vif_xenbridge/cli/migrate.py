@@ -10,7 +10,7 @@ import sys
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.ops.migrate import departure, receiver
+from os_vif_xenbridge.migration import departure, receiver
 from os_vif_xenbridge.xen import domains
 
 

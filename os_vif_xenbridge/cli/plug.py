@@ -8,11 +8,12 @@ import logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.model.snapshot import Nic
-from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
-from os_vif_xenbridge.ops import devices, plug
-from os_vif_xenbridge.ops import script_status as hotplug
-from os_vif_xenbridge.ops.pool import moves
+from os_vif_xenbridge.install import script_status as hotplug
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Wiring
+from os_vif_xenbridge.pool import moves
+from os_vif_xenbridge.ports import binding
+from os_vif_xenbridge.reconcile import actions, wanted
+from os_vif_xenbridge.reconcile.findings import devices
 from os_vif_xenbridge.xen import guest_config
 
 LOG = logging.getLogger(__name__)
@@ -94,8 +95,8 @@ class Plug(base.HostCommand):
         else:
             if request.instance_id is None and not parsed_args.hotplug:
                 self._require_plugged(request.port_id)
-            decision = plug.decide(self.host, request)
-            wiring = self._plug(decision, parsed_args.dry_run)
+            plug = wanted.plug_for(self.host, request)
+            wiring = self._plug(plug, parsed_args.dry_run)
         if parsed_args.print:
             stanza = _STANZAS[parsed_args.print](wiring, parsed_args.hotplug)
             print(stanza, file=self.app.stdout)
@@ -105,13 +106,13 @@ class Plug(base.HostCommand):
                 LOG.warning("the hotplug script is not ready: %s", detail)
 
     def _require_plugged(self, port_id: str) -> None:
-        if not self.host.recorded(port_id.lower(), Kind.LINUX_BRIDGE):
+        if not self.host.recorded(port_id.lower(), expects_ovs=False):
             raise exceptions.UsageError(
                 "give --instance, or --hotplug, or --from-neutron"
             )
 
     def _plug_from_neutron(
-        self, request: plug.PlugRequest, args: argparse.Namespace
+        self, request: wanted.PlugRequest, args: argparse.Namespace
     ) -> Wiring:
         neutron = self.neutron()
         seconds = self.host.settings.timeout
@@ -119,45 +120,45 @@ class Plug(base.HostCommand):
             self.host, neutron, request, seconds, args.dry_run
         ) as completed:
             wiring = self._plug(
-                plug.decide(self.host, *completed), args.dry_run
+                wanted.plug_for(self.host, *completed), args.dry_run
             )
         if args.wait is not None and not args.dry_run:
-            moves.await_ready(self.host, neutron, wiring, args.wait)
+            binding.await_ready(self.host, neutron, wiring, args.wait)
         return wiring
 
-    def _plug(self, decision: plug.Decision, dry_run: bool) -> Wiring:
-        wiring = decision.wiring
+    def _plug(self, plug: actions.Plug, dry_run: bool) -> Wiring:
+        wiring = plug.wiring
         if dry_run:
-            for difference in decision.dry_run(self.host):
+            for difference in plug.dry_run(self.host):
                 LOG.info("would fix: %s", difference)
             return wiring
-        decision.apply(self.host)
-        if decision.found and decision.found.mac != wiring.mac:
+        plug.run(self.host)
+        if plug.found and plug.found.mac != wiring.mac:
             self._warn_about_old_mac(wiring)
-        if decision.reason:
+        if plug.kind_evidence:
             LOG.info(
                 "port %s is plugged as %s, since %s",
                 wiring.port_id,
                 wiring.kind.value,
-                decision.reason,
+                plug.kind_evidence,
             )
         return wiring
 
     def _warn_about_old_mac(self, wiring: Wiring) -> None:
-        found = self.host.read_nic(Nic(wiring)).devices
+        found = self.host.read_nic(wiring).devices
         for fault in devices.identity_faults(
             found, wiring.mac, wiring.interim_bridge
         ):
             LOG.warning("the guest has no network yet: %s", fault)
 
 
-def _request(args: argparse.Namespace) -> plug.PlugRequest:
+def _request(args: argparse.Namespace) -> wanted.PlugRequest:
     if not args.from_neutron:
         if args.wait is not None:
             raise exceptions.UsageError("--wait needs --from-neutron")
         if args.mac is None:
             raise exceptions.UsageError("give --mac, or --from-neutron")
-    return plug.PlugRequest(
+    return wanted.PlugRequest(
         port_id=args.port,
         instance_id=args.instance,
         mac=args.mac or "",

@@ -16,7 +16,7 @@ import time
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.model import naming
-from os_vif_xenbridge.ops import gc
+from os_vif_xenbridge.ports import gc
 
 _DELIMITER = re.compile(r"[|,;\t]")
 _HAS_ID = re.compile(r"\w{8}(-\w{4}){3}-\w{12}")

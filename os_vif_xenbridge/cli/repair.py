@@ -6,8 +6,8 @@ from __future__ import annotations
 import argparse
 
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.ops import repair
-from os_vif_xenbridge.ops.batch import Outcome
+from os_vif_xenbridge.model.outcomes import Outcome
+from os_vif_xenbridge.ports import repair
 
 
 class Repair(base.Action):
@@ -23,5 +23,6 @@ class Repair(base.Action):
         )
 
     def outcomes(self, args: argparse.Namespace) -> list[Outcome]:
-        snapshot = self.inspect(args)
-        return repair.repair(self.host, snapshot, args.ports, args.dry_run)
+        return repair.repair(
+            self.host, self.survey(args), args.ports, args.dry_run
+        )

@@ -8,9 +8,10 @@ from typing import Any
 
 from os_vif_xenbridge.cli import base, exits
 from os_vif_xenbridge.conf import files
+from os_vif_xenbridge.health import daemon_status, status
+from os_vif_xenbridge.install import script_status as hotplug
+from os_vif_xenbridge.model.outcomes import FAILED
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
-from os_vif_xenbridge.ops import batch, daemon_status, status
-from os_vif_xenbridge.ops import script_status as hotplug
 
 
 class Status(base.Table):
@@ -28,7 +29,7 @@ class Status(base.Table):
             self.host,
             args.bridge or DEFAULT_BRIDGE,
             status.Nova(
-                files.compute_driver(),
+                self.host.settings.compute_driver,
                 files.files_read(),
                 files.plugins_ovsdb(),
             ),
@@ -38,6 +39,6 @@ class Status(base.Table):
         if mistakes := files.misspellings():
             detail = ". ".join(mistakes)
             parts.append(status.PartStatus("options", "warning", detail))
-        if any(part.state == batch.FAILED for part in parts):
+        if any(part.state == FAILED for part in parts):
             self.status = exits.TROUBLE
         return parts

@@ -7,8 +7,8 @@ import argparse
 
 from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.cli import base
-from os_vif_xenbridge.ops import lookup, unplug
-from os_vif_xenbridge.ops.batch import Outcome
+from os_vif_xenbridge.model.outcomes import Outcome
+from os_vif_xenbridge.ports import lookup, unplug
 
 
 class Unplug(base.Action):

@@ -6,8 +6,9 @@ from __future__ import annotations
 import argparse
 
 from os_vif_xenbridge.cli import base, exits
-from os_vif_xenbridge.ops import identify, inventory, lookup
-from os_vif_xenbridge.ops.why import explain, steps
+from os_vif_xenbridge.health.why import explain, steps
+from os_vif_xenbridge.ports import identify, lookup
+from os_vif_xenbridge.reconcile import survey
 
 
 class Why(base.Table):
@@ -27,7 +28,7 @@ class Why(base.Table):
         )
 
     def rows(self, args: argparse.Namespace) -> list[steps.Step]:
-        snapshot = inventory.snapshot_on(self.host, args.bridge)
+        snapshot = survey.snapshot_on(self.host, args.bridge)
         neutron = self.neutron() if args.from_neutron else None
         if neutron:
             identify.identify(snapshot, neutron)

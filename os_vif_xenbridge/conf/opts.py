@@ -7,11 +7,7 @@ import copy
 
 from oslo_config import cfg
 
-from os_vif_xenbridge.model.wiring import (
-    MAX_MTU,
-    MIN_MTU,
-    LinkType,
-)
+from os_vif_xenbridge.model.wiring import MAX_MTU, MIN_MTU, LinkType
 
 GROUP = "os_vif_xenbridge"
 PRIVSEP_GROUP = "os_vif_xenbridge_privileged"

@@ -6,6 +6,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import math
 import re
 import ssl
@@ -18,11 +19,7 @@ from oslo_config import cfg
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.conf import opts, tls
 from os_vif_xenbridge.exceptions import invalid_option
-from os_vif_xenbridge.model.wiring import (
-    Kind,
-    LinkType,
-    Wiring,
-)
+from os_vif_xenbridge.model.wiring import Kind, LinkType, Wiring
 
 _HOST = r"\[[0-9A-Fa-f:.]+\]|[\w-]{1,63}(\.[\w-]{1,63})*\.?"
 _OVSDB_CONNECTION = re.compile(
@@ -95,6 +92,11 @@ class Settings:
     xenapi_insecure: bool
     names_ovsdb: bool = False
     """``ovsdb_connection`` is set, or the host has an OVSDB."""
+    host_name: str = ""
+    """``[DEFAULT] host``. `files.load` fills in this and the next two."""
+    compute_driver: str = ""
+    has_per_port_bridge: bool = False
+    """That option of os-vif's own plugin."""
 
     @classmethod
     def read(cls, group: cfg.ConfigOpts.GroupAttr) -> Settings:
@@ -120,6 +122,22 @@ class Settings:
     def is_remote(self) -> bool:
         """Return True if the hypervisor is another machine."""
         return bool(self.xenapi_url) and not self.xapi_address.path
+
+    @property
+    def is_pool_without_nova(self) -> bool:
+        """Return True if we make a XAPI pool's ports follow their VMs."""
+        return bool(self.xenapi_url and not self.compute_driver)
+
+    @functools.cached_property
+    def hypervisor_key(self) -> str:
+        """Return a name for the locks and notes of this hypervisor.
+
+        One machine can control several remote ones.
+        """
+        if not self.is_remote:
+            return "port"
+        name = self.xenapi_host or self.xenapi_url
+        return hashlib.sha256(name.encode()).hexdigest()[:16]
 
     def ovsdb_tls(self) -> ssl.SSLContext:
         ca, cert, key = (getattr(self, name) for name in _OVSDB_TLS_FILES)

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""``xenbridge daemon``: its socket and its loops."""
+"""The daemon's process: signals, systemd, its socket, log and metrics."""

@@ -3,55 +3,117 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 import logging
 import os
+import threading
+import time
 
 from prometheus_client import CollectorRegistry
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf.settings import Settings
+from os_vif_xenbridge.health import check, inventory, metrics
+from os_vif_xenbridge.health.check import Finding
+from os_vif_xenbridge.health.inventory import Summary
 from os_vif_xenbridge.model.differences import Code
 from os_vif_xenbridge.model.snapshot import HostSnapshot
-from os_vif_xenbridge.ops import check, metrics
+from os_vif_xenbridge.reconcile import reconciler, threads
+from os_vif_xenbridge.reconcile.decide import Verdict
+from os_vif_xenbridge.reconcile.survey import Survey
 
 LOG = logging.getLogger(__name__)
 
 _LEVELS = {check.WARNING: logging.WARNING, check.ERROR: logging.ERROR}
+# A guest that is booting is a finding for a moment.
+_SECONDS_BEFORE_LOGGING = 2
 
 _Key = tuple[str | None, Code, str]
 
 
-class Report:
-    """:param textfile: None for the default, if its directory exists."""
+class Report(reconciler.Observer):
+    """Collects what the workers find. The main thread calls `publish`.
 
-    def __init__(self, textfile: str | None) -> None:
+    :param textfile: None for the default, if its directory exists.
+    """
+
+    def __init__(self, settings: Settings, textfile: str | None) -> None:
+        self.settings = settings
         self._textfile = textfile
-        self._previous: set[_Key] = set()
-        self._logged: dict[_Key, check.Finding] = {}
-        self._failures: dict[str, str] = {}
+        self._failures = threads.FailureLog()
+        self._lock = threading.Lock()
+        self._snapshot: HostSnapshot | None = None
+        """Of the last full pass. None if that failed."""
+        self._ports: dict[str, tuple[Summary, list[Finding]]] = {}
+        self._of_host: list[Finding] = []
+        self._of_neutron: list[Finding] = []
+        self._has_news = False
+        self._first_seen: dict[_Key, tuple[Finding, float]] = {}
+        self._logged: dict[_Key, Finding] = {}
 
-    def findings(
-        self, snapshot: HostSnapshot, findings: Sequence[check.Finding]
-    ) -> None:
-        self._log_once("check", "")
-        self._write(metrics.host_registry(snapshot, findings))
-        current = {
-            (f.port_id, f.difference.code, f.difference.subject): f
-            for f in findings
-        }
-        # A guest that is booting is a finding for a moment.
-        lasting = {k: f for k, f in current.items() if k in self._previous}
-        for key, finding in lasting.items():
-            if self._logged.get(key) != finding:
+    def looked(self, verdict: Verdict) -> None:
+        with self._lock:
+            self._update(verdict, self._snapshot or HostSnapshot())
+
+    def surveyed(self, survey: Survey) -> None:
+        self._failures.succeeded("check")
+        of_host = check.of_host(survey.snapshot, self.settings)
+        with self._lock:
+            self._snapshot, self._of_host = survey.snapshot, of_host
+            self._has_news = True
+            for verdict in survey.verdicts.values():
+                self._update(verdict, survey.snapshot)
+
+    def could_not_survey(self, error: Exception) -> None:
+        self._failures.failed("check", "Cannot check the host", error)
+        with self._lock:
+            self._snapshot, self._has_news = None, True
+
+    def publish(self, source: reconciler.Reconciler) -> None:
+        of_neutron = check.of_neutron(source.neutron.view)
+        with self._lock:
+            has_news = self._has_news or of_neutron != self._of_neutron
+            self._has_news, self._of_neutron = False, of_neutron
+            snapshot, ports = self._snapshot, list(self._ports.values())
+        if has_news and snapshot:
+            findings = [f for _, of_port in ports for f in of_port]
+            findings += self._of_host + of_neutron
+            self._note(findings)
+            nics = [summary for summary, _ in ports]
+            registry = metrics.host_registry(nics, findings, snapshot.strays)
+            metrics.add_backlog(registry, *source.queue.backlog())
+            self._write(registry)
+        elif has_news and self._failures.has("check"):
+            self._write(metrics.failure_registry())
+        self._log_lasting()
+
+    def _update(self, verdict: Verdict, snapshot: HostSnapshot) -> None:
+        facts = verdict.facts
+        before = self._ports.pop(facts.port_id, None)
+        if facts.nic or facts.lost or facts.unreadable:
+            has_strays = any(
+                s.port_id == facts.port_id for s in snapshot.strays
+            )
+            self._ports[facts.port_id] = (
+                inventory.summary(verdict, snapshot),
+                check.of_port(verdict, has_strays),
+            )
+        self._has_news |= self._ports.get(facts.port_id) != before
+
+    def _note(self, findings: list[Finding]) -> None:
+        earlier, now = self._first_seen, time.monotonic()
+        self._first_seen = {}
+        for each in findings:
+            key = each.port_id, each.difference.code, each.difference.subject
+            self._first_seen[key] = each, earlier.get(key, (each, now))[1]
+        for key in self._logged.keys() - self._first_seen.keys():
+            LOG.info("No longer found: %s", self._logged.pop(key).difference)
+
+    def _log_lasting(self) -> None:
+        limit = time.monotonic() - _SECONDS_BEFORE_LOGGING
+        for key, (finding, since) in self._first_seen.items():
+            if since <= limit and self._logged.get(key) != finding:
+                self._logged[key] = finding
                 _log(finding)
-        for key, finding in self._logged.items():
-            if key not in lasting:
-                LOG.info("No longer found: %s", finding.difference)
-        self._previous, self._logged = set(current), lasting
-
-    def failure(self, error: Exception) -> None:
-        self._log_once("check", f"Cannot check the host: {error}")
-        self._write(metrics.failure_registry())
 
     def _write(self, registry: CollectorRegistry) -> None:
         path = self._textfile or metrics.textfile(metrics.DEBIANS_DIRECTORY)
@@ -59,17 +121,12 @@ class Report:
             return
         try:
             metrics.write(registry, path, make_directory=True)
-            self._log_once("metrics", "")
+            self._failures.succeeded("metrics")
         except exceptions.XenbridgeError as error:
-            self._log_once("metrics", f"Metrics: {error}")
-
-    def _log_once(self, topic: str, failure: str) -> None:
-        if failure and failure != self._failures.get(topic):
-            LOG.error("%s", failure)
-        self._failures[topic] = failure
+            self._failures.failed("metrics", "Metrics", error)
 
 
-def _log(finding: check.Finding) -> None:
+def _log(finding: Finding) -> None:
     LOG.log(
         _LEVELS[finding.severity],
         "Finding %s for %s: %s",

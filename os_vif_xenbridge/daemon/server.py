@@ -10,32 +10,38 @@ import os
 import socket
 import socketserver
 import threading
+import time
 from typing import Any
 
 from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.health.daemon_status import REQUEST, SOCKET
 from os_vif_xenbridge.hotplug.request import Request
-from os_vif_xenbridge.ops.daemon_status import SOCKET
 
 LOG = logging.getLogger(__name__)
 
 _MAX_REQUEST_BYTES = 512
 _MAX_SECONDS_TO_SEND = 10
 _MAX_REQUESTS = 512
+_PAUSE_AFTER_A_FAILURE = 0.1
+_SECONDS_TO_NOTICE_A_STOP = 1
 
 _Handler = Callable[[Request], str]
 
 
 @contextlib.contextmanager
-def serving(handle: _Handler) -> Iterator[None]:
-    """Answer requests in threads. Raise if another daemon does so."""
+def serving(handle: _Handler, trouble: Callable[[], str]) -> Iterator[None]:
+    """Answer requests in threads. Raise if another daemon does so.
+
+    :param trouble: says why the daemon cannot work, for ``status``.
+    """
     with contextlib.ExitStack() as stack:
         try:
             _claim_directory(stack)
             SOCKET.unlink(missing_ok=True)
-            server = stack.enter_context(_Server(handle))
+            server = stack.enter_context(_Server(handle, trouble))
         except BlockingIOError:
             raise exceptions.ConflictError(
                 f"another daemon is listening on {SOCKET}"
@@ -46,7 +52,10 @@ def serving(handle: _Handler) -> Iterator[None]:
             ) from None
         stack.callback(SOCKET.unlink, missing_ok=True)
         threading.Thread(
-            target=server.serve_forever, name="xenbridge-server", daemon=True
+            target=server.serve_forever,
+            args=[_SECONDS_TO_NOTICE_A_STOP],
+            name="xenbridge-server",
+            daemon=True,
         ).start()
         stack.callback(server.shutdown)
         yield
@@ -65,10 +74,19 @@ class _Server(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = _MAX_REQUESTS
 
-    def __init__(self, handle: _Handler) -> None:
+    def __init__(self, handle: _Handler, trouble: Callable[[], str]) -> None:
         super().__init__(str(SOCKET), socketserver.BaseRequestHandler)
         self._handle = handle
+        self._trouble = trouble
         self._slots = threading.Semaphore(_MAX_REQUESTS)
+
+    def get_request(self) -> Any:
+        try:
+            return super().get_request()
+        except OSError:
+            # With no file descriptor left, the base class would spin.
+            time.sleep(_PAUSE_AFTER_A_FAILURE)
+            raise
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         with contextlib.suppress(OSError):
@@ -80,6 +98,8 @@ class _Server(socketserver.ThreadingUnixStreamServer):
 
     def _answer(self, line: bytes) -> tuple[int, str]:
         """Return the exit status of the script's Python, and its output."""
+        if line.strip() == REQUEST:
+            return 0, self._trouble()
         if not self._slots.acquire(blocking=False):
             return 1, f"the daemon already has {_MAX_REQUESTS} requests"
         try:

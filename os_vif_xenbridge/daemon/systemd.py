@@ -12,8 +12,8 @@ def notify(message: str) -> None:
     """Send a message to systemd, if that has started this process."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with (
-            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager,
             contextlib.suppress(OSError),
+            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager,
         ):
             name = "\0" + address[1:] if address[0] == "@" else address
             manager.sendto(message.encode(), socket.MSG_DONTWAIT, name)

@@ -2,5 +2,7 @@
 """One hypervisor. This is the only package that imports a back end."""
 
 from os_vif_xenbridge.host.host import Host
+from os_vif_xenbridge.linux.netlink import LinkEvents
+from os_vif_xenbridge.xapi.client.events import Events as XapiEvents
 
-__all__ = ["Host"]
+__all__ = ["Host", "LinkEvents", "XapiEvents"]

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 import contextlib
 import copy
 import dataclasses
@@ -12,7 +12,7 @@ from typing import Any, cast
 from oslo_log import log as logging
 
 from os_vif_xenbridge import backend, exceptions
-from os_vif_xenbridge.backend import Backend, Call, Part, Target
+from os_vif_xenbridge.backend import Backend, Call, Part, Reconnect, Target
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import locks, rollback
@@ -24,9 +24,11 @@ from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
     HostSnapshot,
     Nic,
+    OvsChanges,
     Sender,
     Stray,
     Trace,
+    Wired,
 )
 from os_vif_xenbridge.model.wiring import (
     DEFAULT_BRIDGE,
@@ -36,6 +38,7 @@ from os_vif_xenbridge.model.wiring import (
 )
 from os_vif_xenbridge.ovs.backend import OvsBackend
 from os_vif_xenbridge.xapi.backend import XapiBackend
+from os_vif_xenbridge.xapi.client.events import Events
 from os_vif_xenbridge.xapi.directory import Directory
 
 LOG = logging.getLogger(__name__)
@@ -62,11 +65,7 @@ class Host:
         self._xapi = XapiBackend(settings) if settings.xenapi_url else None
         if self._xapi:
             self.backends[Part.XAPI] = self._xapi
-        self._locks = locks.PortLocks(
-            (settings.xenapi_host or settings.xenapi_url)
-            if settings.is_remote
-            else ""
-        )
+        self._locks = locks.PortLocks(settings.hypervisor_key)
 
     def until(self, deadline: Deadline) -> Host:
         """Return the same host, with one deadline for all calls together."""
@@ -74,9 +73,14 @@ class Host:
         limited._ends_by = deadline
         return limited
 
-    def locked(self, port_id: str) -> contextlib.AbstractContextManager[None]:
-        """Keep other threads and processes from changing a port."""
-        return self._locks.for_task(port_id, self._deadline())
+    def locked(
+        self, port_id: str, waits: bool = True
+    ) -> contextlib.AbstractContextManager[None]:
+        """Keep other threads and processes from changing a port.
+
+        :param waits: if False, raise at once if one of them is changing it.
+        """
+        return self._locks.for_task(port_id, self._deadline(), waits)
 
     def plug(
         self,
@@ -86,6 +90,7 @@ class Host:
         is_repair: bool = False,
         devices: Sequence[GuestDevice] = (),
         seeks_devices: bool = True,
+        reconnect: Reconnect = Reconnect.AFTER_WAITING,
     ) -> None:
         """Give a NIC its wiring, or raise and leave the host as it was.
 
@@ -97,35 +102,35 @@ class Host:
             wiring, needs_veth = self._as_plugged(wiring, work)
             call = Call(wiring.port_id, work, stray, is_repair, [*devices])
             call.seeks_devices = seeks_devices and stray is None
+            call.reconnect = reconnect
             self._apply(wiring, call, deadline)
             if needs_veth:
-                self._replace_patch(wiring, deadline)
+                self._replace_patch(wiring, reconnect, deadline)
 
-    def attach(
-        self, wiring: Wiring, device: GuestDevice, first_name: str
-    ) -> bool:
-        """Plug a port, and put a device that Xen has just made on it.
+    def release_names(self, wiring: Wiring, names: Collection[str]) -> bool:
+        """Remove the rows that would take a device that Xen has just made.
+
+        :returns: False if OVSDB may still have a row with one of the names.
+        """
+        call = Call(wiring.port_id, self._deadline())
+        are_free = self._ovs.release_names(names, wiring, call)
+        _log("Plugged", wiring.instance_id, call)
+        return are_free
+
+    def attach(self, wiring: Wiring, device: GuestDevice) -> None:
+        """Put a device that Xen has just made on a plugged port.
 
         The caller sets the device's MTU. An ``mtu_request`` would outlive a
         crash, and apply to the next device with that name.
-
-        :param first_name: the device's name before ``vifname`` applied.
-        :returns: False if OVSDB may still have a row with either name.
         """
         call = Call(wiring.port_id, self._deadline())
-        names = {device.name, first_name}
-        with self.locked(wiring.port_id):
-            are_free = self._ovs.release_names(names, wiring, call)
-            self.plug(wiring, seeks_devices=False)
-            holder = self._ovs if wiring.kind is Kind.OVS else self._linux
-            if not (holder and holder.attach(wiring, device, call)):
-                raise exceptions.UnavailableError(
-                    f"device {device.name} did not join "
-                    f"{wiring.interim_bridge}: it is gone, or on another "
-                    "bridge"
-                )
+        holder = self._ovs if wiring.kind is Kind.OVS else self._linux
+        if not (holder and holder.attach(wiring, device, call)):
+            raise exceptions.UnavailableError(
+                f"device {device.name} did not join {wiring.interim_bridge}: "
+                "it is gone, or on another bridge"
+            )
         _log("Plugged", wiring.instance_id, call)
-        return are_free
 
     def _apply(self, wiring: Wiring, call: Call, deadline: Deadline) -> None:
         undo_by_backend: list[list[backend.DeferredStep]] = []
@@ -152,10 +157,13 @@ class Host:
             steps.clear()
         _log("Plugged", wiring.instance_id, call)
 
-    def _replace_patch(self, wiring: Wiring, deadline: Deadline) -> None:
+    def _replace_patch(
+        self, wiring: Wiring, reconnect: Reconnect, deadline: Deadline
+    ) -> None:
         """Change the link to a veth. If that fails, the patch still works."""
         veth = dataclasses.replace(wiring, link_type=LinkType.VETH)
-        call = Call(wiring.port_id, deadline.leaving_time_to_undo())
+        work = deadline.leaving_time_to_undo()
+        call = Call(wiring.port_id, work, reconnect=reconnect)
         try:
             self._apply(veth, call, deadline)
         except exceptions.XenbridgeError as error:
@@ -167,30 +175,29 @@ class Host:
                 error,
             )
 
-    @contextlib.contextmanager
-    def cut_off(self, wiring: Wiring) -> Iterator[None]:
-        """Keep the guest from its uplink meanwhile. Any plug ends that."""
-        with self.locked(wiring.port_id):
-            call = Call(wiring.port_id, self._deadline())
-            try:
-                if self._linux and wiring.kind is not Kind.OVS:
-                    self._linux.cut_off(wiring, call)
-                else:
-                    self._ovs.cut_off(wiring, call)
-                yield
-            finally:
-                self.plug(wiring, seeks_devices=False)
+    def cut_off(self, wiring: Wiring) -> None:
+        """Keep the guest from its uplink, until a plug reconnects it.
 
-    @contextlib.contextmanager
-    def without_uplink(self, wiring: Wiring) -> Iterator[None]:
-        """Keep a hybrid port off br-int meanwhile. It comes back as new."""
-        with self.locked(wiring.port_id):
-            call = Call(wiring.port_id, self._deadline())
-            try:
-                self._ovs.remove_uplink(wiring, call)
-                yield
-            finally:
-                self._ovs.plug(wiring, call.until(self._deadline()))
+        A hybrid port also loses its uplink. The agent gives no iptables rules
+        to a port that it has once refused, so a plug must make a new one.
+        """
+        call = Call(wiring.port_id, self._deadline())
+        if self._linux and wiring.kind is Kind.HYBRID:
+            self._linux.cut_off(wiring, call)
+            self._ovs.remove_uplink(wiring, call)
+        else:
+            self._ovs.cut_off(wiring, call)
+        _log("Cut off", wiring.instance_id, call)
+
+    def wired(self, wiring: Wiring) -> Wired:
+        """Return how far neutron has wired a port on this host."""
+        if not wiring.needs_ovs:
+            return Wired.FILTERED  # That agent has no step before its rules.
+        return self._ovs.agent_wait.wired(wiring, self._deadline())
+
+    def await_wired(self, wiring: Wiring, wanted: Wired) -> None:
+        if wiring.needs_ovs:
+            self._ovs.agent_wait.until(wanted, wiring, self._deadline())
 
     def announce(self, wiring: Wiring) -> None:
         """Send a RARP towards the network, as if the port's guest had."""
@@ -199,43 +206,42 @@ class Host:
         sender.announce(wiring, self._deadline())
         LOG.debug("Port %s: announced %s", wiring.port_id, wiring.mac)
 
-    def wiring_behind(self, device: str) -> Wiring | None:
-        """Return the wiring of the interim bridge that a device is on."""
+    def port_behind(self, device: str) -> str | None:
+        """Return the port of the interim bridge that a device is on."""
         mark = self._linux.mark_behind(device) if self._linux else None
         if mark is None:
             mark = self._ovs.mark_behind(device, self._deadline())
-        return marks.decode(mark) if mark and marks.owner(mark) else None
+        return marks.owner(mark)
 
     def ports_to_plug_again(self) -> list[str]:
         """Return the ports whose limit or mirror works only after a plug."""
         return self._ovs.ports_to_plug_again(self._deadline())
 
-    def unplug(self, target: Target) -> None:
-        """Remove all that is marked as a port's, in use or not."""
-        call = Call(target.port_id, self._deadline())
-        with self._locks.for_call(target.port_id, call.deadline):
-            self._remove(target, call)
-        _log("Unplugged", target.instance_id, call)
+    def ovs_changes(self) -> OvsChanges:
+        """Return what has changed in OVSDB since the last call."""
+        return self._ovs.changes()
 
-    def unplug_unused(
+    def xapi_events(self) -> Events:
+        return self._required_xapi().events()
+
+    def unplug(
         self, target: Target, only_if: Callable[[Nic], bool] | None = None
     ) -> None:
-        """Unplug a port, or raise `backend.InUseError` and leave it plugged.
+        """Remove all that is marked as a port's.
 
-        :param only_if: a further test of the port, as it is under its lock.
+        If its reason needs an idle port, a port in use stays plugged, and this
+        raises `backend.InUseError`.
+
+        :param only_if: a further test of such a port, as it is under its lock.
         """
         call = Call(target.port_id, self._deadline())
         port_id, wiring = target.port_id, None
         try:
             with self._locks.for_call(port_id, call.deadline):
-                wiring = self.recorded(port_id, target.kind)
+                if target.reason.needs_idle_port:
+                    wiring = self.recorded(port_id, target.expects_ovs)
                 unused = self._require_unused(wiring, only_if)
-                self._remove(
-                    dataclasses.replace(
-                        target, only_if_unused=True, unused=unused
-                    ),
-                    call,
-                )
+                self._remove(dataclasses.replace(target, unused=unused), call)
                 # The toolstack takes no lock of ours when it adds a device.
                 self._require_unused(wiring)
         except backend.InUseError:
@@ -261,14 +267,12 @@ class Host:
         """Raise if a guest runs on the port. Return the stale devices."""
         if wiring is None:
             return []
-        nic = self.read_nic(
-            Nic(wiring), without=() if only_if else [Part.XAPI]
-        )
+        nic = self.read_nic(wiring, without=() if only_if else [Part.XAPI])
         if nic.is_in_use:
             raise backend.InUseError(f"in use by {nic.user}")
         if only_if and not only_if(nic):
             raise backend.InUseError("it has come into use")
-        return [*nic.stale, *nic.absent]
+        return [*nic.others.stale, *nic.others.absent]
 
     def snapshot(
         self, bridge: str = DEFAULT_BRIDGE, without: Collection[Part] = ()
@@ -280,6 +284,28 @@ class Host:
             _add_nics(self.backends[part].marks(snapshot), host)
         host.nics = dict(sorted(host.nics.items()))
         return self._described(taken, host)
+
+    def snapshot_of(self, port_id: str) -> HostSnapshot:
+        """Read one port, in a time that hardly grows with the host's size."""
+        host = HostSnapshot(is_remote=self.settings.is_remote)
+        try:
+            wiring = self.recorded(port_id, expects_ovs=False)
+            # Only OVSDB can say that a port is not plugged, if there is one.
+            expects_ovs = wiring is None and self._ovs.is_on_host()
+            if expects_ovs:
+                wiring = self.recorded(port_id, expects_ovs=True)
+        except exceptions.ConflictError as error:
+            host.unreadable[port_id] = _difference_of(error)
+            return host
+        if wiring:
+            host.nics[port_id] = self.read_nic(wiring)
+        elif linux := self._linux:
+            deadline = self._deadline()
+            names = linux.devices_without_master(port_id, "", deadline)
+            if names and expects_ovs:
+                names = self._ovs.without_row(names, deadline)
+            host.lost = linux.lost_devices(names, deadline)
+        return host
 
     def inspect(
         self, host: HostSnapshot, without: Collection[Part] = ()
@@ -298,9 +324,7 @@ class Host:
 
     def pool(self) -> Directory:
         """Return a way to ask XAPI about guests, for one `timeout`."""
-        if self._xapi is None:
-            raise exceptions.invalid_option("xenapi_url", "is not set")
-        return self._xapi.directory(self._deadline())
+        return self._required_xapi().directory(self._deadline())
 
     def agent_firewall(self) -> AgentFirewall | None:
         """Return how neutron's agent filters OVS ports, if the host shows."""
@@ -314,41 +338,37 @@ class Host:
         """Ask what an OVS bridge would do with a frame. None is sent."""
         return self._ovs.datapath.trace(bridge, port, sender, self._deadline())
 
-    def has_firewall(self, wiring: Wiring) -> bool:
-        """Return True if neutron's OVS agent has given a port its firewall."""
-        return self._ovs.agent_wait.has_firewall(wiring, self._deadline())
-
     def senders(self, bridge: str, ports: Collection[str]) -> list[Sender]:
         """Return the sources of what has lately come in on these ports."""
         return self._ovs.datapath.senders(bridge, ports, self._deadline())
 
-    def read_nic(self, nic: Nic, without: Collection[Part] = ()) -> Nic:
-        """Fill in one NIC, plugged or not, as `snapshot` would."""
-        host = HostSnapshot(nics={nic.wiring.port_id: nic})
-        self._described(self._take(nic.wiring, without), host)
-        return nic
+    def read_nic(self, wiring: Wiring, without: Collection[Part] = ()) -> Nic:
+        """Read one NIC, plugged or not, as `snapshot` would."""
+        return self._described_nic(self._take(wiring, without), wiring)
 
     def dry_run(
         self, wiring: Wiring, stray: Stray | None = None
-    ) -> list[Difference]:
+    ) -> Sequence[Difference]:
         """Return what a plug would fix, or raise what it would raise."""
         wiring, _ = self._as_plugged(wiring, self._deadline())
-        # A stray's devices are known, and the kernel's list is long.
+        # A stray's devices are known already.
         is_all_in_ovs = stray and not wiring.needs_netlink
-        without = [Part.LINUX] if is_all_in_ovs else []
-        nic = self.read_nic(Nic(wiring, stray), without)
-        differences.require_repairable(nic.differences)
-        return nic.differences
+        taken = self._take(wiring, [Part.LINUX] if is_all_in_ovs else [])
+        if stray and (rows := taken.get(Part.OVS)):
+            taken[Part.OVS] = self._ovs.after_release(rows, stray, wiring)
+        found = self._described_nic(taken, wiring).differences
+        differences.require_repairable(found)
+        return found
 
-    def recorded(self, port_id: str, kind: Kind = Kind.OVS) -> Wiring | None:
+    def recorded(self, port_id: str, expects_ovs: bool) -> Wiring | None:
         """Read a port's mark. OVSDB's wins, since an alias can be cut short.
 
-        :param kind: the expected kind. With `Kind.LINUX_BRIDGE`, OVSDB is
-            asked only if the kernel shows that it has the port.
+        :param expects_ovs: if False, OVSDB is asked only if the kernel shows
+            that it has the port. A Linux bridge host has no OVSDB to ask.
         """
         deadline = self._deadline()
         in_kernel = self._recorded(port_id, deadline, Part.LINUX)
-        if not self._ovs.may_hold(port_id, kind, in_kernel):
+        if not self._ovs.may_hold(port_id, expects_ovs, in_kernel):
             return in_kernel
         return self._recorded(port_id, deadline, Part.OVS) or in_kernel
 
@@ -360,6 +380,11 @@ class Host:
         self._locks.wait_for_calls(Deadline.after(0).with_time_to_undo())
         for part in reversed(self.backends.values()):
             part.close()
+
+    def _required_xapi(self) -> XapiBackend:
+        if self._xapi is None:
+            raise exceptions.invalid_option("xenapi_url", "is not set")
+        return self._xapi
 
     def _plugging_order(self, wiring: Wiring) -> list[Part]:
         parts = self._parts_of(wiring)
@@ -415,6 +440,10 @@ class Host:
         }
         return {k: found for k, found in taken.items() if found is not None}
 
+    def _described_nic(self, taken: _Taken, wiring: Wiring) -> Nic:
+        host = HostSnapshot(nics={wiring.port_id: Nic(wiring)})
+        return self._described(taken, host).nics[wiring.port_id]
+
     def _described(self, taken: _Taken, host: HostSnapshot) -> HostSnapshot:
         host.is_remote = self.settings.is_remote
         host.has_ovs = Part.OVS in taken
@@ -423,7 +452,7 @@ class Host:
             self.backends[part].describe(snapshot, host, self._deadline())
         for nic in host.nics.values():
             try:
-                nic.differences = [
+                found = [
                     difference
                     for part in self._parts_of(nic.wiring)
                     if part in taken
@@ -432,11 +461,12 @@ class Host:
                     )
                 ] + [
                     differences.unbridged(each.name, nic.wiring.interim_bridge)
-                    for each in nic.unbridged
+                    for each in nic.others.unbridged
                 ]
             except exceptions.ConflictError as error:
                 # A port that cannot be compared must not hide the others.
-                nic.differences = [_difference_of(error)]
+                found = [_difference_of(error)]
+            host.update(nic, differences=found)
         return host
 
     def _recorded(

@@ -11,45 +11,47 @@ from __future__ import annotations
 from collections.abc import Iterator
 import contextlib
 import errno
-import hashlib
-import os
 import socket
 import struct
 import threading
+from typing import NamedTuple
 import weakref
 
 from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions, sockets
+from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.deadline import Deadline
 
 LOG = logging.getLogger(__name__)
 
 _MAX_PAUSE = 0.05
 # Any user can bind an abstract name, and must not be able to block a port.
-_MAX_WAIT_FOR_OTHER_USER = 10
+_MAX_WAIT_FOR_A_STRANGER = 10
 _CREDENTIALS = struct.Struct("iII")
 
 
 class PortLocks:
-    """:param remote: names the hypervisor, if that is another machine."""
+    """:param hypervisor: `Settings.hypervisor_key`."""
 
-    def __init__(self, remote: str) -> None:
-        digest = hashlib.sha256(remote.encode()).hexdigest()[:16]
-        self._prefix = f"\0xenbridge/{digest if remote else 'port'}/"
+    def __init__(self, hypervisor: str) -> None:
+        self._prefix = f"\0xenbridge/{hypervisor}/"
         self._guard = threading.Lock()
         self._calls: weakref.WeakValueDictionary[str, threading.Lock]
         self._calls = weakref.WeakValueDictionary()
         self._tasks: dict[tuple[int, str], socket.socket] = {}
 
     @contextlib.contextmanager
-    def for_task(self, port_id: str, deadline: Deadline) -> Iterator[None]:
+    def for_task(
+        self, port_id: str, deadline: Deadline, waits: bool = True
+    ) -> Iterator[None]:
         """Hold the lock across several calls that this thread makes."""
         key = threading.get_ident(), port_id
         if key in self._tasks:
             yield
             return
-        with _acquire(self._prefix, port_id, deadline) as self._tasks[key]:
+        lock = _acquire(self._prefix, port_id, deadline, waits)
+        with lock as self._tasks[key]:
             try:
                 yield
             finally:
@@ -70,7 +72,7 @@ class PortLocks:
             )
             # The undo of this task's previous call may still be running.
             if not call.acquire(timeout=deadline.remaining()):
-                raise _timed_out(port_id)
+                raise _busy(port_id, "an earlier call")
             held.callback(call.release)
             return held.pop_all()
 
@@ -82,25 +84,34 @@ class PortLocks:
                 call.release()
 
 
-def _acquire(prefix: str, port_id: str, deadline: Deadline) -> socket.socket:
+class _Holder(NamedTuple):
+    pid: int
+    uid: int
+    gid: int
+
+    def __str__(self) -> str:
+        return f"a call by process {self.pid} of user {self.uid}"
+
+
+def _acquire(
+    prefix: str, port_id: str, deadline: Deadline, waits: bool = True
+) -> socket.socket:
     name = prefix + port_id
-    patience: Deadline | None = Deadline.after(
-        min(_MAX_WAIT_FOR_OTHER_USER, deadline.remaining() / 2)
-    )
+    seconds = min(_MAX_WAIT_FOR_A_STRANGER, deadline.remaining() / 2)
+    patience, trusted = Deadline.after(seconds), None
     with contextlib.ExitStack() as on_error:
         lock = on_error.enter_context(socket.socket(socket.AF_UNIX))
         for _ in deadline.polling(_MAX_PAUSE):
             if _bind(lock, name):
                 break
-            if patience and patience.expired():
-                if _holder(name) not in (0, os.geteuid()):
-                    LOG.warning(
-                        "Port %s: ignoring another user's lock", port_id
-                    )
-                    break
-                patience = None
+            trusted = trusted or _trusted_holder(name)
+            if trusted and not waits:
+                raise _busy(port_id, trusted)
+            if not trusted and patience.expired():
+                LOG.warning("Port %s: ignoring another user's lock", port_id)
+                break
         else:
-            raise _timed_out(port_id)
+            raise _busy(port_id, _trusted_holder(name) or "an earlier call")
         on_error.pop_all()
     return lock
 
@@ -117,17 +128,17 @@ def _bind(lock: socket.socket, name: str) -> bool:
     return True
 
 
-def _holder(name: str) -> int | None:
-    """Return the user id of the lock's holder, or None if it is hidden."""
+def _trusted_holder(name: str) -> _Holder | None:
     with contextlib.suppress(OSError), sockets.connect_unix(name, 1) as peer:
         credentials = peer.getsockopt(
             socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
         )
-        return int(_CREDENTIALS.unpack(credentials)[1])
+        holder = _Holder(*_CREDENTIALS.unpack(credentials))
+        return holder if files.is_trusted(holder.uid, holder.gid) else None
     return None
 
 
-def _timed_out(port_id: str) -> exceptions.TimedOutError:
+def _busy(port_id: str, holder: object) -> exceptions.TimedOutError:
     return exceptions.TimedOutError(
-        f"port {port_id}: an earlier call for it is still running"
+        f"port {port_id} is locked: {holder} is still running"
     )

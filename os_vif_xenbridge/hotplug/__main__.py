@@ -16,7 +16,8 @@ from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.hotplug import handler
 from os_vif_xenbridge.hotplug.request import Request
-from os_vif_xenbridge.ops.neutron.unattended import SharedClient
+from os_vif_xenbridge.reconcile.facts import Role
+from os_vif_xenbridge.reconcile.reconciler import Reconciler
 
 
 def main(words: list[str]) -> int:
@@ -26,7 +27,9 @@ def main(words: list[str]) -> int:
     try:
         request, settings = Request.parse(words), files.load([])
         with contextlib.closing(Host(handler.local(settings))) as host:
-            answer = handler.handle(request, host, SharedClient(settings))
+            reconciler = Reconciler(host, Role.SCRIPT)
+            reconciler.start()
+            answer = handler.handle(request, reconciler)
     except exceptions.XenbridgeError as error:
         print(error, flush=True)
         return 1

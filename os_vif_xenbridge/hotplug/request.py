@@ -13,7 +13,7 @@ from os_vif_xenbridge.deadline import Deadline
 _WORDS = re.compile(
     r"(?P<backend>(/local/domain/\d+/)?backend/vif/\d+/\d+)"
     r" (?P<seconds>\d{1,2}(\.\d+)?)"
-    r"( (?P<device>[^/\s]{1,15}) (?P<first_name>[^/\s]{1,15}))?"
+    r" (?P<device>[^/\s]{1,15}) (?P<first_name>[^/\s]{1,15})"
 )
 
 
@@ -22,8 +22,7 @@ class Request:
     backend: str
     """The NIC's path in xenstore."""
     deadline: Deadline
-    device: str | None
-    """None from release 1.1's script, which attaches the device itself."""
+    device: str
     first_name: str
     """The device's name before ``vifname`` applied."""
 
@@ -31,11 +30,12 @@ class Request:
     def parse(cls, words: Sequence[str]) -> Request:
         if not (match := _WORDS.fullmatch(" ".join(words))):
             raise exceptions.UsageError(
-                "the request is not XENBUS_PATH SECONDS [DEVICE FIRST_NAME]"
+                "the request is not XENBUS_PATH SECONDS DEVICE FIRST_NAME: if "
+                "the script is from another release, run 'xenbridge install'"
             )
         return cls(
             match["backend"],
             Deadline.after(float(match["seconds"])),
             match["device"],
-            match["first_name"] or "",
+            match["first_name"],
         )

@@ -11,11 +11,13 @@ import time
 from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.backend import Call, Part, Target
+from os_vif_xenbridge.backend import Call, Part, Reconnect, Target
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import (
     agent,
+    device_index,
+    facts,
     firewall,
     guests,
     ifindex,
@@ -54,6 +56,7 @@ class LinuxBackend:
     def __init__(self, settings: Settings) -> None:
         self._holdoff = settings.replug_holdoff
         self._helper = helper.Helper()
+        self._index = device_index.DeviceIndex()
 
     def holds(self, wiring: Wiring) -> bool:
         return wiring.needs_netlink
@@ -61,7 +64,7 @@ class LinuxBackend:
     def snapshot(
         self, deadline: Deadline, only: Wiring | None
     ) -> KernelSnapshot:
-        return KernelSnapshot.take()
+        return KernelSnapshot()
 
     def marks(self, snapshot: KernelSnapshot) -> dict[str, str]:
         return snapshot.marks()
@@ -74,7 +77,11 @@ class LinuxBackend:
     def describe(
         self, snapshot: KernelSnapshot, host: HostSnapshot, deadline: Deadline
     ) -> None:
-        snapshot.describe(host, deadline)
+        names = snapshot.names if host.integration_bridge is not None else []
+        for nic in () if names else host.nics.values():
+            port_id, mac = nic.wiring.port_id, nic.wiring.mac
+            names += self._index.candidates(port_id, mac, deadline)
+        facts.describe(host, names, deadline)
         on_host = agent.firewall_on_host(deadline) if host.strays else None
         if on_host and on_host.needs_hybrid:
             for stray in host.strays:
@@ -82,7 +89,7 @@ class LinuxBackend:
 
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
         inspection.inspect(host)
-        security_groups.inspect(list(host.nics.values()), deadline)
+        security_groups.inspect(host, deadline)
 
     def recorded(self, port_id: str, deadline: Deadline) -> Wiring | None:
         return recorded(port_id)
@@ -92,7 +99,14 @@ class LinuxBackend:
             _wait_for_shared_bridge(shared, call.deadline)
         before, changes = examine(wiring)
         differences.require_repairable(change.difference for change in changes)
-        if changes or _obstacle(wiring, before):
+        if call.reconnect is not Reconnect.NOW and guests.is_cut_off(wiring):
+            call.is_cut_off = bool(guests.on_linux_bridge(wiring))
+        is_done = call.is_cut_off and all(
+            change.setting == {"up": True}
+            and change.device == wiring.inner_end
+            for change in changes
+        )
+        if not is_done and (changes or _obstacle(wiring, before)):
             call.undo += (
                 functools.partial(self._remove_new, wiring, before, call),
                 functools.partial(self._restore, wiring, before),
@@ -110,7 +124,7 @@ class LinuxBackend:
 
     def unplug(self, target: Target, call: Call) -> None:
         """Remove the port's devices. Start no helper if there are none."""
-        allowed = list(target.unused) if target.only_if_unused else None
+        allowed = [*target.unused] if target.reason.needs_idle_port else None
         removed = self._remove_all(target.port_id, call, (), allowed)
         # An earlier unplug may have died between the devices and the rules.
         had_bridge = naming.interim_bridge_name(target.port_id) in removed
@@ -143,13 +157,22 @@ class LinuxBackend:
             ) from None
 
     def cut_off(self, wiring: Wiring, call: Call) -> None:
-        change = f"set device {wiring.inner_end} down"
-        self._apply(call, [change], "lower_inner_end", wiring.port_id)
+        if not guests.is_cut_off(wiring):
+            change = f"set device {wiring.inner_end} down"
+            self._apply(call, [change], "lower_inner_end", wiring.port_id)
 
     def mark_behind(self, device: str) -> str | None:
         """Return the alias of the Linux bridge that a device is on."""
         bridge = sysfs.bridge_of(device)
         return sysfs.attribute(bridge, "ifalias") if bridge else None
+
+    def lost_devices(
+        self, names: Collection[str], deadline: Deadline
+    ) -> dict[str, list[GuestDevice]]:
+        """Group devices that are on no bridge by the port that they name."""
+        host = HostSnapshot()
+        facts.describe(host, names, deadline)
+        return host.lost
 
     def agent_firewall(self, deadline: Deadline) -> AgentFirewall | None:
         return agent.firewall_on_host(deadline)
@@ -158,7 +181,7 @@ class LinuxBackend:
 
     def shows_ovs(self) -> bool:
         return any(map(sysfs.ifindex, _OVS_DATAPATHS)) or any(
-            map(marks.names_ovs_bridge, KernelSnapshot.take().marks().values())
+            map(marks.names_ovs_bridge, KernelSnapshot().marks().values())
         )
 
     def ifindex_of(self, device: str) -> int | None:
@@ -180,8 +203,13 @@ class LinuxBackend:
         backends = xenstore.backends((row.name for row in rows), deadline)
         return guests.stale(wiring, rows, backends)
 
-    def devices_without_master(self) -> list[str]:
-        return guests.without_master(sysfs.names())
+    def devices_without_master(
+        self, port_id: str, mac: str, deadline: Deadline
+    ) -> list[str]:
+        """Return those that may be the port's guest's."""
+        return guests.without_master(
+            self._index.candidates(port_id, mac, deadline)
+        )
 
     def unbridged_devices(
         self,
@@ -193,17 +221,15 @@ class LinuxBackend:
         if not loose:
             return []
         names = [*loose, *(device.name for device in present)]
-        nic = Nic(wiring, devices=list(present))
-        guests.identify(nic, loose, xenstore.backends(names, deadline))
-        return nic.unbridged
+        nic, backends = (
+            Nic(wiring, present),
+            xenstore.backends(names, deadline),
+        )
+        return [*guests.identified(nic, loose, backends).others.unbridged]
 
     def connects_guest(self, wiring: Wiring, call: Call) -> bool:
         """Return True if this plug links a running guest to a qvo."""
-        if wiring.kind is not Kind.HYBRID:
-            return False
-        # It is down while a migration keeps the guest cut off.
-        link = sysfs.link(wiring.inner_end)
-        return bool(link and link.up) and bool(
+        return wiring.kind is Kind.HYBRID and bool(
             guests.on_linux_bridge(wiring)
             or self._to_put_back(wiring, call, call.deadline)
         )
@@ -290,7 +316,11 @@ class LinuxBackend:
         self, wiring: Wiring, call: Call, deadline: Deadline
     ) -> list[str]:
         present = guests.on_linux_bridge(wiring)
-        loose = self.devices_without_master() if call.seeks_devices else []
+        loose = []
+        if call.seeks_devices:
+            loose = self.devices_without_master(
+                wiring.port_id, wiring.mac, deadline
+            )
         found = self.unbridged_devices(wiring, present, loose, deadline)
         return sorted(
             name
@@ -373,7 +403,7 @@ class LinuxBackend:
                 )
 
         while True:
-            owned = KernelSnapshot.take().owned(port_id)
+            owned = KernelSnapshot().owned(port_id)
             unwanted = {k: v for k, v in owned.items() if k not in keep}
             if not unwanted:
                 return removed

@@ -35,10 +35,26 @@ def exists(wiring: Wiring, device: str) -> bool:
 def on_linux_bridge(wiring: Wiring) -> list[GuestDevice]:
     """Return the guests' devices on a Linux interim bridge."""
     return [
-        GuestDevice(name, link.mtu)
+        GuestDevice(name, mtu)
         for name in sysfs.members(wiring.interim_bridge)
-        if name != wiring.inner_end and (link := sysfs.link(name))
+        if name != wiring.inner_end and (mtu := sysfs.mtu(name))
     ]
+
+
+def is_cut_off(wiring: Wiring) -> bool:
+    """Return True if a hybrid port's inner end is down."""
+    is_hybrid = wiring.kind is Kind.HYBRID
+    return is_hybrid and sysfs.is_up(wiring.inner_end) is False
+
+
+def is_live(backend: xenstore.VifBackend) -> bool:
+    return not (backend.is_preserved or backend.is_closing)
+
+
+def is_xen_device(name: str) -> bool:
+    return not name.startswith(_NOT_GUESTS) and bool(
+        xenstore.backend_path(name)
+    )
 
 
 def without_master(names: Iterable[str]) -> list[str]:
@@ -50,24 +66,41 @@ def without_master(names: Iterable[str]) -> list[str]:
     return [
         name
         for name in names
-        if not name.startswith(_NOT_GUESTS)
+        if (naming.is_guest_device_name(name) or is_xen_device(name))
         and not sysfs.has_master(name)
-        and (naming.is_guest_device_name(name) or xenstore.backend_path(name))
-        and (link := sysfs.link(name))
-        and link.up
-        and not link.ipv4_address
+        and sysfs.is_up(name)
+        and not sysfs.ipv4_address(name)
     ]
 
 
-def identify(nic: Nic, loose: Collection[str], backends: Backends) -> None:
+def identified(nic: Nic, loose: Collection[str], backends: Backends) -> Nic:
     """Find a NIC's stale devices, and the guest of its other devices."""
-    wiring = nic.wiring
-    nic.stale = stale(wiring, [*nic.devices, *nic.elsewhere], backends)
-    nic.devices, nic.elsewhere = (
-        [named(d, backends) for d in devices if d.name not in nic.stale]
-        for devices in (nic.devices, nic.elsewhere)
+    wiring, others = nic.wiring, nic.others
+    taken = stale(wiring, [*nic.devices, *others.elsewhere], backends)
+    present, elsewhere = (
+        [named(d, backends) for d in devices if d.name not in taken]
+        for devices in (nic.devices, others.elsewhere)
     )
-    nic.unbridged = unbridged(wiring, nic.devices, loose, backends)
+    others = dataclasses.replace(
+        others,
+        stale=taken,
+        elsewhere=elsewhere,
+        unbridged=unbridged(wiring, present, loose, backends),
+    )
+    return dataclasses.replace(nic, devices=present, others=others)
+
+
+def by_named_port(
+    loose: Iterable[str], backends: Backends
+) -> dict[str, list[GuestDevice]]:
+    """Group devices by the port id in their NIC's configuration."""
+    found: dict[str, list[GuestDevice]] = {}
+    for name in loose:
+        backend = backends.get(name)
+        if backend and (port_id := guest_config.port_in(backend.bridge)):
+            device = named(GuestDevice(name, sysfs.mtu(name)), backends)
+            found.setdefault(port_id, []).append(device)
+    return found
 
 
 def named(device: GuestDevice, backends: Backends) -> GuestDevice:
@@ -81,6 +114,7 @@ def named(device: GuestDevice, backends: Backends) -> GuestDevice:
         instance_name=backend.guest.name,
         domain_uuid=backend.guest.uuid,
         backend=backend.path,
+        bridge_key=backend.bridge,
     )
 
 
@@ -125,13 +159,14 @@ def unbridged(
     live = {
         name: backends[name]
         for name in loose
-        if name in backends and not backends[name].is_preserved
+        if name in backends and is_live(backends[name])
     }
+    ended = {name for name in loose if name in backends} - live.keys()
     ours = naming.guest_device_name(wiring.port_id)
     names = [
         name
         for name in loose
-        if xen_names.nic_key(name) == ours
+        if (xen_names.nic_key(name) == ours and name not in ended)
         or (
             name in live
             and guest_config.names_port(live[name].bridge, wiring.port_id)

@@ -1,14 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What the kernel says of the guests' devices and the bridges' ports."""
+"""What the kernel says of the bridges' ports, and of stray devices."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-import dataclasses
 
-from os_vif_xenbridge.linux import plan, sysfs
+from os_vif_xenbridge.linux import facts, plan, sysfs
 from os_vif_xenbridge.model.differences import Code, Difference
-from os_vif_xenbridge.model.snapshot import GuestDevice, HostSnapshot, Nic
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.model.wiring import Kind
 
 _FORWARDING = "3"
@@ -17,32 +16,15 @@ _STATES = {"0": "disabled", "1": "listening", "2": "learning", "4": "blocking"}
 
 def inspect(host: HostSnapshot) -> None:
     for nic in host.nics.values():
-        nic.devices = _with_state(nic.devices)
         if nic.wiring.kind is not Kind.OVS:
-            nic.uplink_is_down = _is_up(nic.wiring.uplink) is False
-            nic.faults += _blocked_ports(nic)
+            host.add_faults(nic, *_blocked_ports(nic))
     for stray in host.strays:
-        stray.guest_devices = _with_state(stray.guest_devices)
+        stray.guest_devices = facts.with_state(stray.guest_devices)
         # On the userspace datapath, an ofport outlives its device.
         gone = {*stray.devices} - {d.name for d in stray.guest_devices}
         stray.uplinks = [
             each for each in stray.uplinks if each.name not in gone
         ]
-
-
-def _with_state(devices: list[GuestDevice]) -> list[GuestDevice]:
-    return [
-        dataclasses.replace(
-            device, is_up=is_up, has_carrier=_has_carrier(device.name)
-        )
-        for device in devices
-        if (is_up := _is_up(device.name)) is not None
-    ]
-
-
-def _is_up(device: str) -> bool | None:
-    flags = sysfs.attribute(device, "flags")
-    return bool(int(flags, 0) & sysfs.IFF_UP) if flags else None
 
 
 def _has_carrier(device: str) -> bool:

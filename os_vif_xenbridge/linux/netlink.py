@@ -13,6 +13,7 @@ import errno
 import os
 import socket
 import struct
+from typing import NamedTuple
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
@@ -81,7 +82,12 @@ class Watch:
                 patience = 0
 
 
-class Carriers:
+class LinkEvent(NamedTuple):
+    device: str
+    has_carrier: bool
+
+
+class LinkEvents:
     """Reports each change of a device, from the moment that it is made."""
 
     def __init__(self) -> None:
@@ -92,30 +98,25 @@ class Carriers:
             )
             self._events.bind((0, _RTMGRP_LINK))
 
-    def __enter__(self) -> Carriers:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._events.close()
 
-    def read(self, deadline: Deadline) -> list[tuple[str, bool]]:
-        """Wait for a change. Return the device, and if it has a carrier."""
-        self._events.settimeout(deadline.remaining() + 0.001)
-        try:
-            event = self._events.recv(_MAX_EVENT_BYTES)
-        except TimeoutError:
-            return []
-        except OSError as error:
-            if error.errno != errno.ENOBUFS:
-                raise
-            # Events were lost. A guess could announce a guest that has left.
-            return []
+    def read(self, deadline: Deadline) -> LinkEvent | None:
+        """Wait for a change. Raise if events were lost."""
+        with _reporting("follow link events"):
+            self._events.settimeout(deadline.remaining() + 0.001)
+            try:
+                event = self._events.recv(_MAX_EVENT_BYTES)
+            except TimeoutError:
+                return None
         family, _, _, flags, _ = _LINK.unpack_from(event, _HEADER.size)
-        # A bridge repeats its ports' events, in its own family.
-        if family != socket.AF_UNSPEC:
-            return []
+        # A bridge reports its ports too, in its own family. There a deletion
+        # only means that the port has left.
         exists = _HEADER.unpack_from(event)[1] == _RTM_NEWLINK
-        return [(_name_in(event), bool(exists and flags & _IFF_LOWER_UP))]
+        exists |= family != socket.AF_UNSPEC
+        return LinkEvent(
+            _name_in(event), exists and bool(flags & _IFF_LOWER_UP)
+        )
 
 
 def _name_in(event: bytes) -> str:

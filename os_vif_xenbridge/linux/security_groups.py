@@ -4,32 +4,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+import dataclasses
 import re
 
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import agent, firewall, plan, sysfs
 from os_vif_xenbridge.model.differences import Code, Difference
-from os_vif_xenbridge.model.snapshot import AgentFirewall, Nic
+from os_vif_xenbridge.model.snapshot import AgentFirewall, HostSnapshot, Nic
 from os_vif_xenbridge.model.wiring import Kind, Wiring
 
 _SYSCTL = "/proc/sys/net/bridge/bridge-nf-call-{}"
 
 
-def inspect(nics: Sequence[Nic], deadline: Deadline) -> None:
+def inspect(host: HostSnapshot, deadline: Deadline) -> None:
     """Add each fault to the NIC that it concerns."""
-    if not nics:
+    if not host.nics:
         return
     on_host = agent.firewall_on_host(deadline)
     needs_hybrid = bool(on_host and on_host.needs_hybrid)
-    bridged = [nic for nic in nics if nic.wiring.kind is not Kind.OVS]
-    if on_host and needs_hybrid:
-        for nic in nics:
-            if nic.wiring.kind is Kind.OVS:
-                nic.faults.append(_wrong_kind(nic, on_host))
-    for nic in bridged:
-        nic.faults += _bypassing_iptables(nic.wiring)
+    bridged = []
+    for nic in host.nics.values():
+        if nic.wiring.kind is not Kind.OVS:
+            bridged.append(nic)
+            host.add_faults(nic, *_bypassing_iptables(nic.wiring))
+        elif on_host and needs_hybrid:
+            host.add_faults(nic, _wrong_kind(nic, on_host))
     if bridged and firewall.can_read():
-        _inspect_rules(bridged, needs_hybrid, deadline)
+        _inspect_rules(host, bridged, needs_hybrid, deadline)
 
 
 def _wrong_kind(nic: Nic, on_host: AgentFirewall) -> Difference:
@@ -41,7 +42,7 @@ def _wrong_kind(nic: Nic, on_host: AgentFirewall) -> Difference:
         "a plain OVS port, on which security groups do nothing",
         "detach the port from its server and attach it again, so that "
         "neutron binds it as hybrid"
-        if nic.is_under_nova
+        if nic.belongs_to_nova()
         else "",
     )
 
@@ -91,30 +92,36 @@ def _is_outside_our_rules(wiring: Wiring) -> bool:
 
 
 def _inspect_rules(
-    nics: Sequence[Nic], needs_hybrid: bool, deadline: Deadline
+    host: HostSnapshot,
+    nics: Sequence[Nic],
+    needs_hybrid: bool,
+    deadline: Deadline,
 ) -> None:
     is_complete = firewall.is_complete(deadline)
     for nic in nics:
         if not is_complete or _is_outside_our_rules(nic.wiring):
-            nic.faults.append(firewall.MISSING)
+            host.add_faults(nic, firewall.MISSING)
     if (rules := firewall.filter_rules(deadline)) is None:
         return
     filtered = set(re.findall(r"--physdev-in (\S+)", rules))
     has_linuxbridge_firewall = agent.LINUXBRIDGE_CHAIN in rules
     for nic in nics:
-        nic.is_filtered = nic.wiring.vif_name in filtered
+        has_rules, uplink = nic.wiring.vif_name in filtered, nic.link.uplink
+        link = dataclasses.replace(nic.link, has_iptables_rules=has_rules)
+        host.update(nic, link=link)
         if nic.wiring.kind is Kind.HYBRID:
             # The agent adds the rules when it wires the port.
-            is_due = needs_hybrid and bool(nic.uplink and nic.uplink.is_wired)
+            is_due = needs_hybrid and bool(uplink and uplink.is_wired)
         else:
             is_due = has_linuxbridge_firewall and bool(nic.devices)
-        if is_due and not nic.is_filtered:
-            nic.faults.append(
+        if is_due and not has_rules:
+            host.add_faults(
+                nic,
                 Difference(
                     Code.FIREWALL_OFF,
                     f"device {nic.wiring.vif_name}",
                     "neutron's iptables rules",
                     "none, so security groups do nothing",
                     "restart neutron's agent",
-                )
+                ),
             )

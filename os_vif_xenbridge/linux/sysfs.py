@@ -83,6 +83,20 @@ def names() -> list[str]:
         raise _unreadable(_NET, error) from error
 
 
+def names_and_inodes() -> set[tuple[str, int]]:
+    try:
+        with os.scandir(_NET) as entries:
+            return {(entry.name, entry.inode()) for entry in entries}
+    except OSError as error:
+        raise _unreadable(_NET, error) from error
+
+
+def is_up(device: str) -> bool | None:
+    """Return None if there is no such device."""
+    flags = attribute(device, "flags")
+    return bool(int(flags, 0) & IFF_UP) if flags else None
+
+
 def members(bridge: str) -> list[str]:
     """Return a bridge's ports, without the tap that announces its guest."""
     ports = _unless_gone(os.listdir, f"{_NET}/{bridge}/brif") or ()
@@ -101,6 +115,11 @@ def read(path: str) -> str | None:
 
 def ifindex(device: str) -> int | None:
     text = attribute(device, "ifindex")
+    return int(text) if text else None
+
+
+def mtu(device: str) -> int | None:
+    text = attribute(device, "mtu")
     return int(text) if text else None
 
 
@@ -160,7 +179,7 @@ def _link(device: str, index: int) -> Link:
         ipv6=read(IPV6_OFF.format(device)) == "0",
         rp_filter=read(RP_FILTER.format(device)) != "0",
         promiscuous=bool(flags & _IFF_PROMISC),
-        ipv4_address=_ipv4_address(device),
+        ipv4_address=ipv4_address(device),
         group=group,
         peer=peer if kind is Type.VETH else 0,
         bridge="" if is_bridge else bridge_of(device),
@@ -186,7 +205,7 @@ def _kind(device: str) -> Type:
     return Type.OTHER
 
 
-def _ipv4_address(device: str) -> str:
+def ipv4_address(device: str) -> str:
     """Return the device's first address, for which sysfs has no file."""
     request = struct.pack("40s", os.fsencode(device))
     try:

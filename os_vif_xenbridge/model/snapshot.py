@@ -1,19 +1,25 @@
 # SPDX-License-Identifier: Apache-2.0
 """A host at one moment, in terms that need no back end. No I/O.
 
-`host.Host` has each back end fill in what it knows, and ``ops`` reads it.
+`host.Host` has each back end fill in what it knows.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 import dataclasses
 from dataclasses import field
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.differences import Difference
 from os_vif_xenbridge.model.wiring import DEAD_VLAN, Create, Wiring
+
+MAX_CUT_OFF_SECONDS = 10.0
+"""How long a guest waits for the firewall of its new uplink."""
+FIREWALL_SECONDS = 3.0
+"""How long it waits after the tag, if the flows cannot be read."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +38,8 @@ class GuestDevice:
     """The UUID of its Xen domain, which need not be its instance's."""
     backend: str = ""
     """Its NIC's path in xenstore."""
+    bridge_key: str = ""
+    """The value of ``bridge=`` in its NIC's configuration."""
 
 
 class AgentFirewall(NamedTuple):
@@ -56,6 +64,31 @@ class Uplink:
         return self.vlan != DEAD_VLAN and (
             self.needs_no_tag or bool(self.vlan)
         )
+
+
+class Wired(enum.IntEnum):
+    """How far neutron has wired a port on this host.
+
+    Its OVS agent first gives the uplink a tag, and later a firewall.
+    """
+
+    UNTAGGED = enum.auto()
+    TAGGED = enum.auto()
+    FLOWS_UNSEEN = enum.auto()
+    """It has its tag, and this process cannot read the flows."""
+    FILTERED = enum.auto()
+
+    @classmethod
+    def needed_by(cls, has_port_security: bool) -> Wired:
+        return cls.FILTERED if has_port_security else cls.TAGGED
+
+
+class OvsChanges(NamedTuple):
+    """What has changed in OVSDB since it was last asked."""
+
+    port_ids: frozenset[str] = frozenset()
+    is_shared: bool = False
+    """The change may concern any port, as that of br-int or a mirror does."""
 
 
 class Sender(NamedTuple):
@@ -132,69 +165,98 @@ class Stray:
         return f"{', '.join(self.devices) or 'an old link'} on {self.bridge}"
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OtherDevices:
+    """The devices that concern a port, and do not work on its bridge."""
+
+    unbridged: Sequence[GuestDevice] = ()
+    """The guest's devices that are on no bridge. A plug attaches them."""
+    elsewhere: Sequence[GuestDevice] = ()
+    """The devices on other OVS bridges that carry the port's id."""
+    stale: Sequence[str] = ()
+    """Devices that seem to be the guest's, but belong to another guest."""
+    absent: Sequence[str] = ()
+    """Rows that have an ofport, though the kernel shows no guest on them."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LinkState:
+    """The state of the link from the interim bridge to neutron's bridge."""
+
+    uplink: Uplink | None = None
+    has_agent: bool = False
+    """Neutron's OVS agent manages the uplink's bridge."""
+    is_cut_off: bool = False
+    """The inner end passes no frame, as until a new uplink is filtered."""
+    uplink_is_down: bool = False
+    local_port_is_up: bool = False
+    has_limit_on_patch: bool = False
+    has_mirror_on_patch: bool = False
+    is_hidden_from_mirror: bool = False
+    """The dead VLAN, which OVN ignores, keeps a mirror from the uplink."""
+    has_iptables_rules: bool = False
+    """Neutron's rules are seen to name its ``tap<id>``."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class XapiState:
+    """What XAPI knows of a port's VM."""
+
+    has_vm: bool = False
+    has_vif: bool = False
+    """Some VM of the pool has a VIF on the port's network."""
+    runs_here: bool = False
+    """The VM runs on this host, with such a VIF."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Nic:
     """A port's wiring, and what is found in and around it."""
 
     wiring: Wiring
-    stray: Stray | None = None
-    """What it would replace, in the dry run of an adoption."""
-    differences: list[Difference] = field(default_factory=list)
-    """What a plug would fix or refuse."""
-    devices: list[GuestDevice] = field(default_factory=list)
+    devices: Sequence[GuestDevice] = ()
     """The guest's devices on the interim bridge."""
-    unbridged: list[GuestDevice] = field(default_factory=list)
-    """The guest's devices that are on no bridge. A plug attaches them."""
-    elsewhere: list[GuestDevice] = field(default_factory=list)
-    """The devices on other OVS bridges that carry the port's id."""
-    stale: list[str] = field(default_factory=list)
-    """Devices that seem to be the guest's, but belong to another guest."""
-    absent: list[str] = field(default_factory=list)
-    """Rows that have an ofport, though the kernel shows no guest on them."""
-    faults: list[Difference] = field(default_factory=list)
-    """What only `host.Host.inspect` or neutron can show."""
-    wanted: Wiring | None = None
-    """The wiring that neutron now asks for, if that is another one."""
-    is_disabled: bool = False
-    """Neutron says that the port is administratively down."""
-    uplink: Uplink | None = None
-    uplink_is_down: bool = False
-    is_filtered: bool = False
-    """Neutron's iptables rules are seen to name its ``tap<id>``."""
-    has_limit_on_patch: bool = False
-    has_mirror_on_patch: bool = False
-    local_port_is_up: bool = False
+    others: OtherDevices = OtherDevices()
+    link: LinkState = LinkState()
+    xapi: XapiState = XapiState()
     plugged_at: float = 0
     """When its instance got the wiring, or later; 0 if unknown."""
-    has_vm: bool = False
-    """XAPI has a VM for its instance."""
-    has_vif: bool = False
-    """Some VM of the pool has a VIF on its network."""
-    is_running: bool = False
-    """XAPI runs its VM on this host, with such a VIF."""
-    is_elsewhere: bool = False
-    """Its VM is live on another member of the pool."""
+    differences: Sequence[Difference] = ()
+    """What a plug would fix or refuse."""
+    faults: Sequence[Difference] = ()
+    """What only `host.Host.inspect` can show."""
 
     @property
     def vlan(self) -> int | None:
-        return self.uplink.vlan if self.uplink else None
+        return self.link.uplink.vlan if self.link.uplink else None
 
     @property
     def is_in_use(self) -> bool:
         """Return True if a guest runs on the port, even with no network."""
-        return bool(self.all_devices or self.is_running)
+        return bool(self.all_devices or self.xapi.runs_here)
 
-    @property
-    def is_under_nova(self) -> bool:
-        """Return True if nova plugged the port, and so controls its kind."""
-        return self.wiring.create is not Create.NOTHING or any(
-            naming.is_guest_device_name(each.name) for each in self.all_devices
+    def belongs_to_nova(self, server_id: str = "") -> bool:
+        """Return True if nova plugs the port, and so controls its wiring.
+
+        :param server_id: neutron's ``device_id``, if this host runs nova.
+        """
+        names = (device.name for device in self.all_devices)
+        return (
+            self.wiring.create is not Create.NOTHING
+            or server_id == self.wiring.instance_id
+            or any(map(naming.is_guest_device_name, names))
         )
 
     @property
     def all_devices(self) -> list[GuestDevice]:
         """Return the guest's devices, on the interim bridge or off it."""
-        return [*self.devices, *self.unbridged]
+        return [*self.devices, *self.others.unbridged]
+
+    @property
+    def own_names(self) -> list[str]:
+        """Return the names of its devices, but not of its shared bridge."""
+        guests = [device.name for device in self.all_devices]
+        return [*guests, *self.wiring.path[:-1], self.wiring.vif_name]
 
     @property
     def user(self) -> str:
@@ -231,6 +293,8 @@ class HostSnapshot:
     strays: list[Stray] = field(default_factory=list)
     unbridged: list[str] = field(default_factory=list)
     """Xen devices that are up, on no bridge, and of no plugged port."""
+    lost: dict[str, list[GuestDevice]] = field(default_factory=dict)
+    """Those of them for which xenstore names a port, by that port."""
     datapaths: dict[str, str] = field(default_factory=dict)
     """The datapath type of each OVS bridge."""
     fails_open: bool = False
@@ -242,12 +306,15 @@ class HostSnapshot:
     """The integration bridges that have no flows."""
     flows_unseen: str = ""
     """Why no bridge's flows could be read."""
-    neutron_faults: list[Difference] = field(default_factory=list)
-    """What neutron shows to be wrong with the whole host."""
 
-    @property
-    def wirings(self) -> dict[str, Wiring]:
-        return {port_id: nic.wiring for port_id, nic in self.nics.items()}
+    def update(self, nic: Nic, **fields: Any) -> None:
+        port_id = nic.wiring.port_id
+        self.nics[port_id] = dataclasses.replace(self.nics[port_id], **fields)
+
+    def add_faults(self, nic: Nic, *faults: Difference) -> None:
+        if faults:
+            earlier = self.nics[nic.wiring.port_id].faults
+            self.update(nic, faults=[*earlier, *faults])
 
     @property
     def port_ids(self) -> list[str]:

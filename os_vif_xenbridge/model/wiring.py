@@ -34,6 +34,10 @@ class Kind(str, enum.Enum):
             return cls.OVS
         return cls.HYBRID if ovs else cls.LINUX_BRIDGE
 
+    def serves_as(self, wanted: Kind) -> bool:
+        # Every firewall works on a hybrid port.
+        return self is wanted or (self, wanted) == (Kind.HYBRID, Kind.OVS)
+
 
 class LinkType(str, enum.Enum):
     PATCH = "patch"
@@ -133,6 +137,18 @@ class Wiring:
     def hybrid_end(self) -> str:
         """The peer of a hybrid uplink, which is on ``qbr…``."""
         return _name("qvb", self)
+
+    @property
+    def path(self) -> list[str]:
+        """The names of what a frame crosses, from the guest outward."""
+        names = [self.interim_bridge, self.inner_end]
+        if self.kind is not Kind.OVS:
+            names += [self.vif_name, self.linux_bridge]
+        if self.kind is Kind.HYBRID:
+            names.append(self.hybrid_end)
+        if self.needs_ovs:
+            names += [self.uplink, self.integration_bridge]
+        return names
 
     @property
     def is_trunk(self) -> bool:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Wait, for a limited time, until neutron's OVS agent has wired an uplink."""
+"""Tell how far neutron has wired an uplink, and wait for more."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ import time
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.model import snapshot
+from os_vif_xenbridge.model.snapshot import Sender, Wired
 from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge.ovs import appctl
 from os_vif_xenbridge.ovs.datapath import Datapath
 from os_vif_xenbridge.ovs.ovsdb import jobs
 from os_vif_xenbridge.ovs.ovsdb.database import Database
 from os_vif_xenbridge.ovs.plan import agent
 
-MAX_ROUND_SECONDS = 10
-"""How long to wait if the agent is stopped, or the port is disabled."""
-_FIREWALL_SECONDS = 3
-"""How long to allow after the tag, if the flows cannot be read."""
+_MAX_PAUSE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,32 +27,41 @@ class AgentWait:
     database: Database
     datapath: Datapath
 
-    def for_tag(self, wiring: Wiring, deadline: Deadline) -> None:
-        """Return when the agent can no longer tag a moved device."""
-        is_done = functools.partial(agent.is_done_with_devices, wiring)
-        with contextlib.suppress(exceptions.TimedOutError):
-            self.database.run(jobs.Await(is_done), _share_of(deadline))
-
-    def for_firewall(self, wiring: Wiring, deadline: Deadline) -> None:
-        limit = _share_of(deadline)
+    def wired(self, wiring: Wiring, deadline: Deadline) -> Wired:
+        job = jobs.Read(functools.partial(agent.ports_to_filter, wiring))
+        self.database.run(job, deadline)
+        if (ports := job.result) is None:
+            return Wired.UNTAGGED
         try:
-            for _ in limit.polling():
-                if self.has_firewall(wiring, limit):
-                    return
-        except exceptions.TimedOutError:
-            return
-        except exceptions.UnavailableError:
-            time.sleep(min(_FIREWALL_SECONDS, limit.remaining()))
+            is_filtered = all(
+                self.datapath.is_filtered(port.bridge, port.name, deadline)
+                for port in ports
+            ) and (not ports or self._passes_dhcp(wiring, deadline))
+        except appctl.NoSocketError:
+            return Wired.FLOWS_UNSEEN
+        return Wired.FILTERED if is_filtered else Wired.TAGGED
 
-    def has_firewall(self, wiring: Wiring, deadline: Deadline) -> bool:
-        tagged = jobs.Read(functools.partial(agent.tagged_ports, wiring))
-        self.database.run(tagged, deadline)
-        return bool(tagged.result) and all(
-            self.datapath.is_filtered(port.bridge, port.name, deadline)
-            for port in tagged.result
+    def until(self, wanted: Wired, wiring: Wiring, deadline: Deadline) -> None:
+        found = Wired.UNTAGGED
+        for _ in deadline.polling(_MAX_PAUSE):
+            # The agent may be replacing the port or its bridge just now.
+            with contextlib.suppress(exceptions.UnavailableError):
+                found = self.wired(wiring, deadline)
+            if found >= wanted:
+                return
+            if found is Wired.FLOWS_UNSEEN:
+                time.sleep(
+                    min(snapshot.FIREWALL_SECONDS, deadline.remaining())
+                )
+                return
+        lack = "VLAN" if found is Wired.UNTAGGED else "firewall"
+        raise exceptions.TimedOutError(
+            f"port {wiring.port_id} is plugged, but neutron has given it no "
+            f"{lack} in time: see that its agent runs on this host"
         )
 
-
-def _share_of(deadline: Deadline) -> Deadline:
-    """Leave the plug time to finish."""
-    return Deadline.after(min(MAX_ROUND_SECONDS, deadline.remaining() / 2))
+    def _passes_dhcp(self, wiring: Wiring, deadline: Deadline) -> bool:
+        """The flow that drops all of a disabled port looks like a firewall."""
+        bridge, sender = wiring.integration_bridge, Sender(wiring.mac)
+        trace = self.datapath.trace(bridge, wiring.uplink, sender, deadline)
+        return trace.is_forwarded

@@ -11,12 +11,20 @@ import time
 from typing import Protocol, TypeVar
 
 from os_vif_xenbridge import backend, exceptions
-from os_vif_xenbridge.backend import Call, Part, Target
+from os_vif_xenbridge.backend import Call, Part, Reason, Reconnect, Target
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model import marks, naming
 from os_vif_xenbridge.model.differences import Code, Difference
-from os_vif_xenbridge.model.snapshot import GuestDevice, HostSnapshot, Nic
+from os_vif_xenbridge.model.snapshot import (
+    MAX_CUT_OFF_SECONDS,
+    GuestDevice,
+    HostSnapshot,
+    Nic,
+    OvsChanges,
+    Stray,
+    Wired,
+)
 from os_vif_xenbridge.model.wiring import Kind, Wiring
 from os_vif_xenbridge.ovs import appctl, datapath
 from os_vif_xenbridge.ovs.agent_wait import AgentWait
@@ -60,7 +68,9 @@ class Kernel(Protocol):
         self, wiring: Wiring, rows: Sequence[GuestDevice], deadline: Deadline
     ) -> list[str]: ...
 
-    def devices_without_master(self) -> list[str]: ...
+    def devices_without_master(
+        self, port_id: str, mac: str, deadline: Deadline
+    ) -> list[str]: ...
 
     def unbridged_devices(
         self,
@@ -113,17 +123,17 @@ class OvsBackend:
         )
 
     def may_hold(
-        self, port_id: str, kind: Kind, in_kernel: Wiring | None
+        self, port_id: str, is_expected: bool, in_kernel: Wiring | None
     ) -> bool:
         """Return False if OVSDB need not be asked about a port.
 
-        :param kind: the kind that the caller expects.
+        :param is_expected: the caller expects a port that needs OVS.
         :param in_kernel: the mark on the port's Linux devices, which wins.
         """
         if in_kernel:
             return in_kernel.needs_ovs
         return (
-            kind is not Kind.LINUX_BRIDGE
+            is_expected
             or self._kernel is None
             or self._kernel.has_local_port(port_id)
         )
@@ -142,19 +152,24 @@ class OvsBackend:
         return {r.name: r.mark for r in snapshot.records() if r.owner}
 
     def compare(self, snapshot: FrozenSnapshot, nic: Nic) -> list[Difference]:
-        if isinstance(nic.stray, adopt.Candidate):
-            release = adopt.release(nic.stray, nic.wiring, snapshot)
-            snapshot = snapshot.after(release.changes)
-        context = self._context(nic.wiring, nic.stale, snapshot)
+        context = self._context(nic.wiring, nic.others.stale, snapshot)
         return plug.plan(nic.wiring, context, snapshot).differences
+
+    def after_release(
+        self, snapshot: FrozenSnapshot, stray: Stray, wiring: Wiring
+    ) -> FrozenSnapshot:
+        """Return the rows as they would be once an adoption had begun."""
+        if not isinstance(stray, adopt.Candidate):
+            return snapshot
+        return snapshot.after(adopt.release(stray, wiring, snapshot).changes)
 
     def describe(
         self, snapshot: FrozenSnapshot, host: HostSnapshot, deadline: Deadline
     ) -> None:
         host.ovs_ports = {port.name for port in snapshot.ports()}
-        for nic in host.nics.values():
+        for port_id, nic in host.nics.items():
             if nic.wiring.needs_ovs:
-                facts.describe(nic, snapshot)
+                host.nics[port_id] = facts.described(nic, snapshot)
         if host.integration_bridge is None:
             return
         plugged = [nic.wiring for nic in host.nics.values()]
@@ -198,6 +213,15 @@ class OvsBackend:
         with _naming(f"port {port_id}"):
             mark, needs_veth = self._read(query, deadline)
         return marks.decode_if_whole(mark) if mark else None, needs_veth
+
+    def changes(self) -> OvsChanges:
+        return self._database.changes()
+
+    def without_row(self, names: list[str], deadline: Deadline) -> list[str]:
+        def query(rows: OvsSnapshot) -> list[str]:
+            return [name for name in names if not rows.port(name)]
+
+        return self._read(query, deadline)
 
     def ports_to_plug_again(self, deadline: Deadline) -> list[str]:
         if not self._database.has_connected:
@@ -288,6 +312,9 @@ class OvsBackend:
             call.finish.append(
                 functools.partial(self._put_back, wiring, call, is_unfiltered)
             )
+        call.finish.append(
+            functools.partial(self._reconnect, wiring, call, converge)
+        )
         if call.is_repair and self._kernel and wiring.kind is Kind.OVS:
             self._kernel.lower_local_port(wiring.port_id, call)
             self._await_local_port_down(wiring, call.deadline)
@@ -306,11 +333,11 @@ class OvsBackend:
 
     def unplug(self, target: Target, call: Call) -> None:
         port_id, kernel = target.port_id, self._kernel
-        if target.undoes_adoption:
+        if target.reason is Reason.HANDED_BACK:
             moves = functools.partial(unplug.hand_back, port_id)
             self._apply(f"port {port_id}", moves, call)
-        if self.may_hold(port_id, target.kind, target.recorded):
-            if target.is_replaced:
+        if self.may_hold(port_id, target.expects_ovs, target.recorded):
+            if target.reason is Reason.REPLACED:
                 hide = functools.partial(unplug.hide_uplink, port_id)
                 self._apply(f"port {port_id}", hide, call)
             planner = functools.partial(self._removal, target)
@@ -375,9 +402,10 @@ class OvsBackend:
             devices = [d for d in devices if self._kernel.ifindex_of(d.name)]
         if not devices:
             return
-        if is_unfiltered:
-            self.agent_wait.for_firewall(wiring, deadline)
         subject, now = f"port {wiring.port_id}", call.until(deadline)
+        if is_unfiltered and call.reconnect is not Reconnect.NOW:
+            call.is_cut_off = True
+            self.cut_off(wiring, now)
         by_name = {device.name: device for device in devices}
         rows = functools.partial(
             guest_ports.put_back, wiring, by_name.values()
@@ -386,16 +414,18 @@ class OvsBackend:
         # A device may have just gone. On a remote host, none was checked.
         self._apply(subject, functools.partial(stale_rows.among, by_name), now)
         # This sets their MTU.
-        self._run(
-            subject, jobs.Converge(self._preparer(wiring, deadline)), now
-        )
+        prepare = self._preparer(wiring, deadline, call.is_cut_off)
+        self._run(subject, jobs.Converge(prepare), now)
 
     def _unbridged(
         self, wiring: Wiring, deadline: Deadline
     ) -> list[GuestDevice]:
-        if not (
-            self._kernel and (names := self._kernel.devices_without_master())
-        ):
+        if self._kernel is None:
+            return []
+        names = self._kernel.devices_without_master(
+            wiring.port_id, wiring.mac, deadline
+        )
+        if not names:
             return []
         present, loose = self._read(
             lambda rows: (
@@ -407,7 +437,7 @@ class OvsBackend:
         return self._kernel.unbridged_devices(wiring, present, loose, deadline)
 
     def _removal(self, target: Target, snapshot: OvsSnapshot) -> Plan:
-        if target.only_if_unused:
+        if target.reason.needs_idle_port:
             unplug.require_unused(target.port_id, target.unused, snapshot)
         return unplug.plan(target.port_id, target.recorded, snapshot)
 
@@ -426,10 +456,11 @@ class OvsBackend:
         lost = self.datapath.without_flows(interim, shared, deadline)
         host.flowless = lost & shared
         for name in lost - shared:
-            interim[name].faults.append(
+            host.add_faults(
+                interim[name],
                 Difference(
                     Code.NO_FLOWS, f"bridge {name}", "a NORMAL flow", "none"
-                )
+                ),
             )
 
     def _await_local_port_down(
@@ -456,40 +487,70 @@ class OvsBackend:
     ) -> bool:
         """Return True if the uplink is new, and may have no firewall yet."""
         deadline, kernel = call.deadline, self._kernel
-        is_unfiltered, has_guest = self._foresee(wiring, prepare, deadline)
-        if is_unfiltered and wiring.kind is Kind.OVS and has_guest:
-            converge(self._preparer(wiring, deadline, is_cut_off=True))
-            self.agent_wait.for_firewall(wiring, deadline)
-            converge(prepare)
-            return False
-        if is_unfiltered and kernel and kernel.connects_guest(wiring, call):
+        is_new, keeps_guest_away = self._foresee(wiring, prepare, deadline)
+        if call.reconnect is not Reconnect.NOW:
+            call.is_cut_off |= keeps_guest_away or bool(
+                is_new and kernel and kernel.connects_guest(wiring, call)
+            )
+        if call.is_cut_off and kernel and wiring.kind is Kind.HYBRID:
             call.undo.append(functools.partial(kernel.converge, wiring))
             kernel.cut_off(wiring, call)
+        if call.is_cut_off:
+            converge(self._preparer(wiring, deadline, is_cut_off=True))
+        elif agent.lost_a_device(wiring, converge(prepare).written):
+            # The agent tags the uplink only in a round that began after the
+            # move. Until then it may tag the device that has moved.
+            self._await_agent(Wired.TAGGED, wiring, call)
             converge(prepare)
-            self.agent_wait.for_firewall(wiring, deadline)
-            kernel.converge(wiring, deadline)
-            return False
-        if agent.lost_a_device(wiring, converge(prepare).written):
-            self.agent_wait.for_tag(wiring, deadline)
-            converge(prepare)
-        return is_unfiltered
+        return is_new
 
     def _foresee(
         self, wiring: Wiring, prepare: _Preparer, deadline: Deadline
     ) -> tuple[bool, bool]:
-        """Will the uplink lack its firewall, and has OVSDB a guest for it?"""
+        """Will the uplink be new, and must a guest in OVSDB be cut off?"""
 
         def query(rows: OvsSnapshot) -> tuple[bool, bool]:
-            if not agent.would_wire_again(wiring, rows):
+            if not facts.has_agent(wiring, rows):
                 return False, False
             planned = prepare(rows)(rows).changes
-            return (
-                agent.renews_uplink(wiring, planned),
-                agent.has_guest(wiring, planned, rows),
+            is_new = agent.renews_uplink(wiring, planned)
+            is_new = is_new and agent.would_wire_again(wiring, rows)
+            return is_new, (
+                wiring.kind is Kind.OVS
+                and (is_new or facts.is_cut_off(wiring, rows))
+                and agent.has_guest(wiring, planned, rows)
             )
 
         with _naming(f"port {wiring.port_id}"):
             return self._read(query, deadline)
+
+    def _reconnect(
+        self,
+        wiring: Wiring,
+        call: Call,
+        converge: Callable[[_Preparer], jobs.Job],
+        deadline: Deadline,
+    ) -> None:
+        """Give the guest its link back, unless the caller will do that."""
+        if not call.is_cut_off or call.reconnect is Reconnect.LATER:
+            return
+        self._await_agent(Wired.FILTERED, wiring, call)
+        call.is_cut_off = False
+        if self._kernel and wiring.kind is Kind.HYBRID:
+            self._kernel.converge(wiring, deadline)
+        else:
+            converge(self._preparer(wiring, deadline))
+
+    def _await_agent(self, wanted: Wired, wiring: Wiring, call: Call) -> None:
+        """Wait a while. The agent may be stopped, or the port disabled."""
+        has_agent = functools.partial(facts.has_agent, wiring)
+        if call.reconnect is Reconnect.AFTER_WAITING and self._read(
+            has_agent, call.deadline
+        ):
+            # Leave the plug time to finish.
+            seconds = min(MAX_CUT_OFF_SECONDS, call.deadline.remaining() / 2)
+            with contextlib.suppress(exceptions.TimedOutError):
+                self.agent_wait.until(wanted, wiring, Deadline.after(seconds))
 
     def _take_over(
         self, old: adopt.Candidate, wiring: Wiring, call: Call

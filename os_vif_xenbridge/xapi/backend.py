@@ -7,7 +7,13 @@ import contextlib
 import functools
 
 from os_vif_xenbridge import backend, exceptions
-from os_vif_xenbridge.backend import Call, Part, StaleSnapshotError, Target
+from os_vif_xenbridge.backend import (
+    Call,
+    Part,
+    Reason,
+    StaleSnapshotError,
+    Target,
+)
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model import differences
@@ -18,14 +24,11 @@ from os_vif_xenbridge.model.snapshot import (
     Layout,
     Nic,
     Stray,
+    XapiState,
 )
 from os_vif_xenbridge.model.wiring import Wiring
-from os_vif_xenbridge.xapi.client import (
-    hotplug,
-    session,
-    transport,
-    writer,
-)
+from os_vif_xenbridge.xapi.client import hotplug, session, transport, writer
+from os_vif_xenbridge.xapi.client.events import Events
 from os_vif_xenbridge.xapi.client.reader import Reader, XapiCall
 from os_vif_xenbridge.xapi.client.writer import Writer
 from os_vif_xenbridge.xapi.directory import Directory
@@ -77,13 +80,18 @@ class XapiBackend:
     ) -> None:
         call = functools.partial(self._api.call, deadline)
         reader = Reader(call, snapshot.host)
-        reader.add_instances(snapshot, list(host.wirings.values()))
+        reader.add_instances(
+            snapshot, [nic.wiring for nic in host.nics.values()]
+        )
         for nic in host.nics.values():
-            _describe(nic, snapshot)
+            _describe(nic, snapshot, host)
         _identify(host.strays, snapshot, reader)
 
     def directory(self, deadline: Deadline) -> Directory:
         return Directory(self._reader(deadline))
+
+    def events(self) -> Events:
+        return Events(self._api)
 
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
         """Add nothing: the snapshot has all that XAPI knows."""
@@ -112,7 +120,7 @@ class XapiBackend:
     def unplug(self, target: Target, call: Call) -> None:
         """Remove the VIFs now, and the network once its bridge has gone."""
         # The network serves every member, and either kind of interim bridge.
-        if target.is_replaced or target.has_moved:
+        if target.reason in (Reason.REPLACED, Reason.MOVED):
             return
         reader, port_id = self._reader(call.deadline), target.port_id
         for _ in call.deadline.polling():
@@ -142,12 +150,12 @@ class XapiBackend:
         """Return the port's network. Raise if one of the VMs is busy."""
         port_id, snapshot = target.port_id, reader.port(target.port_id)
         network = snapshot.network_of(port_id)
-        if target.is_orphan and snapshot.vifs_of(network):
+        if target.reason is Reason.ORPHAN and snapshot.vifs_of(network):
             raise backend.InUseError(f"a VM has a VIF for port {port_id}")
         held = unplug.vifs_to_remove(snapshot, port_id, target.instance_id)
         for vm, vif in held:
             _require_settled(vm, vif)
-            if target.only_if_unused and vif.is_attached and vm.host:
+            if target.reason.needs_idle_port and vif.is_attached and vm.host:
                 raise backend.InUseError(f"in use by {vm}")
         for vm, vif in held:
             if vif.is_attached and vm.host:
@@ -284,21 +292,20 @@ def _devices(snapshot: PoolSnapshot, wiring: Wiring) -> list[GuestDevice]:
     ]
 
 
-def _describe(nic: Nic, snapshot: PoolSnapshot) -> None:
+def _describe(nic: Nic, snapshot: PoolSnapshot, host: HostSnapshot) -> None:
     network = snapshot.networks.get(nic.wiring.interim_bridge)
     vifs = snapshot.vifs_of(network)
-    if network and not nic.plugged_at:
-        nic.plugged_at = network.made_by
     vm = instances.present_vm(snapshot, nic.wiring)
-    nic.has_vif = bool(vifs)
-    nic.has_vm = vm is not None
-    nic.is_elsewhere = vm is not None and snapshot.is_elsewhere(vm)
-    nic.is_running = (
-        vm is not None
+    state = XapiState(
+        has_vm=vm is not None,
+        has_vif=bool(vifs),
+        runs_here=vm is not None
         and vm.power_state == "Running"
-        and not nic.is_elsewhere
-        and any(vif.vm == vm.ref for vif in vifs)
+        and not snapshot.is_elsewhere(vm)
+        and any(vif.vm == vm.ref for vif in vifs),
     )
+    made_by = network.made_by if network else 0
+    host.update(nic, xapi=state, plugged_at=nic.plugged_at or made_by)
 
 
 def _identify(

@@ -24,7 +24,7 @@ SSH = (
 """It never asks for a password, and notices a lost host within 20 s."""
 
 _VIRSH = ("virsh", "--connect", "xen:///system")
-_LIBVIRTS_RUNNING_GUESTS = pathlib.Path("/run/libvirt/libxl")
+_RUNNING_UNDER_LIBVIRT = pathlib.Path("/run/libvirt/libxl")
 _MAX_SECONDS = 30
 # xl pastes the host into a shell command, and virsh into a URI.
 _HOST = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|[0-9a-f]*:[0-9a-f:.]+)", re.ASCII)
@@ -58,7 +58,7 @@ class Domain:
     @property
     def is_libvirts(self) -> bool:
         with contextlib.suppress(OSError):
-            status = _LIBVIRTS_RUNNING_GUESTS / f"{self.name}.xml"
+            status = _RUNNING_UNDER_LIBVIRT / f"{self.name}.xml"
             return self.uuid in status.read_text(errors="replace")
         return False
 
@@ -76,7 +76,7 @@ def find(uuid: str) -> Domain | None:
 
 
 def has_libvirt() -> bool:
-    return _LIBVIRTS_RUNNING_GUESTS.is_dir()
+    return _RUNNING_UNDER_LIBVIRT.is_dir()
 
 
 def require_libvirt() -> None:

@@ -65,12 +65,23 @@ class BridgeKey:
         return ":".join(str(part) for part in parts if part)
 
 
+def port_in(bridge: str) -> str | None:
+    """Return the port id in a NIC's configured bridge, if it has one."""
+    key = _BRIDGE_KEY.fullmatch(bridge.strip())
+    return key["port"].lower() if key else None
+
+
+def interim_bridge_for(bridge: str) -> str:
+    """Return the bridge that a NIC's configured bridge stands for."""
+    port_id = port_in(bridge)
+    return naming.interim_bridge_name(port_id) if port_id else bridge
+
+
 def names_port(bridge: str, port_id: str) -> bool:
     """Return True if a NIC's configured bridge belongs to this port."""
-    key = _BRIDGE_KEY.fullmatch(bridge.strip())
-    if key:
-        return key["port"].lower() == port_id
-    return bridge == naming.interim_bridge_name(port_id)
+    return port_id == port_in(bridge) or (
+        bridge == naming.interim_bridge_name(port_id)
+    )
 
 
 def for_xl(wiring: Wiring, hotplug: bool) -> str:

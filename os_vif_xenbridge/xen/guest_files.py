@@ -15,9 +15,9 @@ from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.xen import guest_config
 
 _XL_FILES = ("etc/xen/*.cfg", "etc/xen/auto/*")
-_LIBVIRTS_RUNNING_GUESTS = "run/libvirt/libxl"
+_RUNNING_UNDER_LIBVIRT = "run/libvirt/libxl"
 _MAC = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2}){5}")
-_NOVAS_METADATA = "openstack.org/xmlns/libvirt/nova"
+_NOVA_METADATA = "openstack.org/xmlns/libvirt/nova"
 
 
 class GuestFiles:
@@ -31,8 +31,8 @@ class GuestFiles:
         if stray.is_under_xapi or not stray.devices:
             return ""
         root, name = self._root, stray.instance_name
-        domain = self._read(root / _LIBVIRTS_RUNNING_GUESTS / f"{name}.xml")
-        if _NOVAS_METADATA in domain or not name:
+        domain = self._read(root / _RUNNING_UNDER_LIBVIRT / f"{name}.xml")
+        if _NOVA_METADATA in domain or not name:
             return (
                 "with compute_driver set to ours, run: openstack server "
                 f"reboot --hard {wiring.instance_id}"

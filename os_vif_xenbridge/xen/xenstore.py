@@ -3,20 +3,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+import contextlib
 import dataclasses
 import os
 import re
-import shutil
-import subprocess
 
-from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.xen import names as xen_names
+from os_vif_xenbridge.xen import xenbus
 
-# An answer can come just as the caller's time runs out.
-_MIN_SECONDS = 0.25
-_MAX_SECONDS = 10
+_Read = Callable[[str], str | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,28 +36,21 @@ class VifBackend:
     """Its domain has ended, and xl keeps it only for a core dump."""
     is_incoming: bool = False
     """Xl is migrating its guest to this host, and has not yet committed."""
+    is_closing: bool = False
+    """The toolstack is taking the NIC away."""
+    mtu: int | None = None
+    """Xl's ``mtu=``."""
 
 
 def read(path: str, deadline: Deadline) -> str | None:
     """Return a key's value, or None if it cannot be read."""
-    values = _read_all([path], deadline)
-    return values[0] if values else None
+    with _reading(deadline) as read_key:
+        return read_key(path)
 
 
-def require(path: str, deadline: Deadline) -> str:
-    if value := read(path, deadline):
-        return value
-    raise exceptions.UsageError(f"xenstore has no {path}")
-
-
-def backend_at(path: str, deadline: Deadline) -> VifBackend:
-    keys = _keys(path)
-    values = _read_all(keys, deadline) or [require(k, deadline) for k in keys]
-    return _backend(path, values, deadline)
-
-
-def find_backend(path: str, deadline: Deadline) -> VifBackend | None:
-    return _backends([path], deadline).get(path)
+def backend_at(path: str, deadline: Deadline) -> VifBackend | None:
+    with _reading(deadline) as read_key:
+        return _backend(path, read_key)
 
 
 def backends(
@@ -68,8 +58,11 @@ def backends(
 ) -> dict[str, VifBackend]:
     """Return the backend of each device that xenstore knows, by device."""
     paths = {d: path for d in devices if (path := backend_path(d))}
-    found = _backends(sorted(set(paths.values())), deadline)
-    return {d: found[path] for d, path in paths.items() if path in found}
+    if not paths:
+        return {}
+    with _reading(deadline) as read_key:
+        found = {path: _backend(path, read_key) for path in {*paths.values()}}
+    return {d: each for d, path in paths.items() if (each := found[path])}
 
 
 def backend_path(device: str) -> str | None:
@@ -83,84 +76,41 @@ def backend_path(device: str) -> str | None:
     return f"backend/vif/{match[1]}/{match[2]}" if match else None
 
 
-def _backends(paths: list[str], deadline: Deadline) -> dict[str, VifBackend]:
-    """Read them all in one call, which fails if one guest has just gone."""
-    if not paths:
-        return {}
-    keys = [_keys(path) for path in paths]
-    if values := _read_all([key for each in keys for key in each], deadline):
-        size = len(keys[0])
-        return {
-            path: _backend(path, values[n * size : (n + 1) * size], deadline)
-            for n, path in enumerate(paths)
-        }
-    if len(paths) == 1 or read("domid", deadline) is None:
-        return {}
-    half = len(paths) // 2
-    first, second = paths[:half], paths[half:]
-    return _backends(first, deadline) | _backends(second, deadline)
+@contextlib.contextmanager
+def _reading(deadline: Deadline) -> Iterator[_Read]:
+    with xenbus.connected() as store:
+        yield lambda path: store.read(path, deadline) if store else None
 
 
-def _keys(backend: str) -> list[str]:
-    return [f"{backend}/mac", f"{backend}/bridge", *_names(_domain(backend))]
-
-
-def _domain(backend: str) -> str:
-    return f"/local/domain/{backend.split('/')[-2]}"
-
-
-def _names(domain: str) -> list[str]:
-    return [f"{domain}/vm", f"{domain}/name"]
-
-
-def _backend(
-    path: str, values: Sequence[str], deadline: Deadline
-) -> VifBackend:
-    mac, bridge, own_vm, name = values
-    vm = own_vm
-    if xen_names.may_be_stub_domain(name) and (
-        target := read(f"{_domain(path)}/target", deadline)
+def _backend(path: str, read_key: _Read) -> VifBackend | None:
+    """Return None if a key is missing, as when the guest has just gone."""
+    domid = path.split("/")[-2]
+    mac, bridge = read_key(f"{path}/mac"), read_key(f"{path}/bridge")
+    if not mac or bridge is None or not (own := _domain(domid, read_key)):
+        return None
+    guest = own
+    if xen_names.may_be_stub_domain(own.name) and (
+        target := read_key(f"/local/domain/{domid}/target")
     ):
-        served = _read_all(_names(f"/local/domain/{target}"), deadline)
-        vm, name = served or (vm, name)
+        guest = _domain(target, read_key) or own
+    name, mtu = guest.name, read_key(f"{path}/mtu")
     return VifBackend(
         path=path,
         mac=mac.lower(),
         bridge=bridge,
-        guest=Guest(_uuid(vm), xen_names.without_migration_suffix(name)),
-        domain_uuid=_uuid(own_vm),
+        guest=Guest(guest.uuid, xen_names.without_migration_suffix(name)),
+        domain_uuid=own.uuid,
         # A preserved domain gets a new vm directory, with no start time.
         is_preserved=xen_names.may_be_preserved(name)
-        and read(f"{vm}/start_time", deadline) is None,
+        and read_key(f"/vm/{guest.uuid}/start_time") is None,
         is_incoming=xen_names.is_incoming(name),
+        is_closing=read_key(f"{path}/online") == "0",
+        mtu=int(mtu) if mtu and mtu.isdecimal() else None,
     )
 
 
-def _uuid(vm: str) -> str:
-    return os.path.basename(vm).lower()
-
-
-def _read_all(paths: Sequence[str], deadline: Deadline) -> list[str] | None:
-    # Ask first: exec reports a closed directory on PATH as "denied".
-    if not (program := shutil.which("xenstore-read")):
-        return None  # This is not a Xen host.
-    try:
-        done = subprocess.run(
-            [program, *paths],
-            capture_output=True,
-            timeout=min(max(deadline.remaining(), _MIN_SECONDS), _MAX_SECONDS),
-        )
-    except subprocess.TimeoutExpired:
-        raise exceptions.TimedOutError(
-            f"xenstore did not answer in time for {paths[0]}: is xenstored "
-            "running?"
-        ) from None
-    if done.returncode:
+def _domain(domid: str, read_key: _Read) -> Guest | None:
+    vm, name = (read_key(f"/local/domain/{domid}/{k}") for k in ("vm", "name"))
+    if not vm or name is None:
         return None
-    return [_unescaped(line) for line in done.stdout.splitlines()]
-
-
-def _unescaped(value: bytes) -> str:
-    """Decode the escapes that xenstore-read prints for non-ASCII bytes."""
-    data = value.decode("unicode_escape").encode("latin-1")
-    return data.decode(errors="replace")
+    return Guest(os.path.basename(vm).lower(), name)

@@ -21,7 +21,7 @@ def old_xenbridge():
     return command.Command(None, (venv.resolve() / "bin/python", "-I"))
 
 
-def test_its_script_starts_a_guest_after_an_upgrade(ovs, old_xenbridge):
+def test_its_script_names_the_step_of_the_upgrade(ovs, old_xenbridge):
     os.symlink(ovs.directory, "/run/openvswitch")
     router = guests.neighbour(ovs, 3, "10.0.3.1")
     with toolstack.dom0() as xl:
@@ -33,6 +33,11 @@ def test_its_script_starts_a_guest_after_an_upgrade(ovs, old_xenbridge):
         python = f"python={sys.executable}"
         script.write_text(re.sub("(?m)^python=.*", python, script.read_text()))
 
+        refused = xl.create(f"{PORT.id}:1450", PORT.mac)
+        with pytest.raises(toolstack.StartError, match="'xenbridge install'"):
+            refused.start()
+        refused.destroy()
+        command.Command(None)("install")
         domain = xl.start(f"{PORT.id}:1450", PORT.mac)
 
         assert domain.nic.ping(router.address) == 3

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The daemon's socket without its loop, which would repair a test's damage."""
+"""The daemon's socket, with no source that would repair a test's damage."""
 
 import functools
 import logging
@@ -9,18 +9,22 @@ from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.daemon import server
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.hotplug import handler
-from os_vif_xenbridge.ops.neutron.unattended import SharedClient
+from os_vif_xenbridge.reconcile.facts import Role
+from os_vif_xenbridge.reconcile.reconciler import Reconciler
 
 
 @functools.cache
-def connect():
+def reconciler():
     """Read the options late, so that a test can write them first."""
-    settings = files.load([])
-    return Host(handler.local(settings)), SharedClient(settings)
+    made = Reconciler(Host(handler.local(files.load([]))), Role.SCRIPT)
+    made.start()
+    return made
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
-    with server.serving(lambda request: handler.handle(request, *connect())):
+    with server.serving(
+        lambda request: handler.handle(request, reconciler()), str
+    ):
         logging.info("Listening")
         signal.pause()

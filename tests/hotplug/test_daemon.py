@@ -144,10 +144,10 @@ def test_its_socket_and_its_life(daemon, xenbridge):
         b"\n",
         b"\xff\n",
         b"../../tool 5\n",
-        b"backend/vif/1/0 nan\n",
+        b"backend/vif/1/0 nan a a\n",
     ):
         assert ask(request).startswith(".1the request is not")
-    assert ask(b"backend/vif/9/0 5\n").startswith(".1xenstore has no")
+    assert ask(b"backend/vif/9/0 5 a a\n").startswith(".1xenstore has no")
     assert ask(b"") == "."
 
     assert "another daemon" in xenbridge("daemon", status=1).stderr

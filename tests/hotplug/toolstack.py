@@ -110,6 +110,7 @@ class Domain:
         write(home, vm=f"/vm/{new_id}", name=name)
 
     def destroy(self):
+        write(self.backend, online=0)
         self.call("offline")
         self.call("remove")
         self.crash()

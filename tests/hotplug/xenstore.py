@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Serve the stand-in guests' keys to Xen's own xenstore-read and -write.
+"""Serve the stand-in guests' keys in the protocol of xenstored.
 
 The real xenstored crashes at the first write unless it runs on a hypervisor.
 """
@@ -12,7 +12,8 @@ import struct
 import threading
 
 _HEADER = struct.Struct("=4I")
-_READ, _BEGIN, _COMMIT, _WRITE, _ERROR = 2, 6, 7, 11, 16
+_READ, _WATCH, _BEGIN, _COMMIT, _WRITE = 2, 4, 6, 7, 11
+_WATCH_EVENT, _ERROR = 15, 16
 
 
 def absolute(path):
@@ -25,9 +26,16 @@ class _Client(socketserver.StreamRequestHandler):
             verb, request, transaction, size = _HEADER.unpack(header)
             with self.server.turn:
                 verb, reply = self._answer(verb, self.rfile.read(size))
-            header = _HEADER.pack(verb, request, transaction, len(reply))
-            with contextlib.suppress(ConnectionError):
-                self.wfile.write(header + reply)
+            self.send(verb, reply, request, transaction)
+
+    def finish(self):
+        self.server.watches.pop(self, None)
+        super().finish()
+
+    def send(self, verb, body, request=0, transaction=0):
+        header = _HEADER.pack(verb, request, transaction, len(body))
+        with contextlib.suppress(OSError):
+            self.request.sendall(header + body)
 
     def _answer(self, verb, body):
         path, _, value = body.decode().partition("\0")
@@ -36,10 +44,26 @@ class _Client(socketserver.StreamRequestHandler):
             return verb, keys[path].encode()
         if verb == _WRITE:
             keys[path] = value
-        replies = {_WRITE: b"OK\0", _BEGIN: b"1\0", _COMMIT: b"OK\0"}
+            for client, (top, token) in list(self.server.watches.items()):
+                if path.startswith(top):
+                    client.send(_WATCH_EVENT, f"{path}\0{token}".encode())
+        if verb == _WATCH:
+            self.server.watches[self] = path, value
+        replies = {
+            _WRITE: b"OK\0",
+            _WATCH: b"OK\0",
+            _BEGIN: b"1\0",
+            _COMMIT: b"OK\0",
+        }
         return (
             (verb, replies[verb]) if verb in replies else (_ERROR, b"ENOENT\0")
         )
+
+
+class _Server(socketserver.ThreadingUnixStreamServer):
+    # A client with a watch never hangs up.
+    daemon_threads, block_on_close = True, False
+    request_queue_size = 128
 
 
 @contextlib.contextmanager
@@ -47,8 +71,8 @@ def serving(run="/run"):
     """Yield the server. Its `keys` are by their absolute paths."""
     os.mkdir(f"{run}/xenstored")
     socket = f"{run}/xenstored/socket"
-    with socketserver.ThreadingUnixStreamServer(socket, _Client) as server:
-        server.keys, server.turn = {}, threading.Lock()
+    with _Server(socket, _Client) as server:
+        server.keys, server.watches, server.turn = {}, {}, threading.Lock()
         threading.Thread(target=server.serve_forever).start()
         try:
             yield server

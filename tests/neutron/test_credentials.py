@@ -7,7 +7,7 @@ from osc_lib import shell
 from osc_lib.api import auth
 import pytest
 
-from os_vif_xenbridge.ops.neutron import credentials
+from os_vif_xenbridge.neutron import credentials
 
 CLOUDS = """
 clouds:

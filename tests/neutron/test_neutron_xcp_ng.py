@@ -8,9 +8,6 @@ import shlex
 
 import pytest
 
-from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.ops.neutron.client import Neutron
-from os_vif_xenbridge.ops.pool.follow import Follow
 from os_vif_xenbridge.testing import certificates, commands
 from tests.neutron import tenants
 from tests.support import traffic
@@ -232,7 +229,7 @@ def test_further_moves(pool, roles):
     outside = {"port": {"binding:host_id": "dom0"}}
     tenants.call("PUT", f"ports/{port['id']}", outside)
     assert "is bound to dom0" in xcp1.xenbridge.error(*PLUG, status=1)
-    with contextlib.closing(Host(xcp1.settings)) as host:
-        follow = Follow(host, Neutron(None, "xcp1", 60), host.snapshot())
-        assert follow.run([port["id"]]) == []
+    xcp1.daemon.kill()
+    xcp1.daemon.start()
+    xcp1.daemon.await_log("but is bound to dom0")
     assert pool.port["binding:host_id"] == "dom0"

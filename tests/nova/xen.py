@@ -11,8 +11,8 @@ from lxml import etree
 from nova.tests import fixtures as nova_fixtures
 from nova.tests.fixtures import libvirt as fakelibvirt
 
+from os_vif_xenbridge.install import script_status
 from os_vif_xenbridge.nova.xen import host
-from os_vif_xenbridge.ops import script_status
 from tests.nova import cloud, libxl
 
 XEN = "xenbridge.XenDriver"

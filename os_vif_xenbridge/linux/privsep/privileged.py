@@ -90,7 +90,7 @@ def remove(
 
     :param allowed_members: refuse if the interim bridge has any other.
     """
-    owned = KernelSnapshot.take().owned(port_id)
+    owned = KernelSnapshot().owned(port_id)
     if allowed_members is not None:
         members = sysfs.members(naming.interim_bridge_name(port_id))
         if guests := {*members} - {*owned, *allowed_members}:

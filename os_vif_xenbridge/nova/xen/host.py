@@ -12,7 +12,7 @@ from nova.virt.libvirt import driver as libvirt_driver
 from nova.virt.libvirt import host as libvirt_host
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.ops import script_status
+from os_vif_xenbridge.install import script_status
 
 _GUEST_TYPES = pathlib.Path("/sys/hypervisor/properties/capabilities")
 

@@ -74,10 +74,12 @@ class Channel:
             on_update(update)
         self._monitors[name] = on_update
 
-    def listen(self, seconds: float) -> None:
-        """Wait up to `seconds` for data from the server, and read it."""
+    def listen(self, seconds: float) -> bool:
+        """Wait up to `seconds` for data. Return True if some was read."""
         with self._explained(), contextlib.suppress(*_NOTHING_YET):
             self._receive(seconds)
+            return True
+        return False
 
     def has_unread(self) -> bool:
         return bool(self._inbox)

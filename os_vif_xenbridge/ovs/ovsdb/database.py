@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 import contextlib
 import threading
 import time
-import weakref
 
 from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.model.snapshot import OvsChanges
 from os_vif_xenbridge.ovs.ovsdb import channel, jobs, replica, transactions
 from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, RowChange
 
@@ -34,7 +34,7 @@ _WAIT_FOR_RETURN = 0.0004
 # Giving up on a request costs the connection, and then a full reload.
 _MIN_TIME_FOR_A_ROUND = 0.25
 # Over TCP, ovsdb-server drops a client that ignores a probe for 5 s.
-_IDLE_POLL = 0.5
+_IDLE_LIMIT = 5.0
 
 _Batch = list[tuple[jobs.Job, Sequence[RowChange]]]
 
@@ -54,6 +54,8 @@ class Database:
         self._stalled: set[jobs.Job] = set()
         self._stalled_at = 0
         self._is_lost = False
+        self._has_missed_changes = False
+        self._idle_too_long = Deadline.after(0)
         self._gathered = Deadline.after(0)
 
     def run(self, job: jobs.Job, deadline: Deadline) -> None:
@@ -76,6 +78,22 @@ class Database:
             raise job.error
         if not job.finished:
             raise exceptions.TimedOutError(f"timed out: {job.obstacle}")
+
+    def changes(self) -> OvsChanges:
+        """Return what has changed since the last call. It never waits.
+
+        A long-lived caller must ask every few seconds, since that also answers
+        the server's probes.
+        """
+        caller = object()
+        with self._lock:
+            if self._leader:
+                return OvsChanges()
+            self._leader = caller
+        try:
+            return self._read_changes()
+        finally:
+            self._leave(caller)
 
     def close(self) -> None:
         with self._lock:
@@ -144,6 +162,7 @@ class Database:
         # when it resumes, long after we reported failure.
         copy.channel.deadline = _with_time_for_a_round(deadline)
         copy.catch_up()
+        self._idle_too_long = Deadline.after(_IDLE_LIMIT)
         self._stalled, self._stalled_at = set(waiting), copy.change_seqno
         self._work_on(waiting, copy, deadline)
         self._stalled = {job for job in self._stalled if not job.finished}
@@ -230,21 +249,16 @@ class Database:
             except BaseException:
                 link.close()
                 raise
+            self._has_missed_changes = self.has_connected
             self.has_connected = True
             if self._is_lost:
                 LOG.info("Connected again to %s", link.get_name())
                 self._is_lost = False
-            threading.Thread(
-                target=_keep_alive,
-                args=(weakref.ref(self), link),
-                name="xenbridge-ovsdb",
-                daemon=True,
-            ).start()
         self._replica.channel.deadline = deadline
         return self._replica
 
     def _lose_connection(self, error: Exception) -> None:
-        if self._replica:
+        if self._replica and not self._idle_too_long.expired():
             # A kept record of the error itself would keep its host open.
             LOG.warning("Lost the connection to OVSDB: %s", str(error))
             self._is_lost = True
@@ -253,27 +267,22 @@ class Database:
     def _disconnect(self) -> None:
         if self._replica:
             self._replica.close()
+        self._has_missed_changes |= self._replica is not None
         self._replica = None
         self._stalled = set()
 
-    def _poll_if_idle(self, link: channel.Channel) -> bool:
-        """Answer probes and read updates. Return True if `link` is in use."""
-        with self._lock:
-            copy = self._replica
-            if copy is None or copy.channel is not link:
-                return False
-            if self._leader:
-                return True
-            self._leader = link
-        try:
-            link.deadline = Deadline.after(_MIN_TIME_FOR_A_ROUND)
-            copy.listen(0)
-        except Exception as error:
-            # The next job reconnects, and reports a fault that lasts.
-            self._lose_connection(error)
-        finally:
-            self._leave(link)
-        return True
+    def _read_changes(self) -> OvsChanges:
+        found = OvsChanges()
+        if copy := self._replica:
+            try:
+                copy.channel.deadline = Deadline.after(_MIN_TIME_FOR_A_ROUND)
+                found = copy.take_changes()
+            except Exception as error:
+                # The next job reconnects, and reports a fault that lasts.
+                self._lose_connection(error)
+            self._idle_too_long = Deadline.after(_IDLE_LIMIT)
+        is_unknown, self._has_missed_changes = self._has_missed_changes, False
+        return found._replace(is_shared=found.is_shared or is_unknown)
 
 
 @contextlib.contextmanager
@@ -296,11 +305,3 @@ def _not_running(error: Exception) -> exceptions.UnavailableError:
 
 def _with_time_for_a_round(deadline: Deadline) -> Deadline:
     return Deadline.after(max(deadline.remaining(), _MIN_TIME_FOR_A_ROUND))
-
-
-def _keep_alive(owner: weakref.ref[Database], link: channel.Channel) -> None:
-    """Poll a connection until it or its database is dropped."""
-    while (database := owner()) and database._poll_if_idle(link):
-        del database
-        time.sleep(_IDLE_POLL)
-    link.close()

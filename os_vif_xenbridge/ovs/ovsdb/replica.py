@@ -12,6 +12,7 @@ from ovs.db import data, idl
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 
 from os_vif_xenbridge.model import marks
+from os_vif_xenbridge.model.snapshot import OvsChanges
 from os_vif_xenbridge.ovs.ovsdb import channel, flood_vlans
 from os_vif_xenbridge.ovs.snapshot import COLUMNS, Bridge, Port, Qos, Record
 
@@ -24,6 +25,7 @@ _STRUCTURE = {
 """The columns that we need and that no record has."""
 
 _Key = tuple[str, str]
+_Values = dict[str, Any]
 _OURS, _LIMITED, _SELECTS_ALL, _CONTROLLED = (
     ("flag", flag)
     for flag in ("our interface", "limited", "selects all", "controlled")
@@ -55,6 +57,9 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         self._bridge_of: dict[uuid.UUID, uuid.UUID] = {}
         self._ports_by_name: dict[str, Port] = {}
         self._next_yield = 0.0
+        self._changed_ports: set[str] = set()
+        self._changed_names: set[str] = set()
+        self._has_shared_change = self._is_loaded = False
         self.next_cfg = self.cur_cfg = 0
 
         self._flooding = {
@@ -63,6 +68,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         self.run()
         self.apply_updates()
         self._require_root()
+        self._is_loaded = True
 
     def _monitor(self, vlan: int) -> set[str]:
         """Return the UUIDs of the bridges that flood a VLAN, kept current."""
@@ -93,6 +99,42 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         while self.channel.has_unread():
             self.run()
 
+    def take_changes(self) -> OvsChanges:
+        """Read what the server has sent, and return whom it concerns."""
+        while self.channel.listen(0):
+            self.apply_updates()
+        for row in filter(None, map(self.port, self._changed_names)):
+            bridge = self.bridge(row.bridge)
+            self._changed_ports.add((bridge and bridge.owner) or "")
+        changes = OvsChanges(
+            frozenset(self._changed_ports - {""}), self._has_shared_change
+        )
+        self._changed_ports, self._changed_names = set(), set()
+        self._has_shared_change = False
+        return changes
+
+    def _note_change(self, table: str, old: _Values, new: _Values) -> None:
+        owners = {_owner(old), _owner(new)}
+        self._changed_ports.update(filter(None, owners))
+        if table in ("Port", "Interface"):
+            row = new or old
+            self._changed_names.add(row["name"])
+            # A guest's row may be on br-int, or be the second with this id.
+            self._changed_ports.update(self._owners_of_rows_like(row))
+        elif table != "QoS" and old != new and not any(owners):
+            self._has_shared_change = True
+
+    def _owners_of_rows_like(self, values: _Values) -> Iterator[str]:
+        """Yield the owners of the rows with the same name, id or address."""
+        ids = values.get("external_ids", {})
+        for key in (
+            ("Interface", values["name"]),
+            ("iface-id", ids.get("iface-id", "")),
+            ("mac", ids.get("attached-mac", "").lower()),
+        ):
+            for row_id in self._index.get(key, ()):
+                yield _owner(self._values[row_id]) or ""
+
     # Hooks of the IDL.
 
     def restart_fsm(self) -> None:
@@ -116,9 +158,12 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         # A port's fields come from five tables, so any update may change it.
         self._ports_by_name.clear()
         exists = event != idl.ROW_DELETE
+        old = self._values.get(row.uuid, {})
         self._forget(table, row.uuid)
         if exists:
             self._remember(table, row)
+        if self._is_loaded and (old or exists):
+            self._note_change(table, old, self._values.get(row.uuid, {}))
         if table == "Bridge":
             members = set(row._data["ports"].values) if exists else set()
             self._track_members(row.uuid, members)

@@ -20,23 +20,29 @@ from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port, RowChange
 
 def would_wire_again(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
     """Return True if the agent would give a new uplink a new firewall."""
-    if not wiring.is_trunk:
-        bridge = snapshot.bridge(wiring.integration_bridge)
-        return bool(bridge and bridge.controller)
     # A trunk's firewall is on the agent's own ports, which outlive an uplink.
-    far_ends = trunks.far_ends(wiring.integration_bridge, snapshot)
-    return snapshot.has_controller and not far_ends
+    return facts.has_agent(wiring, snapshot) and not (
+        wiring.is_trunk
+        and trunks.far_ends(wiring.integration_bridge, snapshot)
+    )
 
 
-def tagged_ports(wiring: Wiring, snapshot: OvsSnapshot) -> list[Port]:
-    """Return the ports that get the NIC's firewall, once all have a tag."""
+def ports_to_filter(
+    wiring: Wiring, snapshot: OvsSnapshot
+) -> list[Port] | None:
+    """Return the ports that get the NIC's firewall, or None before its tag.
+
+    There are none under OVN, which opens and filters a port in one step.
+    """
     if (uplink := snapshot.port(wiring.uplink)) is None:
+        return None
+    if uplink.is_bound_by_ovn:
         return []
     ports = [uplink]
     if wiring.is_trunk:
         far_ends = trunks.far_ends(wiring.integration_bridge, snapshot)
         ports = far_ends if trunks.has_every_subport(uplink) else []
-    return ports if all(map(_is_tagged, ports)) else []
+    return ports if ports and all(map(_is_tagged, ports)) else None
 
 
 def renews_uplink(wiring: Wiring, changes: Sequence[RowChange]) -> bool:
@@ -69,18 +75,6 @@ def lost_a_device(wiring: Wiring, written: Sequence[RowChange]) -> bool:
         and change.after.iface_id is None
         for change in written
     )
-
-
-def is_done_with_devices(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
-    """Return True if the agent can no longer tag a moved device.
-
-    It tags the uplink only in a round that began after the move.
-    """
-    bridge = snapshot.bridge(wiring.integration_bridge)
-    uplink = snapshot.port(wiring.uplink)
-    if not (bridge and bridge.controller and uplink):
-        return True
-    return _is_tagged(uplink)
 
 
 def _is_tagged(port: Port) -> bool:

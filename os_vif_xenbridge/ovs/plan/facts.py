@@ -4,27 +4,62 @@
 from __future__ import annotations
 
 from os_vif_xenbridge.model import marks, naming
-from os_vif_xenbridge.model.snapshot import GuestDevice, Nic, Uplink
-from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.model.snapshot import (
+    GuestDevice,
+    LinkState,
+    Nic,
+    OtherDevices,
+    Uplink,
+)
+from os_vif_xenbridge.model.wiring import DEAD_VLAN, Kind, Wiring
 from os_vif_xenbridge.ovs.plan import claims, ownership
 from os_vif_xenbridge.ovs.snapshot import BACKEND_KEY, OvsSnapshot, Port
 
 
-def describe(nic: Nic, snapshot: OvsSnapshot) -> None:
+def described(nic: Nic, snapshot: OvsSnapshot) -> Nic:
     wiring = nic.wiring
-    if row := snapshot.port(wiring.uplink):
-        nic.uplink = uplink(row)
-        nic.has_limit_on_patch = row.needs_device and row.has_limit
-        nic.has_mirror_on_patch = row.needs_device and row.is_mirrored
-    own = snapshot.owned_by(wiring.port_id)
-    nic.plugged_at = max(
-        (marks.made_by(r.external_ids) for r in own), default=0
+    is_ovs = wiring.kind is Kind.OVS
+    rows = ownership.guest_devices(wiring.port_id, snapshot) if is_ovs else []
+    times = (
+        marks.made_by(record.external_ids)
+        for record in snapshot.owned_by(wiring.port_id)
     )
-    if wiring.kind is Kind.OVS:
-        nic.local_port_is_up = local_port_is_up(wiring, snapshot)
-        rows = ownership.guest_devices(wiring.port_id, snapshot)
-        nic.devices = [device(row) for row in rows if row.is_live]
-    nic.elsewhere = [device(row) for row in _elsewhere(wiring, snapshot)]
+    return Nic(
+        wiring,
+        devices=[device(row) for row in rows if row.is_live],
+        others=OtherDevices(
+            elsewhere=[device(row) for row in _elsewhere(wiring, snapshot)]
+        ),
+        link=_link_state(wiring, snapshot),
+        plugged_at=max(times, default=0),
+    )
+
+
+def _link_state(wiring: Wiring, snapshot: OvsSnapshot) -> LinkState:
+    row = snapshot.port(wiring.uplink)
+    patch = row if row and row.needs_device else None
+    return LinkState(
+        uplink=uplink(row) if row else None,
+        has_agent=has_agent(wiring, snapshot),
+        is_cut_off=is_cut_off(wiring, snapshot),
+        local_port_is_up=local_port_is_up(wiring, snapshot),
+        has_limit_on_patch=bool(patch and patch.has_limit),
+        has_mirror_on_patch=bool(patch and patch.is_mirrored),
+        is_hidden_from_mirror=bool(row and row.hides_from_mirror),
+    )
+
+
+def has_agent(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
+    """Return True if neutron's OVS agent will wire the uplink."""
+    if wiring.is_trunk:
+        return snapshot.has_controller
+    bridge = snapshot.bridge(wiring.integration_bridge)
+    return bool(bridge and bridge.controller)
+
+
+def is_cut_off(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
+    inner_end = snapshot.port(wiring.inner_end)
+    return bool(inner_end and inner_end.trunks == (DEAD_VLAN,))
 
 
 def local_port_is_up(wiring: Wiring, snapshot: OvsSnapshot) -> bool:

@@ -8,7 +8,7 @@ import pytest
 
 from os_vif_xenbridge import host
 from os_vif_xenbridge.backend import Part
-from os_vif_xenbridge.ops import gc, unplug
+from os_vif_xenbridge.ports import gc, unplug
 from os_vif_xenbridge.testing import guests, loading, ports
 
 

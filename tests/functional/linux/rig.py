@@ -82,12 +82,12 @@ def target(port_id):
 
 
 def marks():
-    return snapshot.KernelSnapshot.take().marks()
+    return snapshot.KernelSnapshot().marks()
 
 
 def compare(wanted):
     looker = backend.LinuxBackend(loading.settings())
-    return looker.compare(snapshot.KernelSnapshot.take(), Nic(wanted))
+    return looker.compare(snapshot.KernelSnapshot(), Nic(wanted))
 
 
 def differences(port):

@@ -7,18 +7,9 @@ import socket
 
 import pytest
 
-from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model import naming
-from os_vif_xenbridge.ops.announce import announce
-from os_vif_xenbridge.testing import (
-    commands,
-    guests,
-    loading,
-    openvswitch,
-    ports,
-)
+from os_vif_xenbridge.testing import commands, guests, openvswitch, ports
 from tests.functional.linux import rig
 
 ETH_P_RARP = 0x8035
@@ -105,16 +96,3 @@ def test_a_kvm_device_is_not_announced(ovs, make_tenant, plugin):
         come_up(ovs, kvm.port, naming.guest_device_name(kvm.port.id))
         come_up(ovs, xen.port, "vif1.0")
         assert announced(raw) == xen.port.mac
-
-
-def test_a_caller_can_announce_a_plugged_port(ovs, make_tenant, plugin):
-    host = Host(loading.settings(ovsdb_connection=ovs.connection))
-    for number, kind in enumerate(rig.KINDS, 1):
-        tenant = make_tenant(kind, number)
-        with pytest.raises(exceptions.ConflictError, match=tenant.port.id):
-            announce(host, tenant.port.id)
-        tenant.port.plug()
-        with listening(tenant.wire_up()) as raw:
-            announce(host, tenant.port.id)
-            assert announced(raw) == tenant.port.mac
-    host.close()

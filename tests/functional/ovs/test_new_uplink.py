@@ -12,7 +12,7 @@ from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.linux import sysfs
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.snapshot import GuestDevice
-from os_vif_xenbridge.ovs import agent_wait
+from os_vif_xenbridge.ovs import agent_wait, backend
 from os_vif_xenbridge.testing import commands, guests, loading, ports
 from tests.support import traffic
 
@@ -89,7 +89,7 @@ def test_a_running_guest_is_cut_off_until_the_flows_are_there(
 def test_so_is_one_whose_devices_are_put_back(ovs, port, nic, router):
     port.plug()
     host = Host(loading.settings(ovsdb_connection=ovs.connection, timeout=200))
-    wiring = host.recorded(port.id)
+    wiring = host.recorded(port.id, expects_ovs=True)
     ovs.vsctl("del-br", port.bridge, "--", "del-port", uplink_of(port))
     devices = [GuestDevice(device.name, 1500) for device in nic.devices]
     plug = functools.partial(host.plug, wiring, devices=devices)
@@ -100,7 +100,7 @@ def test_so_is_one_whose_devices_are_put_back(ovs, port, nic, router):
 def test_a_port_that_gets_no_flows_works_after_the_wait(
     ovs, port, nic, router, monkeypatch
 ):
-    monkeypatch.setattr(agent_wait, "MAX_ROUND_SECONDS", 0.2)
+    monkeypatch.setattr(backend, "MAX_CUT_OFF_SECONDS", 0.2)
     lose_the_uplink(ovs, port, nic)
     port.plug()
     ovs.bind(port.id, 3)
@@ -171,7 +171,7 @@ def test_a_failed_plug_does_not_leave_a_hybrid_guest_cut_off(
         raise KeyboardInterrupt
 
     port, _ = hybrid
-    monkeypatch.setattr(agent_wait.AgentWait, "for_firewall", fail)
+    monkeypatch.setattr(agent_wait.AgentWait, "until", fail)
     with pytest.raises(KeyboardInterrupt):
         port.plug()
 

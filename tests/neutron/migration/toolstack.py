@@ -52,6 +52,7 @@ class Domain:
     def __init__(self, domid, guest):
         self.domid, self.guest = domid, guest
         self.attached = []
+        self._name = None
 
     @classmethod
     def find(cls, word):
@@ -92,6 +93,10 @@ class Domain:
             f"{name:40} {self.domid:5} {256:5} {1:5}     {state}  {1.5:8.1f} "
             f"{uuid}        -                -\n",
         )
+        if name != self._name:
+            # Only a new name causes an event. A pause does not.
+            run("xenstore-write", "--", f"/vm/{uuid}/name", "renamed")
+        self._name = name
 
     def ip(self, *words):
         run("nsenter", f"--net={self.guest['namespace']}", "ip", *words)

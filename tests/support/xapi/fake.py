@@ -16,7 +16,7 @@ import xmlrpc.client
 import XenAPI
 
 from os_vif_xenbridge.conf.settings import XapiAddress
-from tests.support.xapi import lifecycle, methods, wire
+from tests.support.xapi import events, lifecycle, methods, wire
 from tests.support.xapi.database import Refusal
 
 PASSWORD = "fake-xapi-password"
@@ -47,6 +47,7 @@ class FakeXapi(lifecycle.Lifecycle):
         """Is given each request. It may wait, raise a `Refusal`, raise
         `ConnectionResetError` to hang up, or carry the request out twice."""
         self._lock = threading.Lock()
+        self._events = events.Events(self.vms, self.vifs)
 
     def session(self, user: str = "root") -> Any:
         """Return a `XenAPI.Session`, logged in, that uses no socket."""
@@ -94,6 +95,8 @@ class FakeXapi(lifecycle.Lifecycle):
         name = str(method)
 
         def carry_out() -> Any:
+            if name == "event.from" and arguments[0] in self.sessions:
+                return self._events.wait(self._lock, *arguments[1:])
             with self._lock:
                 self.run_tasks()
                 return copy.deepcopy(self._carry_out(name, arguments, door))

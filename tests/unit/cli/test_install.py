@@ -3,7 +3,7 @@
 
 import pytest
 
-from os_vif_xenbridge.ops import install, script_status
+from os_vif_xenbridge.install import script_status, scripts
 from tests.support import command
 
 PROFILE = """
@@ -52,13 +52,13 @@ def test_install_twice_and_remove_twice(run, tmp_path):
 @pytest.mark.parametrize("flags", [(), ("--remove",)])
 @pytest.mark.parametrize("kind", ["file", "link", "dead link"])
 def test_a_foreign_file_is_left(run, tmp_path, flags, kind):
-    script, target = tmp_path / install.SCRIPT, tmp_path / "target"
+    script, target = tmp_path / scripts.SCRIPT, tmp_path / "target"
     write(script, "mine")
     if kind != "file":
         script.unlink()
         script.symlink_to(target)
     if kind == "link":
-        write(target, install.SIGNATURE)
+        write(target, scripts.SIGNATURE)
     before = script.lstat(), files(tmp_path)
     assert "skipped" in run(*flags, status=1)
     assert script.lstat().st_ino == before[0].st_ino
@@ -71,7 +71,7 @@ def test_a_root_that_cannot_be_written_fails_by_name(run, tmp_path):
 
 
 def test_status_from_nothing_to_an_upgrade(run, tmp_path):
-    script = tmp_path / install.SCRIPT
+    script = tmp_path / scripts.SCRIPT
     assert script_status.status(tmp_path)[0] == "unused"
     run()
     assert "lacks Xen's vif-common.sh" in script_status.status(tmp_path)[1]
@@ -88,7 +88,7 @@ def test_status_from_nothing_to_an_upgrade(run, tmp_path):
 @pytest.mark.parametrize("rule", PROFILE.strip().split("\n  "))
 def test_status_names_the_rule_that_apparmor_lacks(run, tmp_path, rule):
     run()
-    write((tmp_path / install.SCRIPT).with_name("vif-common.sh"))
+    write((tmp_path / scripts.SCRIPT).with_name("vif-common.sh"))
     profiles = tmp_path / "etc/apparmor.d"
     write(profiles / "usr.sbin.libvirtd", PROFILE.replace(rule, f"# {rule}"))
     loaded = tmp_path / "sys/kernel/security/apparmor/profiles"

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """What check reports, and what adopt will move."""
 
+import dataclasses
 import pathlib
 import re
 
@@ -11,16 +12,25 @@ from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
     HostSnapshot,
     Layout,
+    LinkState,
     Nic,
     Stray,
     Uplink,
+    XapiState,
 )
 from os_vif_xenbridge.model.wiring import Kind
-from os_vif_xenbridge.ops import adopt, check
+from os_vif_xenbridge.ports import adopt
+from os_vif_xenbridge.reconcile.facts import Facts, Role
+from os_vif_xenbridge.reconcile.findings import port
 from os_vif_xenbridge.testing import loading
 from tests.unit.ovs.hosts import wiring
 
 ONE = wiring()
+RUNS_HERE = {"xapi": XapiState(runs_here=True)}
+
+
+def link(**state):
+    return {"link": LinkState(**state)}
 
 
 def running(mtu=1500):
@@ -31,16 +41,16 @@ def running(mtu=1500):
     ("kind", "facts", "found"),
     [
         (Kind.OVS, running(), {}),
-        (Kind.OVS, {"uplink": Uplink("xbu", 4095)}, {}),
+        (Kind.OVS, link(uplink=Uplink("xbu", 4095)), {}),
         (
             Kind.OVS,
-            running() | {"uplink": Uplink("xbu", 4095)},
+            running() | link(uplink=Uplink("xbu", 4095)),
             {Code.DEAD_VLAN: False},
         ),
-        (Kind.OVS, {"has_limit_on_patch": True}, {Code.LIMIT_ON_PATCH: True}),
-        (Kind.OVS, {"local_port_is_up": True}, {Code.LOCAL_PORT_UP: True}),
-        (Kind.OVS, {"is_running": True}, {Code.NO_DEVICES: True}),
-        (Kind.OVS, running() | {"is_running": True}, {}),
+        (Kind.OVS, link(has_limit_on_patch=True), {Code.LIMIT_ON_PATCH: True}),
+        (Kind.OVS, link(local_port_is_up=True), {Code.LOCAL_PORT_UP: True}),
+        (Kind.OVS, RUNS_HERE, {Code.NO_DEVICES: True}),
+        (Kind.OVS, running() | RUNS_HERE, {}),
         (Kind.OVS, running(9000), {}),
         (Kind.HYBRID, running(1400), {Code.MTU: True}),
         (
@@ -51,8 +61,13 @@ def running(mtu=1500):
     ],
 )
 def test_findings_and_whether_repair_fixes_them(kind, facts, found):
-    findings = check.nic_faults(
-        Nic(wiring(kind=kind), **facts), is_remote=False
+    findings = port.findings(
+        Facts(
+            port_id=ONE.port_id,
+            role=Role.OPERATOR,
+            settings=loading.settings(),
+            nic=Nic(wiring(kind=kind), **facts),
+        )
     )
     assert {each.code: each.is_repairable for each in findings} == found
 
@@ -73,7 +88,7 @@ def test_who_may_share_an_interim_bridge(second, codes):
         GuestDevice("vif1.0", 1500, "one", "db"),
         GuestDevice(name, 1500, *guest),
     ]
-    found = check.device_faults(Nic(ONE, devices=devices))
+    found = port.device_faults(Nic(ONE, devices=devices))
     assert [each.code for each in found] == codes
 
 
@@ -99,7 +114,10 @@ def stray(**fields):
 
 def verdicts(*strays, **fields):
     snapshot = HostSnapshot(strays=list(strays), **fields)
-    return adopt.plan(snapshot, loading.settings(), per_port_bridge=True)
+    return adopt.plan(
+        snapshot,
+        dataclasses.replace(loading.settings(), has_per_port_bridge=True),
+    )
 
 
 def test_a_stray_with_all_its_ids_gets_the_usual_wiring():
@@ -132,7 +150,7 @@ def test_two_nics_with_one_port_id_both_stay():
 
 
 def test_an_old_link_without_a_guest_is_ours_only_if_its_port_is_plugged():
-    link = stray(layout=Layout.PATCHED, devices=[])
-    assert verdicts(link) == []
-    (verdict,) = verdicts(link, nics={ONE.port_id: Nic(wiring(mtu=1450))})
+    old = stray(layout=Layout.PATCHED, devices=[])
+    assert verdicts(old) == []
+    (verdict,) = verdicts(old, nics={ONE.port_id: Nic(wiring(mtu=1450))})
     assert verdict.wiring.mtu == 1450

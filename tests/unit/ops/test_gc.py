@@ -14,8 +14,9 @@ from os_vif_xenbridge.model.snapshot import (
     Layout,
     Nic,
     Stray,
+    XapiState,
 )
-from os_vif_xenbridge.ops import gc
+from os_vif_xenbridge.ports import gc
 from tests.unit.ovs.hosts import wiring
 
 NOW = 10_000
@@ -43,10 +44,10 @@ def listing(*ids, saved_at=NOW):
         ({}, listing(ONE), False),
         ({}, None, True),
         ({"devices": RUNNING}, None, False),
-        ({"has_vif": True}, None, False),
-        ({"has_vif": True}, listing(TWO), False),
-        ({"has_vm": True}, None, False),
-        ({"has_vm": True}, listing(TWO), True),
+        ({"xapi": XapiState(has_vif=True)}, None, False),
+        ({"xapi": XapiState(has_vif=True)}, listing(TWO), False),
+        ({"xapi": XapiState(has_vm=True)}, None, False),
+        ({"xapi": XapiState(has_vm=True)}, listing(TWO), True),
         ({"plugged_at": NOW - HOUR}, None, True),
         ({"plugged_at": NOW - HOUR + 1}, None, False),
         ({"plugged_at": NOW - HOUR}, listing(TWO, saved_at=NOW - 1), False),
@@ -74,7 +75,9 @@ def test_a_network_that_has_no_wiring_here(fields, valid, found):
     "snapshot",
     [
         host(Nic(wiring(1), devices=RUNNING), Nic(wiring(2), devices=RUNNING)),
-        host(Nic(wiring(1), is_running=True, plugged_at=NOW + 1)),
+        host(
+            Nic(wiring(1), xapi=XapiState(runs_here=True), plugged_at=NOW + 1)
+        ),
         host(
             strays=[
                 Stray(
@@ -104,8 +107,8 @@ class LaterHost:
     nic: Nic | None
     has_new_vif: bool = False
 
-    def unplug_unused(self, target, only_if):
-        has_vif = target.is_orphan and self.has_new_vif
+    def unplug(self, target, only_if):
+        has_vif = target.reason is backend.Reason.ORPHAN and self.has_new_vif
         if has_vif or (self.nic and not only_if(self.nic)):
             raise backend.InUseError
         if target.port_id == ONE:
@@ -145,8 +148,7 @@ def nics(number):
         Nic,
         st.just(wiring(number)),
         devices=st.sampled_from([[], RUNNING]),
-        has_vif=st.booleans(),
-        has_vm=st.booleans(),
+        xapi=st.builds(XapiState, has_vif=st.booleans(), has_vm=st.booleans()),
         plugged_at=st.integers(0, NOW),
     )
 
@@ -161,7 +163,9 @@ def test_nothing_in_use_listed_or_young_is_an_orphan(found, listed, min_age):
     assume({n.wiring.port_id for n in found if n.devices} <= listed)
     orphans = orphans_of(snapshot, listing(*listed), min_age, NOW)
     for nic in map(snapshot.nics.get, orphans):
-        assert not (nic.devices or nic.has_vif or nic.wiring.port_id in listed)
+        assert not (
+            nic.devices or nic.xapi.has_vif or nic.wiring.port_id in listed
+        )
         assert NOW - nic.plugged_at >= min_age
     longer = listing(*listed, ONE)
     assert set(orphans_of(snapshot, longer, min_age + 1, NOW)) <= set(orphans)

@@ -7,7 +7,7 @@ import pytest
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.model.snapshot import GuestDevice, HostSnapshot, Nic
-from os_vif_xenbridge.ops import lookup
+from os_vif_xenbridge.ports import lookup
 from tests.unit.ovs.hosts import wiring
 
 

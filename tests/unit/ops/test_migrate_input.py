@@ -7,8 +7,9 @@ import os
 import pytest
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.ops.migrate import departure, link, notes
-from os_vif_xenbridge.ops.plug import PlugRequest
+from os_vif_xenbridge.migration import departure, link
+from os_vif_xenbridge.reconcile import notes
+from os_vif_xenbridge.reconcile.wanted import PlugRequest
 from os_vif_xenbridge.xen import domains
 
 A, B, C = (f"{n * 8}-0000-4000-8000-000000000000" for n in "abc")
@@ -27,7 +28,7 @@ def xl(tmp_path, monkeypatch):
     program.write_text(f"#!/bin/sh\ncat <<'END'\n{XL_LIST}END\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr(notes, "_DEPARTURES", tmp_path / "departures")
+    monkeypatch.setattr(notes, "_TOP", tmp_path / "notes")
 
 
 def test_only_a_domain_that_is_not_held_runs(xl):

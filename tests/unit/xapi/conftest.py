@@ -80,7 +80,7 @@ class Member:
         self.xapi.start(vm, self.ref)
 
     def differences(self, port):
-        nic = self.host.read_nic(Nic(self.nic(port)), without=[Part.OVS])
+        nic = self.host.read_nic(self.nic(port), without=[Part.OVS])
         return nic.differences
 
     def snapshot(self, *ports, strays=()):
@@ -92,7 +92,7 @@ class Member:
         pool = self.backend.snapshot(Deadline.after(60), None)
         self.backend.describe(pool, found, Deadline.after(60))
         for nic in found.nics.values():
-            nic.differences = self.backend.compare(pool, nic)
+            found.update(nic, differences=self.backend.compare(pool, nic))
         return found
 
 

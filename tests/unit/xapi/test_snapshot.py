@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """What XAPI adds to a snapshot of the host."""
 
+import dataclasses
+
 import pytest
 
 from os_vif_xenbridge.model.differences import Code
@@ -19,7 +21,7 @@ def vacant(here, running):
 def test_guests(here, there, port, vacant):
     for member in (here, there):
         nics = member.snapshot(port, vacant).nics.values()
-        assert [(n.has_vm, n.has_vif, n.is_running) for n in nics] == [
+        assert [dataclasses.astuple(n.xapi) for n in nics] == [
             (True, True, member is here),
             (False, False, False),
         ]
@@ -80,4 +82,6 @@ def test_more_ports_than_one_query_takes(xapi, here):
     for port in many:
         here.boot(xapi.add_instance(port), port)
     nics = here.snapshot(*many).nics.values()
-    assert [(n.is_running, n.differences) for n in nics] == [(True, [])] * 60
+    assert [(n.xapi.runs_here, n.differences) for n in nics] == [
+        (True, [])
+    ] * 60

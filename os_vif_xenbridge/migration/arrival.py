@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The target's part of a move: check, prepare, and undo.
+
+The reconciler finishes the move, once the guest runs here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent import futures
+import dataclasses
+import logging
+from typing import TypeVar
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.health import daemon_status
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.install import script_status
+from os_vif_xenbridge.migration import ports
+from os_vif_xenbridge.model.snapshot import Wired
+from os_vif_xenbridge.neutron import bindings
+from os_vif_xenbridge.neutron.access import Access
+from os_vif_xenbridge.neutron.client import Neutron
+from os_vif_xenbridge.ports import binding
+from os_vif_xenbridge.reconcile import actions, notes, wanted
+from os_vif_xenbridge.xen import domains
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclasses.dataclass(frozen=True)
+class Arrival:
+    """A guest that moves to this host. Hold `notes.locked` to change it."""
+
+    host: Host
+    access: Access
+    uuid: str
+
+    @property
+    def _neutron(self) -> Neutron:
+        return self.access.client()
+
+    def check(
+        self, name: str, is_libvirts: bool, nics: Sequence[wanted.PlugRequest]
+    ) -> None:
+        """Raise if the guest could not run here with its network."""
+        for domain in domains.guests():
+            if domain.uuid == self.uuid or domain.guest == name:
+                raise exceptions.ConflictError(
+                    f"it already has a domain {domain.name!r}, with UUID "
+                    f"{domain.uuid}"
+                )
+        if is_libvirts:
+            domains.require_libvirt()
+        if nics:
+            _require_ok("the hotplug script", *script_status.status())
+            _require_ok("the daemon", *daemon_status.status())
+        for request in nics:
+            self._check_port(request)
+
+    def _check_port(self, request: wanted.PlugRequest) -> None:
+        port = binding.existing(self._neutron, request.port_id)
+        bindings.require_reachable(self._neutron, port)
+        plug = wanted.plug_for(self.host, request)
+        nic = self.host.read_nic(plug.found or plug.wiring)
+        if nic.is_in_use:
+            raise exceptions.ConflictError(
+                f"port {port.id} is in use by {nic.user}"
+            )
+        plug.dry_run(self.host)
+
+    def prepare(self, nics: Sequence[wanted.PlugRequest]) -> bool:
+        """Plug the ports. Return True if neutron has wired them all."""
+        notes.expect(self.uuid, [request.port_id for request in nics])
+        return all(_side_by_side(self._prepare_port, nics))
+
+    def _prepare_port(self, request: wanted.PlugRequest) -> bool:
+        # The agent gives its firewall only to a port that is new to it.
+        ports.unplug_idle(self.host, request.port_id)
+        plug = wanted.plug_for(self.host, request)
+        port = binding.existing(self._neutron, request.port_id)
+        # The other agent and a trunk's subports know only one host.
+        is_early = (
+            port.is_enabled
+            and plug.wiring.needs_ovs
+            and not plug.wiring.is_trunk
+            and bindings.share(self._neutron, port)
+        )
+        plug.run(self.host)
+        if is_early:
+            needed = Wired.needed_by(port.has_port_security)
+            self.host.await_wired(plug.wiring, needed)
+        return is_early
+
+    def undo(self) -> None:
+        """Take back `prepare`. Call it only when no domain is here."""
+        arrivals = notes.arrivals(self.uuid)
+        # First, since an empty uplink takes frames from this host's guests.
+        for note in arrivals:
+            ports.unplug_idle(self.host, note.port_id)
+        for note in arrivals:
+            actions.CancelArrival(note).run(self._neutron)
+        notes.forget_guest(self.uuid)
+
+
+def _side_by_side(step: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Each of a guest's ports waits for neutron, so let them do it at once."""
+    with futures.ThreadPoolExecutor(len(items) or 1) as pool:
+        return list(pool.map(step, items))
+
+
+def _require_ok(part: str, state: str, detail: str) -> None:
+    if state != "ok":
+        raise exceptions.ConflictError(f"{part} is not ready: {detail}")

@@ -1,0 +1,427 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Facts about ports, from neutron's API through openstacksdk."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+import contextlib
+import copy
+import dataclasses
+import re
+import socket
+from typing import Any, TypeVar
+from urllib import parse
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
+from os_vif_xenbridge.neutron import credentials, hostname
+from os_vif_xenbridge.neutron.hostname import Agent
+
+_NOT_GUESTS = ("network:", "trunk:")
+# More would make the URL too long for some proxies.
+_VALUES_IN_A_FILTER = 50
+_REQUEST_ID = re.compile(r" \(Request-ID: [^)]*\)")
+_MAX_PAGES = 1000
+_PAGE_SIZE = 500
+_PORT_FIELDS = (
+    *("id", "mac_address", "network_id", "device_id", "device_owner"),
+    *("admin_state_up", "status", "revision_number", "binding:host_id"),
+    *("port_security_enabled", "binding:profile"),
+    *("binding:vnic_type", "binding:vif_type", "binding:vif_details"),
+)
+
+T = TypeVar("T")
+
+_Json = dict[str, Any]
+
+
+class TemporaryError(exceptions.UnavailableError):
+    """Neutron or a proxy is busy or down. The request may have succeeded."""
+
+
+class ForbiddenError(exceptions.UnavailableError):
+    """Neutron's policy does not allow these credentials the request."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NeutronPort:
+    id: str
+    mac: str
+    network_id: str = ""
+    device_id: str = ""
+    device_owner: str = ""
+    is_enabled: bool = True
+    has_port_security: bool = True
+    status: str = ""
+    host: str = ""
+    """Empty while it is unbound."""
+    vnic_type: str = "normal"
+    vif_type: str = ""
+    vif_details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    profile: dict[str, Any] = dataclasses.field(default_factory=dict)
+    revision: int | None = None
+
+    @property
+    def is_for_a_guest(self) -> bool:
+        return not self.device_owner.startswith(_NOT_GUESTS)
+
+    @property
+    def can_be_wired(self) -> bool:
+        """Return True if it is bound, and to an agent that we work with."""
+        return self.vif_type in ("ovs", "bridge")
+
+    @property
+    def bridges(self) -> tuple[str | None, str | None]:
+        """Return the integration bridge and Linux bridge, as nova has them."""
+        named = self.vif_details.get("bridge_name")
+        if self.vif_type == "bridge":
+            return None, named or naming.device_name("brq", self.network_id)
+        if self.vif_type != "ovs":
+            raise exceptions.ConflictError(
+                f"port {self.id} has binding:vif_type {self.vif_type!r} on "
+                f"{self.host}, and not ovs or bridge: see that neutron's "
+                "agent runs there, and is connected to the port's network"
+            )
+        is_hybrid = self.vif_details.get("ovs_hybrid_plug")
+        qbr = naming.device_name("qbr", self.id) if is_hybrid else None
+        return named or DEFAULT_BRIDGE, qbr
+
+
+class Neutron:
+    """The requests that we make to neutron.
+
+    :param host: what neutron calls this host, if that is configured.
+    :param or_only_cloud: with no cloud named, take clouds.yaml's only one.
+    """
+
+    def __init__(
+        self,
+        cloud: str | None,
+        host: str,
+        timeout: float,
+        or_only_cloud: bool = False,
+    ) -> None:
+        self._api = _connect(cloud, timeout, or_only_cloud)
+        self._configured_name = hostname.without_comment(host)
+        self._host = ""
+
+    @property
+    def host(self) -> str:
+        """Return this host's name in neutron, as `agents` last found it."""
+        return self._host or self.agents()[0].host
+
+    def port(self, name_or_id: str) -> NeutronPort | None:
+        key = "name"
+        if naming.UUID.fullmatch(name_or_id.lower()):
+            key, name_or_id = "id", name_or_id.lower()
+        # Neutron takes an empty filter for none.
+        found = self._ports(**{key: name_or_id}) if name_or_id else []
+        if len(found) > 1:
+            raise exceptions.UsageError(
+                f"{len(found)} ports are called {name_or_id!r}, such as "
+                f"{found[0].id} and {found[1].id}: give the id"
+            )
+        return found[0] if found else None
+
+    def ports_having(
+        self, field: str, values: Collection[str]
+    ) -> list[NeutronPort]:
+        """Return every project's ports that have one of the values."""
+        self._require_admin()
+        return self.ports_with(field, values)
+
+    def ports_with(
+        self, field: str, values: Collection[str]
+    ) -> list[NeutronPort]:
+        found = self._having("ports", field, values, fields=_PORT_FIELDS)
+        return [_port(each) for each in found]
+
+    def agents(self) -> list[Agent]:
+        """Return the agents that wire this host's ports, or raise."""
+        names = [self._configured_name or socket.gethostname()]
+        likely = self._host or names[0]
+        found = self._own_agents([likely], host=likely)
+        if not any(agent.is_alive for agent in found):
+            names += [] if self._configured_name else [socket.getfqdn()]
+            found = self._own_agents(names)
+        if not found:
+            self._require_admin()
+            raise exceptions.UsageError(
+                f"this neutron has no agent on {names[0]!r} that wires ports: "
+                "if it is this host's cloud, set host in [DEFAULT] to the "
+                "name in 'openstack network agent list'"
+            )
+        self._host = found[0].host
+        return found
+
+    def live_agents(self) -> list[Agent]:
+        """Raise if none is alive, since neutron could not bind a port here."""
+        if alive := [agent for agent in self.agents() if agent.is_alive]:
+            return alive
+        raise exceptions.ConflictError(
+            f"neutron's agent on {self.host} is dead: start it"
+        )
+
+    def deleted(self, port_ids: Collection[str]) -> set[str]:
+        """Return the ports that neutron confirms as deleted."""
+        self.agents()
+        listed = self._having("ports", "id", port_ids, fields="id")
+        # A list can be short for many reasons, so it only saves requests.
+        unlisted = set(port_ids) - {each.get("id") for each in listed}
+        return set(filter(self.is_deleted, sorted(unlisted)))
+
+    def mtus(self, network_ids: Collection[str]) -> dict[str, int]:
+        """Return the MTU of each of these networks that has one."""
+        fields = ("id", "mtu")
+        with _asking("list its networks"):
+            return {
+                each["id"]: _typed(int, each["mtu"])
+                for each in self._having(
+                    "networks", "id", network_ids, fields=fields
+                )
+                if each.get("mtu")
+            }
+
+    def mtu(self, port: NeutronPort) -> int | None:
+        return self.mtus([port.network_id]).get(port.network_id)
+
+    def change(
+        self, port_id: str, fields: _Json, revision: int | None = None
+    ) -> NeutronPort:
+        """:param revision: fail if the port has changed since this one."""
+        headers = {}
+        if revision is not None:
+            headers["If-Match"] = f"revision_number={revision}"
+        with _asking(f"change port {port_id}"):
+            reply = self._api.put(
+                f"/ports/{port_id}", json={"port": fields}, headers=headers
+            )
+            return _port(_body(reply)["port"])
+
+    def physical_network(self, port: NeutronPort) -> str:
+        """Return "" for a tunnel network, and for one of several segments."""
+        field = "provider:physical_network"
+        found = self._having("networks", "id", [port.network_id], fields=field)
+        return str(next(found, {}).get(field) or "")
+
+    def inactive_bindings(self, port_id: str) -> list[str]:
+        """Return the hosts on which the port has an inactive binding."""
+        with _asking(f"list the bindings of port {port_id}"):
+            listed = _body(self._api.get(f"/ports/{port_id}/bindings"))
+            return [
+                each["host"]
+                for each in listed["bindings"]
+                if each["status"] == "INACTIVE"
+            ]
+
+    def add_binding(self, port_id: str, host: str) -> None:
+        with _asking(f"bind port {port_id} to {host}"):
+            body = {"binding": {"host": host}}
+            _body(self._api.post(f"/ports/{port_id}/bindings", json=body))
+
+    def activate_binding(self, port_id: str, host: str) -> None:
+        with _asking(f"activate port {port_id} on {host}"):
+            _require_ok(self._api.put(f"{_binding(port_id, host)}/activate"))
+
+    def delete_binding(self, port_id: str, host: str) -> None:
+        with _asking(f"delete the binding of port {port_id} to {host}"):
+            reply = self._api.delete(_binding(port_id, host))
+            # Both ends of a migration may try.
+            if reply.status_code != 404:
+                _require_ok(reply)
+
+    def is_deleted(self, port_id: str) -> bool:
+        with _asking(f"show port {port_id}"):
+            reply = self._api.get(f"/ports/{port_id}", params={"fields": "id"})
+            # A proxy, or a wrong endpoint, answers 404 too.
+            if reply.status_code == 404 and "PortNotFound" in reply.text:
+                return True
+            _body(reply)
+            return False
+
+    def _ports(self, **filters: str) -> list[NeutronPort]:
+        return [_port(each) for each in self._list("ports", filters)]
+
+    def _own_agents(self, names: list[str], **filters: str) -> list[Agent]:
+        with _asking("list its agents"):
+            listed = [_agent(each) for each in self._list("agents", filters)]
+        return hostname.own_agents(names, listed)
+
+    def _having(
+        self, name: str, field: str, values: Collection[str], **more: object
+    ) -> Iterator[_Json]:
+        ordered = sorted(values)
+        for start in range(0, len(ordered), _VALUES_IN_A_FILTER):
+            some = ordered[start : start + _VALUES_IN_A_FILTER]
+            yield from self._list(
+                name, {field: some, "limit": _PAGE_SIZE, **more}
+            )
+
+    def _list(self, name: str, query: Mapping[str, object]) -> Iterator[_Json]:
+        """Yield every item. Openstacksdk would stop at an empty page."""
+        with _asking(f"list its {name}"):
+            for _ in range(_MAX_PAGES):
+                page = _body(self._api.get(f"/{name}", params=query))
+                yield from page[name]
+                if (following := _next_query(page, name)) is None:
+                    return
+                if following == query:
+                    break
+                query = following
+        raise exceptions.UnavailableError(
+            f"neutron: cannot list its {name}: the pages do not end"
+        )
+
+    def _require_admin(self) -> None:
+        # Other users get no error, only fewer ports and no agents.
+        if not any(self._list("agents", {"fields": "id", "limit": 1})):
+            raise _not_admin()
+
+
+def _not_admin() -> exceptions.UsageError:
+    return exceptions.UsageError(
+        "these credentials cannot see every project's ports and their "
+        "bindings: use an admin's"
+    )
+
+
+def _binding(port_id: str, host: str) -> str:
+    return f"/ports/{port_id}/bindings/{parse.quote(host, safe='')}"
+
+
+def _require_ok(reply: Any) -> None:
+    from openstack import exceptions as sdk
+
+    sdk.raise_from_response(reply)
+
+
+def _body(reply: Any) -> _Json:
+    _require_ok(reply)
+    return dict(reply.json())
+
+
+def _next_query(page: _Json, name: str) -> Mapping[str, object] | None:
+    """Return the next page's query. The link's host may be unreachable."""
+    for link in page.get(f"{name}_links") or ():
+        if link["rel"] == "next":
+            return parse.parse_qs(parse.urlsplit(link["href"]).query)
+    return None
+
+
+def _typed(kind: type[T], value: object) -> T:
+    if type(value) is not kind:
+        raise TypeError(f"{value!r:.40} is not of type {kind.__name__}")
+    return value
+
+
+def _agent(found: _Json) -> Agent:
+    options = found.get("configurations") or {}
+    # The OVS agent's, the Linux bridge agent's, and OVN's "net:bridge,…".
+    physnets = [
+        *options.get("bridge_mappings", ()),
+        *options.get("interface_mappings", ()),
+        *re.findall(r"([^,:\s]+):", options.get("bridge-mappings", "")),
+    ]
+    return Agent(
+        found["agent_type"],
+        _typed(bool, found["alive"]),
+        _typed(str, found["host"]),
+        frozenset(physnets),
+        bool(options.get("enable_distributed_routing")),
+    )
+
+
+def _port(found: _Json) -> NeutronPort:
+    with _asking("read a port"):
+        if "binding:host_id" not in _typed(dict, found):
+            raise _not_admin()
+        return NeutronPort(
+            id=found["id"],
+            mac=found["mac_address"].lower(),
+            network_id=found["network_id"],
+            device_id=found.get("device_id") or "",
+            device_owner=found.get("device_owner") or "",
+            is_enabled=_typed(bool, found.get("admin_state_up", True)),
+            has_port_security=bool(found.get("port_security_enabled", True)),
+            status=found.get("status", ""),
+            host=found["binding:host_id"] or "",
+            vnic_type=found.get("binding:vnic_type", "normal"),
+            vif_type=found.get("binding:vif_type", ""),
+            vif_details=_typed(dict, found.get("binding:vif_details") or {}),
+            profile=_typed(dict, found.get("binding:profile") or {}),
+            revision=found.get("revision_number"),
+        )
+
+
+def _connect(cloud: str | None, timeout: float, or_only_cloud: bool) -> Any:
+    # It is an extra, and takes a second to import.
+    try:
+        from keystoneauth1 import exceptions as keystone
+        import openstack
+    except ImportError as error:
+        raise exceptions.UsageError(
+            f"--from-neutron needs os-vif-xenbridge[neutron]: {error}"
+        ) from None
+    with _asking("connect"):
+        try:
+            if or_only_cloud and not cloud:
+                cloud = credentials.only_cloud()
+            region = credentials.cloud_region(cloud, timeout)
+            _log_in(region.get_session())
+            return openstack.connection.Connection(config=region).network
+        except (
+            openstack.exceptions.ConfigException,
+            keystone.AuthPluginException,
+            TypeError,  # The cloud has a key that its auth_type does not take.
+        ) as error:
+            raise exceptions.UsageError(
+                f"no credentials for neutron ({error}): give --os-cloud, or "
+                "set the OS_* variables"
+            ) from None
+
+
+def _log_in(session: Any) -> None:
+    """Log in through a session that has no credentials of its own.
+
+    If keystone's list of versions answers 401, keystoneauth asks again with a
+    token, and so waits for ever for the lock that its login holds.
+    """
+    from keystoneauth1 import exceptions as keystone
+
+    anonymous = copy.copy(session)
+    anonymous.auth = None
+    try:
+        session.auth.get_headers(anonymous)
+    except keystone.MissingAuthPlugin:
+        raise keystone.Unauthorized("auth_url refuses every request") from None
+
+
+@contextlib.contextmanager
+def _asking(what: str) -> Iterator[None]:
+    from keystoneauth1.exceptions import ClientException
+    from openstack.exceptions import SDKException
+
+    try:
+        yield
+    except (ClientException, SDKException) as error:
+        # The request's id would make each repeat of a fault a new line.
+        cause = _REQUEST_ID.sub("", " ".join(str(error).split()))
+        raise _kind_of(error)(f"neutron: cannot {what}: {cause}") from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise exceptions.UnavailableError(
+            f"neutron: cannot {what}: the reply is not valid ({error!r})"
+        ) from None
+
+
+def _kind_of(error: Exception) -> type[exceptions.UnavailableError]:
+    from keystoneauth1 import exceptions as keystone
+
+    status = getattr(error, "status_code", getattr(error, "http_status", None))
+    if status == 403:
+        return ForbiddenError
+    if status is None:
+        is_temporary = isinstance(error, keystone.ConnectionError)
+    else:
+        is_temporary = status >= 500 or status in (408, 429)
+    return TemporaryError if is_temporary else exceptions.UnavailableError

@@ -1,0 +1,181 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Bind a port in neutron, and wait until it is active."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+import contextlib
+import dataclasses
+import logging
+from typing import TypeVar
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.snapshot import Wired
+from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge.neutron import bindings
+from os_vif_xenbridge.neutron.client import (
+    Neutron,
+    NeutronPort,
+    TemporaryError,
+)
+from os_vif_xenbridge.reconcile.wanted import PlugRequest
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MAX_PAUSE = 0.5
+
+
+@contextlib.contextmanager
+def completed(
+    neutron: Neutron, request: PlugRequest, seconds: float, dry_run: bool
+) -> Iterator[tuple[PlugRequest, NeutronPort | None]]:
+    """Bind the port, and yield the filled-in request and the bound port.
+
+    If the block fails, the port is as it was.
+
+    :param seconds: how long to retry the binding, and its undo.
+    """
+    before = port = existing(neutron, request.port_id)
+    _require_usable(port, request, neutron.host)
+    is_changed = not _is_bound(port, neutron.host)
+    if dry_run and not port.host:
+        LOG.info("would bind port %s to %s", port.id, neutron.host)
+    try:
+        if not dry_run:
+            port = _bind(neutron, port, seconds)
+        filled_in = _filled_in(request, port, neutron.mtu(port))
+        yield filled_in, port if port.host else None
+    except BaseException:
+        if is_changed and not dry_run:
+            _restore(neutron, before, seconds)
+        raise
+
+
+def _is_bound(port: NeutronPort, host: str) -> bool:
+    return port.host == host and bool(port.device_owner)
+
+
+def _bind(neutron: Neutron, port: NeutronPort, seconds: float) -> NeutronPort:
+    def bind(port: NeutronPort) -> NeutronPort:
+        _require_free(port, neutron.host)
+        if _is_bound(port, neutron.host):
+            return port
+        return bindings.take(neutron, port)
+
+    try:
+        return bind(port)
+    except TemporaryError:
+        # Only the reply may be lost. If so, there is nothing left to change.
+        return _retrying(lambda: bind(existing(neutron, port.id)), seconds)
+
+
+def _retrying(request: Callable[[], T], seconds: float) -> T:
+    for _ in Deadline.after(seconds).polling(_MAX_PAUSE):
+        try:
+            return request()
+        except TemporaryError as error:
+            failure = error
+    raise failure
+
+
+def await_ready(
+    host: Host, neutron: Neutron, wiring: Wiring, seconds: float
+) -> None:
+    """Wait until neutron has wired the port here, for ``plug --wait``."""
+    deadline, wanted = Deadline.after(seconds), Wired.TAGGED
+    for _ in deadline.polling(_MAX_PAUSE):
+        try:
+            port = _enabled(neutron, wiring.port_id)
+        except TemporaryError as error:
+            obstacle = f"its status is unknown ({error})"
+            continue
+        obstacle = f"it is still {port.status}"
+        if port.host != neutron.host:
+            # Its status is that of the pool member that it is bound to.
+            if bindings.destination(port) != neutron.host:
+                if host.settings.xenapi_url:
+                    return  # Neutron will wire it only after the move.
+                obstacle = f"it is bound to {port.host or 'no host'}"
+                continue
+            wanted = Wired.needed_by(port.has_port_security)
+        if port.status == "ACTIVE" or port.host != neutron.host:
+            # It may be ACTIVE from before this uplink was made.
+            limit = Deadline.after(max(deadline.remaining(), 1))
+            return host.until(limit).await_wired(wiring, wanted)
+    raise exceptions.TimedOutError(
+        f"port {wiring.port_id} is plugged, but after {seconds:g} s "
+        f"{obstacle}: see that neutron's agent runs on {neutron.host}"
+    )
+
+
+def _enabled(neutron: Neutron, port_id: str) -> NeutronPort:
+    port = existing(neutron, port_id)
+    if not port.is_enabled:
+        raise exceptions.ConflictError(
+            f"port {port.id} is plugged, but disabled: run 'openstack port "
+            f"set --enable {port.id}'"
+        )
+    return port
+
+
+def existing(neutron: Neutron, name_or_id: str) -> NeutronPort:
+    if port := neutron.port(name_or_id):
+        return port
+    raise exceptions.UsageError(
+        f"neutron shows no port with the name or id {name_or_id!r}"
+    )
+
+
+def _require_usable(
+    port: NeutronPort, request: PlugRequest, host: str
+) -> None:
+    if request.mac and request.mac.lower() != port.mac:
+        raise exceptions.UsageError(
+            f"port {port.id} has MAC address {port.mac}, not {request.mac}"
+        )
+    _require_free(port, host)
+    if not port.is_for_a_guest:
+        raise exceptions.ConflictError(
+            f"port {port.id} belongs to {port.device_owner}, not to a guest"
+        )
+    if port.vnic_type != "normal":
+        raise exceptions.ConflictError(
+            f"port {port.id} has vnic type {port.vnic_type}, not normal"
+        )
+
+
+def _require_free(port: NeutronPort, host: str) -> None:
+    if port.host not in ("", host):
+        raise exceptions.ConflictError(
+            f"port {port.id} is bound to {port.host}, and this is {host}: if "
+            f"no guest uses it there, run 'openstack port set --host {host} "
+            f"{port.id}'"
+        )
+
+
+def _filled_in(
+    request: PlugRequest, port: NeutronPort, mtu: int | None
+) -> PlugRequest:
+    instance_id = port.device_id.lower()
+    return dataclasses.replace(
+        request,
+        port_id=port.id,
+        mac=port.mac,
+        instance_id=request.instance_id
+        or (instance_id if naming.UUID.fullmatch(instance_id) else None),
+        mtu=mtu if request.mtu is None else request.mtu,
+    )
+
+
+def _restore(neutron: Neutron, before: NeutronPort, seconds: float) -> None:
+    try:
+        _retrying(lambda: bindings.give_back(neutron, before), seconds)
+    except exceptions.XenbridgeError as error:
+        LOG.warning(
+            "port %s may stay bound to this host: %s", before.id, error
+        )

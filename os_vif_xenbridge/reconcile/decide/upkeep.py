@@ -1,0 +1,227 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The rules that keep a port working where it is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+import dataclasses
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.backend import Reconnect
+from os_vif_xenbridge.model import snapshot
+from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.snapshot import Nic, Wired
+from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.reconcile import notes, wanted
+from os_vif_xenbridge.reconcile.actions import (
+    Action,
+    Announce,
+    ChangeNotes,
+    Plug,
+    Refuse,
+    Wait,
+)
+from os_vif_xenbridge.reconcile.decide import waits
+from os_vif_xenbridge.reconcile.facts import Facts, Role
+from os_vif_xenbridge.reconcile.findings import neutron_port, port
+from os_vif_xenbridge.reconcile.start import Start
+from os_vif_xenbridge.xen.guest_config import BridgeKey
+
+_Findings = Sequence[Difference]
+
+# Xen's scripts take no lock of ours, and their steps look like damage.
+_SECONDS_OF_LASTING_DAMAGE = 0.2
+_SECONDS_FOR_AN_ANSWER = 8
+# Someone has taken the port from its guest on purpose.
+_DELIBERATE = (Code.PORT_DELETED, Code.NOT_BOUND_HERE, Code.DETACHED)
+# An idle port may be half unplugged, so only these are worth a plug.
+_URGENT_WHEN_IDLE = (Code.OUTDATED, Code.SECOND_VM, Code.STALE_ROW)
+
+
+def announce(facts: Facts, findings: _Findings) -> Action | None:
+    """Tell the network where a guest is, when its Xen device comes up.
+
+    After a migration the network still sends the guest's frames to the old
+    host. A guest without PV drivers says nothing, and OVN waits for a RARP,
+    which Xen's PV drivers never send. A start cannot be told from a migration,
+    so each gets one. KVM's devices get none: they are up while the guest still
+    runs elsewhere.
+    """
+    nic = facts.nic
+    if facts.has_come_up and nic and nic.devices and not nic.link.is_cut_off:
+        return Announce(nic.wiring)
+    return None
+
+
+def reconnect(facts: Facts, findings: _Findings) -> Action | None:
+    """Give a guest its link back, once its new uplink has a firewall."""
+    nic = facts.nic
+    if not (nic and nic.link.is_cut_off) or facts.notes.arrival:
+        return None
+    limit = snapshot.MAX_CUT_OFF_SECONDS
+    if facts.wired is Wired.FLOWS_UNSEEN:
+        limit = snapshot.FIREWALL_SECONDS
+    if facts.wired is Wired.FILTERED or not nic.link.has_agent:
+        limit = 0
+    if nic.is_in_use and facts.unchanged_for < limit:
+        return waits.again(facts, "its uplink has no firewall yet")
+    # A plug that also makes the uplink must cut the guest off again.
+    when = Reconnect.NOW if nic.link.uplink else Reconnect.LATER
+    is_possible = nic.is_in_use and _can_be_plugged(facts, nic)
+    return Plug(nic.wiring, reconnect=when) if is_possible else None
+
+
+def limit_or_mirror(facts: Facts, findings: _Findings) -> Action | None:
+    """Neutron can set either at any time. Neither works on a patch port."""
+    if facts.nic is None or facts.settings.is_remote:
+        return None
+    link = facts.nic.link
+    is_due = (
+        link.has_limit_on_patch
+        or link.has_mirror_on_patch
+        or link.is_hidden_from_mirror
+    )
+    is_damaged = facts.role is Role.DAEMON and _due(facts, facts.nic, findings)
+    if is_due and not (link.is_cut_off or is_damaged):
+        return Plug(facts.nic.wiring, reconnect=_reconnection(facts))
+    return None
+
+
+def repair(facts: Facts, findings: _Findings) -> Action | None:
+    """Make the repairs that are safe with no operator present."""
+    nic = facts.nic
+    if nic is None or (nic.link.is_cut_off and nic.link.uplink):
+        return None
+    if facts.notes.arrival or not (due := _due(facts, nic, findings)):
+        return None
+    return _after_settling(facts) or _repair(facts, _right(facts, nic), due)
+
+
+def repair_on_request(facts: Facts, findings: _Findings) -> Action | None:
+    if (nic := facts.nic) is None:
+        return None
+    if port.is_disabled(facts) and nic.link.uplink_is_down:
+        # A plug would replace the device, and so enable the port for a moment.
+        return Refuse(exceptions.ConflictError("neutron has disabled it"))
+    if any(f.code is Code.WRONG_KIND and f.is_repairable for f in findings):
+        found = nic.wiring
+        request = wanted.PlugRequest(port_id=facts.port_id, mac=found.mac)
+        return wanted.choose(
+            request, found, None, facts.firewall, facts.settings
+        )
+    return _repair(facts, _right(facts, nic), findings)
+
+
+def restore(facts: Facts, findings: _Findings) -> Action | None:
+    """Plug a running guest's port whose marks are lost, as with conf.db."""
+    if not facts.lost or not all(each.is_repairable for each in findings):
+        return None
+    if facts.role is Role.DAEMON:
+        has_waited = facts.unchanged_for > _SECONDS_FOR_AN_ANSWER
+        may_ask = facts.has_credentials and not facts.is_neutron_down
+        if may_ask and not (facts.current_answer or has_waited):
+            return waits.for_neutron(facts, "neutron has not answered yet")
+        if wait := _after_settling(facts):
+            return wait
+    try:
+        return _repair(facts, _from_xenstore(facts), findings)
+    except exceptions.XenbridgeError as error:
+        return Refuse(error)
+
+
+def refresh_answer(facts: Facts, findings: _Findings) -> Action | None:
+    """Ask neutron again if an old answer shows a fault."""
+    if facts.current_answer or facts.is_neutron_down:
+        return None
+    has_faults = (facts.nic or facts.lost) and (
+        neutron_port.binding_faults(facts) or neutron_port.wiring_faults(facts)
+    )
+    if has_faults:
+        return waits.for_neutron(facts, "neutron's answer is old")
+    return None
+
+
+def keep_notes(facts: Facts, findings: _Findings) -> Action | None:
+    nic, noted = facts.nic, facts.notes
+    if noted.unplugged and (nic or not facts.lost):
+        return ChangeNotes(forget=noted.unplugged)
+    if noted.used and not (nic or facts.lost):
+        return ChangeNotes(forget=noted.used)
+    is_new_use = nic and nic.is_in_use and not (noted.used or noted.arrival)
+    if is_new_use and facts.has_credentials and not facts.belongs_to_nova:
+        key = facts.settings.hypervisor_key
+        return ChangeNotes(notes.Note(notes.Kind.USED, key, facts.port_id))
+    return None
+
+
+def _can_be_plugged(facts: Facts, nic: Nic) -> bool:
+    return all(each.is_repairable for each in nic.differences) and not (
+        (facts.is_vswitchd_down and nic.wiring.needs_ovs)
+        # That is how the linuxbridge agent disables a port.
+        or (nic.link.uplink_is_down and nic.wiring.kind is Kind.LINUX_BRIDGE)
+    )
+
+
+def _due(facts: Facts, nic: Nic, findings: _Findings) -> list[Difference]:
+    is_deliberate = any(each.code in _DELIBERATE for each in findings)
+    if is_deliberate or not _can_be_plugged(facts, nic):
+        return []
+    return [
+        each
+        for each in findings
+        if each.is_repairable
+        and (nic.is_in_use or each.code in _URGENT_WHEN_IDLE)
+        # A conversion removes the marks, so a crash would lose the port.
+        and each.code is not Code.WRONG_KIND
+    ]
+
+
+def _after_settling(facts: Facts) -> Wait | None:
+    left = _SECONDS_OF_LASTING_DAMAGE - facts.unchanged_for
+    return Wait(left, "it has only just changed") if left > 0 else None
+
+
+def _reconnection(facts: Facts) -> Reconnect:
+    is_daemon = facts.role is Role.DAEMON
+    return Reconnect.LATER if is_daemon else Reconnect.AFTER_WAITING
+
+
+def _repair(facts: Facts, wiring: Wiring, findings: _Findings) -> Plug:
+    return Plug(
+        wiring,
+        repairs=tuple(findings),
+        reconnect=_reconnection(facts),
+        summary="repaired: " + ". ".join(map(str, findings)),
+    )
+
+
+def _right(facts: Facts, nic: Nic) -> Wiring:
+    """Return the wiring as neutron wants it, or else as it is marked."""
+    faults = neutron_port.findings(facts)
+    is_outdated = any(
+        each.code is Code.OUTDATED and each.is_repairable for each in faults
+    )
+    if is_outdated and (answer := facts.current_answer):
+        return wanted.as_neutron_has_it(nic.wiring, answer)
+    return nic.wiring
+
+
+def _from_xenstore(facts: Facts) -> Wiring:
+    """Return the wiring that the guest would get if it started now."""
+    device = facts.lost[0]
+    key = BridgeKey.parse(device.bridge_key)
+    start = Start(
+        # The script has set the device's MTU, and the daemon has kept it so.
+        key=dataclasses.replace(key, mtu=device.mtu or key.mtu),
+        device=device,
+        first_name=device.name,
+        answer=facts.current_answer,
+    )
+    request = dataclasses.replace(
+        start.request(None),
+        instance_id=device.domain_uuid,
+        name=device.instance_name,
+    )
+    return wanted.choose(
+        request, None, start.bound, facts.firewall, facts.settings
+    ).wiring

@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: Apache-2.0
+"""All that `decide` may know of a port. None always means unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+import dataclasses
+import enum
+import math
+
+from os_vif_xenbridge.conf.settings import Settings
+from os_vif_xenbridge.model.differences import Difference
+from os_vif_xenbridge.model.pool import PoolGuest
+from os_vif_xenbridge.model.snapshot import (
+    AgentFirewall,
+    GuestDevice,
+    Nic,
+    Wired,
+)
+from os_vif_xenbridge.neutron import bindings
+from os_vif_xenbridge.neutron.view import Answer
+from os_vif_xenbridge.reconcile.notes import PortNotes
+from os_vif_xenbridge.reconcile.start import Start
+
+
+class Role(enum.Enum):
+    """Who decides, which limits what is done."""
+
+    DAEMON = enum.auto()
+    PLUGIN = enum.auto()
+    """A long-lived caller of the plugin, such as nova-compute."""
+    SCRIPT = enum.auto()
+    """The hotplug script, on a host where no daemon answers."""
+    OPERATOR = enum.auto()
+    """``check`` and ``repair``."""
+    MOVER = enum.auto()
+    """The target's end of ``migrate``, which has locked the guest's move."""
+
+
+class Domain(enum.Enum):
+    """The state of a moving guest's domain on this host."""
+
+    ABSENT = enum.auto()
+    HELD = enum.auto()
+    """It is paused, or at either end of an unfinished migration."""
+    RUNNING = enum.auto()
+    MIGRATED = enum.auto()
+    """It runs, and libvirt says that it has come by a migration."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Facts:
+    port_id: str
+    role: Role
+    settings: Settings
+
+    # The host.
+    nic: Nic | None = None
+    """None if the port is not plugged, or `unreadable` is set."""
+    unreadable: Difference | None = None
+    lost: Sequence[GuestDevice] = ()
+    """A running guest's devices that name the port, which is not plugged."""
+    is_vswitchd_down: bool = False
+    firewall: AgentFirewall | None = None
+    wired: Wired | None = None
+    notes: PortNotes = dataclasses.field(default_factory=PortNotes)
+
+    # The guest.
+    start: Start | None = None
+    users: Sequence[GuestDevice] = ()
+    """For a start: the devices that have the port, on whichever bridge."""
+    domain: Domain | None = None
+    pool_guest: PoolGuest | None = None
+    has_come_up: bool = False
+    """A Xen device has got its carrier since the last announcement."""
+
+    # Neutron.
+    has_credentials: bool = False
+    is_neutron_down: bool = False
+    answer: Answer | None = None
+    """The last one, however old."""
+    answer_age: float = math.inf
+    is_bound_to_other_member: bool = False
+    """Within the pool, XAPI knows best where a VM runs. Any other host may
+    have been given the port on purpose."""
+
+    # A restart resets these two, which only repeats a wait or a RARP.
+    unchanged_for: float = 0
+    """Seconds since `state` or the binding last changed."""
+    announcement_age: float = math.inf
+
+    @property
+    def state(self) -> object:
+        """Return a value that changes whenever the port or its guest does."""
+        nic = self.nic
+        on_host = nic and (
+            *(nic.wiring, nic.link, nic.xapi, nic.device_names),
+            [difference.code for difference in nic.differences],
+        )
+        lost = [device.name for device in self.lost]
+        return on_host, lost, self.wired, self.domain, self.notes.has_mover
+
+    @property
+    def is_announced(self) -> bool:
+        return self.announcement_age <= self.unchanged_for
+
+    @property
+    def current_answer(self) -> Answer | None:
+        """Return the answer if it is newer than the port's last change.
+
+        Only such an answer can cause a change.
+        """
+        is_current = self.answer_age <= self.unchanged_for
+        return self.answer if is_current and not self.is_neutron_down else None
+
+    @property
+    def belongs_to_nova(self) -> bool:
+        server_id = self.answer.server_id if self.answer else ""
+        return bool(self.nic and self.nic.belongs_to_nova(server_id))
+
+    @property
+    def may_follow_its_vm(self) -> bool:
+        """Return True for a pool's port that neutron has in another place."""
+        answer = self.answer
+        if not (self.settings.is_pool_without_nova and answer and answer.port):
+            return False
+        # While a port is shared, its owner may have a prefix.
+        is_ours = answer.port.device_owner.endswith(bindings.OWNER)
+        return is_ours and (answer.port.host == answer.host) != bool(self.nic)

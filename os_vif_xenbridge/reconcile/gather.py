@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Read a port's facts. Only a port that needs a slow fact pays for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+from os_vif_xenbridge.backend import Part
+from os_vif_xenbridge.conf.settings import Settings
+from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.snapshot import HostSnapshot
+from os_vif_xenbridge.neutron.view import View
+from os_vif_xenbridge.reconcile import notes, wanted
+from os_vif_xenbridge.reconcile.facts import Domain, Facts, Role
+from os_vif_xenbridge.reconcile.start import Start
+from os_vif_xenbridge.xen import domains
+
+
+def from_snapshot(
+    port_id: str,
+    role: Role,
+    settings: Settings,
+    snapshot: HostSnapshot,
+    view: View,
+) -> Facts:
+    answer = view.answers.get(port_id)
+    return Facts(
+        port_id=port_id,
+        role=role,
+        settings=settings,
+        nic=snapshot.nics.get(port_id),
+        unreadable=snapshot.unreadable.get(port_id),
+        lost=snapshot.lost.get(port_id, ()),
+        is_vswitchd_down=bool(snapshot.vswitchd_fault),
+        notes=notes.of_port(port_id, settings.hypervisor_key),
+        is_neutron_down=view.failure is not None,
+        answer=answer,
+        answer_age=0 if answer else math.inf,
+    )
+
+
+def has_slow_facts(facts: Facts) -> bool:
+    return bool(
+        facts.notes.moving_guest
+        or facts.may_follow_its_vm
+        or facts.lost
+        or (facts.nic and facts.nic.link.is_cut_off)
+    )
+
+
+def slow_facts(host: Host, facts: Facts) -> Facts:
+    """Add what only ovs-vswitchd, the toolstack or the pool can tell."""
+    if facts.role is Role.PLUGIN or not has_slow_facts(facts):
+        return facts
+    nic, uuid = facts.nic, facts.notes.moving_guest
+    found: dict[str, Any] = {}
+    if facts.notes.has_mover and facts.role is not Role.MOVER:
+        uuid = None
+    if uuid:
+        found["domain"] = _domain(uuid, asks_libvirt=bool(facts.notes.start))
+    is_arriving = bool(uuid and facts.notes.arrival)
+    if nic and nic.is_in_use and (is_arriving or nic.link.is_cut_off):
+        found["wired"] = host.wired(nic.wiring)
+    if facts.may_follow_its_vm and facts.answer and facts.answer.port:
+        pool, bound_to = host.pool(), facts.answer.port.host
+        found["pool_guest"] = pool.guest_of(facts.port_id)
+        found["is_bound_to_other_member"] = bool(
+            nic and bound_to and pool.has_member(bound_to)
+        )
+    if is_arriving or facts.lost or (facts.may_follow_its_vm and not nic):
+        found["firewall"] = host.agent_firewall()
+    return dataclasses.replace(facts, **found)
+
+
+def for_start(host: Host, start: Start, role: Role) -> Facts:
+    """Call it under the port's lock, so that a second guest sees this one."""
+    port_id, settings = start.key.port_id, host.settings
+    needs_ovs = wanted.needs_ovs(start.request(None), start.bound)
+    found = host.recorded(port_id, needs_ovs)
+    request = start.request(found)
+    nic = host.read_nic(
+        found or wanted.from_scratch(request, settings),
+        without=() if found or needs_ovs else [Part.OVS],
+    )
+    return Facts(
+        port_id=port_id,
+        role=role,
+        settings=settings,
+        nic=nic if found else None,
+        firewall=wanted.firewall_for(host, request, found, start.bound),
+        start=start,
+        users=[*nic.all_devices, *nic.others.elsewhere],
+    )
+
+
+def _domain(uuid: str, asks_libvirt: bool) -> Domain:
+    if (domain := domains.find(uuid)) is None:
+        return Domain.ABSENT
+    if not domain.is_running:
+        return Domain.HELD
+    has_migrated = asks_libvirt and domains.came_by_migration(domain)
+    return Domain.MIGRATED if has_migrated else Domain.RUNNING
