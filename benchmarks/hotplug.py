@@ -1,85 +1,45 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Time our hotplug script beside Xen's.
+"""Start many guests at once, with nothing plugged.
 
-Usage, in the sandbox: hotplug start|storm ovs|linuxbridge NICS
+Usage, in the sandbox: hotplug ours|xen ovs|linuxbridge NICS
 """
 
-import collections
-from concurrent import futures
 import contextlib
 import json
-import os
-import statistics
 import sys
 import time
 
 from benchmarks import rig
-from os_vif_xenbridge.testing import ports
+from os_vif_xenbridge.testing import commands, ports
 from tests.hotplug import toolstack
 from tests.support import command
 from tests.support import daemon as daemons
 
-RUNS = 11
+
+def create(xl, contender, kind, nics):
+    if contender == "ours":
+        suffix = "" if kind == "ovs" else ":linux/brq-test"
+        return xl.create_many((f"{n.id}:1500{suffix}", n.mac) for n in nics)
+    bridge, script = "br-int", "vif-openvswitch"
+    if kind != "ovs":
+        bridge, script = "brq-test", "vif-bridge"
+        commands.run("ip", "link", "add", bridge, "up", "type", "bridge")
+    return xl.create_many(((bridge, nic.mac) for nic in nics), script)
 
 
-def time_starts(xl, port, xens_script):
-    seconds = collections.defaultdict(list)
-    forms = {
-        "xen": (port.bridge, xens_script),
-        "ours": (f"{port.id}:1500", "vif-xenbridge"),
-    }
-    for _ in range(RUNS):
-        for contender, (bridge, script) in forms.items():
-            domain = xl.create(
-                bridge, port.mac, guest_id=port.instance.uuid, script=script
-            )
-            started = time.perf_counter()
-            # With a timeout, subprocess looks for the end every 50 ms.
-            domain.call("online", timeout=None)
-            seconds[contender].append(time.perf_counter() - started)
-            domain.destroy()
-    return {name: statistics.median(took) for name, took in seconds.items()}
-
-
-def start(ovs, xl, nics, kind):
-    """Time one start of a port that is plugged."""
-    rig.plug_all(ovs, nics)
-    script = "vif-openvswitch" if kind == "ovs" else "vif-bridge"
-    alone = time_starts(xl, nics[0], script)["ours"]
-    with daemons.Daemon(command.Command(None)) as daemon:
-        daemon.metric("nics")
-        return time_starts(xl, nics[0], script) | {"no daemon": alone}
-
-
-def storm(ovs, xl, nics, kind):
-    """Start every guest at once, with nothing plugged."""
-    suffix = "" if kind == "ovs" else ":linux/brq-test"
-    domains = [
-        xl.create(f"{port.id}:1500{suffix}", port.mac, name=port.id)
-        for port in nics
-    ]
-    with (
-        daemons.Daemon(command.Command(None)),
-        futures.ThreadPoolExecutor(len(domains)) as pool,
-    ):
+def main(contender, kind, count):
+    nics = [ports.port(number, kind) for number in range(int(count))]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        _, xl = stack.enter_context(rig.dom0())
+        domains = create(xl, contender, kind, nics)
+        if contender == "ours":
+            stack.enter_context(daemons.Daemon(command.Command(None)))
         started = time.perf_counter()
-        starts = [pool.submit(domain.start) for domain in domains]
-        errors = list(filter(None, (each.exception() for each in starts)))
+        errors = toolstack.start_together(domains)
         seconds = time.perf_counter() - started
-    for error in errors[:3]:
-        print(error)
+        print(*errors[:3], sep="\n")
     return {"started": len(domains) - len(errors), "seconds": seconds}
-
-
-def main(what, kind, count):
-    with (
-        contextlib.redirect_stdout(sys.stderr),
-        rig.switch() as ovs,
-        toolstack.dom0() as xl,
-    ):
-        os.symlink(ovs.directory, "/run/openvswitch")
-        nics = [ports.port(number, kind) for number in range(int(count))]
-        return {"start": start, "storm": storm}[what](ovs, xl, nics, kind)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ MIGRATION = {
     "source": "Source",
     "target": "Target",
 }
+KINDS = ("ovs", "hybrid", "linuxbridge")
 NAMES = {"ours": "xenbridge", "peer": "per_port_bridge", "floor": "floor"}
 
 
@@ -143,57 +144,42 @@ def report_traffic(arguments):
     )
 
 
-def report_command(arguments):
-    runs = [
-        (kind, sys.executable, "benchmarks.command", "look", kind)
-        for kind in ("ovs", "hybrid", "linuxbridge")
-    ]
-    runs.append(("adopt", sys.executable, "benchmarks.command", "adopt"))
-    # Each run repeats its own measurement.
-    results = medians(1, runs)
-    gap = results.pop("adopt")
+def report_adopt(arguments):
+    gap = json.loads(run(sys.executable, ["benchmarks.adopt"]))
     table(
-        f"The command with 500 NICs. adopt's gap: {gap['median'] * 1000:.0f} "
-        f"ms, at worst {gap['worst'] * 1000:.0f} ms",
-        ["", "list", "check", "why"],
+        "The longest silence of a guest that is adopted",
+        ["Median", "Worst"],
+        [[f"{seconds * 1000:.0f} ms" for seconds in gap.values()]],
+    )
+
+
+def report_scale(arguments):
+    cases = list(itertools.product(KINDS, ("1", "100", "1000")))
+    runs = [(c, sys.executable, "benchmarks.scale", *c) for c in cases]
+    # Each run repeats its own measurements.
+    results = medians(1, runs)
+    table(
+        "Milliseconds, by the kind of port and the number of NICs",
+        ["", *map(" ".join, cases)],
         [
-            [kind, *(f"{seconds:.2f} s" for seconds in r.values())]
-            for kind, r in results.items()
+            [name, *(f"{results[case][name] * 1000:.0f}" for case in cases)]
+            for name in results[cases[0]]
         ],
     )
 
 
 def report_hotplug(arguments):
-    def measure(what, cases):
-        runs = [
-            (case, sys.executable, "benchmarks.hotplug", what, *case)
-            for case in cases
-        ]
-        return medians(1, runs).items()
-
-    sizes = itertools.product(("ovs", "linuxbridge"), ("10", "100"))
+    cases = list(itertools.product(("ovs", "linuxbridge"), ("xen", "ours")))
+    runs = [
+        ((kind, who), sys.executable, "benchmarks.hotplug", who, kind, "200")
+        for kind, who in cases
+    ]
     table(
-        "Milliseconds of a hotplug script's call, for a plugged port",
-        ["", "NICs", "Xen's", "Ours", "Times its time", "With no daemon"],
+        "200 guests that start at once, with nothing plugged",
+        ["", "Script", "Started", "Seconds"],
         [
-            [
-                *(*case, f"{r['xen'] * 1000:.0f}", f"{r['ours'] * 1000:.0f}"),
-                *(
-                    f"{r['ours'] / r['xen']:.2f}",
-                    f"{r['no daemon'] * 1000:.0f}",
-                ),
-            ]
-            for case, r in measure("start", sizes)
-        ],
-    )
-    table(
-        "Guests that start at once, with nothing plugged",
-        ["", "Guests", "Started", "Seconds"],
-        [
-            [*case, f"{r['started']}", f"{r['seconds']:.1f}"]
-            for case, r in measure(
-                "storm", [("ovs", "100"), ("linuxbridge", "60")]
-            )
+            [*case, f"{r['started']:.0f}", f"{r['seconds']:.1f}"]
+            for case, r in medians(arguments.rounds, runs).items()
         ],
     )
 
@@ -300,7 +286,8 @@ def main():
         "ovs": report_ovs,
         "linux": report_linux,
         "traffic": report_traffic,
-        "command": report_command,
+        "adopt": report_adopt,
+        "scale": report_scale,
         "hotplug": report_hotplug,
         "daemon": report_daemon,
         "ovn": report_ovn,

@@ -11,10 +11,9 @@ from collections.abc import Callable, Collection, Iterator
 import contextlib
 import dataclasses
 import enum
+import logging
 import time
 from typing import Protocol, TypeVar
-
-from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline

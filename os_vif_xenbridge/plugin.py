@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import threading
@@ -13,7 +14,6 @@ from os_vif.objects import host_info
 from os_vif.objects import instance_info as instance_objects
 from os_vif.objects import vif as vif_objects
 from oslo_config import cfg
-from oslo_log import log as logging
 
 from os_vif_xenbridge import vifs
 from os_vif_xenbridge.backend import Target

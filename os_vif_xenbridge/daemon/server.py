@@ -6,14 +6,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 import contextlib
 import fcntl
+import logging
 import os
 import socket
 import socketserver
 import threading
 import time
 from typing import Any
-
-from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline

@@ -7,9 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 import contextlib
 import copy
 import dataclasses
+import logging
 from typing import Any, cast
-
-from oslo_log import log as logging
 
 from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.backend import Backend, Call, Part, Reconnect, Target

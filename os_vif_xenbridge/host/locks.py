@@ -11,13 +11,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 import contextlib
 import errno
+import logging
 import socket
 import struct
 import threading
 from typing import NamedTuple
 import weakref
-
-from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions, sockets
 from os_vif_xenbridge.conf import files

@@ -4,9 +4,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+import logging
 import threading
-
-from oslo_log import log as logging
 
 from os_vif_xenbridge import backend
 from os_vif_xenbridge.deadline import Deadline

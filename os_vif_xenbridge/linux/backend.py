@@ -5,10 +5,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 import functools
+import logging
 import socket
 import time
-
-from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import Call, Part, Reconnect, Target

@@ -172,14 +172,16 @@ class Announce:
     wiring: Wiring
 
     def run(self, host: Host) -> None:
+        with contextlib.suppress(exceptions.XenbridgeError):
+            return host.announce(self.wiring)
         port_id = self.wiring.port_id
         try:
-            host.announce(self.wiring)
-        except exceptions.XenbridgeError as error:
-            # It takes no lock, so an unplug may have been quicker.
+            # Another process may be half way through a plug or an unplug.
             with host.locked(port_id):
                 if host.recorded(port_id, expects_ovs=False):
-                    LOG.warning("A guest was not announced: %s", error)
+                    host.announce(self.wiring)
+        except exceptions.XenbridgeError as error:
+            LOG.warning("A guest was not announced: %s", error)
 
 
 @dataclasses.dataclass(frozen=True)

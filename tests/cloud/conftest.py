@@ -30,8 +30,20 @@ cp -r . ~nova/.ssh && chown -R nova: ~nova/.ssh
 systemctl enable --now ssh
 """
 
+# The parts that change the agent, or start another host, go last.
+_ORDER = (
+    *("network", "power", "reboots", "suspend", "disks", "cloud_init"),
+    *("host_limits", "hybrid", "without_plugin", "xl_guide"),
+    *("debian_packages", "resize", "cold_moves", "evacuation"),
+    *("live_moves", "xl_moves"),
+)
+
 _seconds = collections.Counter()
 _failed = set()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda i: _ORDER.index(i.path.stem.removeprefix("test_")))
 
 
 def pytest_runtest_logreport(report):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Start stand-in guests as libxl does: xenstore's keys, then the script."""
 
+from concurrent import futures
 import contextlib
 import dataclasses
 import itertools
@@ -123,6 +124,13 @@ class Domain:
             del self.keys[path]
 
 
+def start_together(domains):
+    """Call the script for each vif at once, and return the errors."""
+    with futures.ThreadPoolExecutor(len(domains)) as pool:
+        starts = [pool.submit(each.call, "online") for each in domains]
+    return list(filter(None, (each.exception() for each in starts)))
+
+
 class Toolstack:
     def __init__(self, server):
         self._server = server
@@ -160,6 +168,30 @@ class Toolstack:
             **{"mac": mac, "bridge": bridge, **keys},
         )
         return domain
+
+    def create_many(self, nics, script="vif-xenbridge"):
+        """Return domains that have only a vif, and no guest behind it.
+
+        :param nics: the bridge and the MAC address of each.
+        """
+        domains, links = [], ""
+        for bridge, mac in nics:
+            domid, guest_id = next(self._domids), uuid.uuid4()
+            domains.append(domain := Domain(domid, None, script, self._keys))
+            links += f"link add vif{domid}.0 type veth peer name g{domid}\n"
+            home = f"/local/domain/{domid}"
+            backend = xenstore.absolute(domain.backend)
+            self._keys |= {
+                f"/vm/{guest_id}/start_time": "1",
+                f"{home}/vm": f"/vm/{guest_id}",
+                f"{home}/name": f"guest{domid}",
+                f"{backend}/frontend": f"{home}/device/vif/0",
+                f"{backend}/frontend-id": str(domid),
+                f"{backend}/mac": mac,
+                f"{backend}/bridge": bridge,
+            }
+        subprocess.run(["ip", "-batch", "-"], input=links.encode(), check=True)
+        return domains
 
     def start(self, bridge, mac, **options):
         return self.create(bridge, mac, **options).start()

@@ -17,6 +17,12 @@ class _Handler(server.BaseHTTPRequestHandler):
         url = parse.urlsplit(self.path)
         self._reply(*self.server.spoil(url) or self._forward())
 
+    def do_POST(self):
+        """Only a login is sent so, and there is no keystone to pass it to."""
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.requests.append(self.path)
+        self._reply(401, "")
+
     def do_PUT(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self._reply(*self.server.on_put(lambda: self._forward(body)))

@@ -11,7 +11,6 @@ def agent_options():
     return "[agent]\nextensions = qos,dhcp"
 
 
-@pytest.mark.soak
 def test_why_takes_an_answer_from_the_agent_for_healthy(net, ovs, xenbridge):
     port = net.port()
     net.boot(port)

@@ -4,8 +4,6 @@
 import json
 import time
 
-import pytest
-
 from os_vif_xenbridge.testing import commands
 from tests.neutron import tenants
 from tests.support import daemon as daemons
@@ -37,7 +35,6 @@ def test_a_lost_reply_or_request_of_a_bind(net, proxy, xenbridge):
         assert port.id in xenbridge.by_port("list")
 
 
-@pytest.mark.soak
 def test_a_failed_plug_unbinds_though_replies_are_lost(net, proxy, xenbridge):
     port = net.unbound_port()
     proxy.on_put = lose_the_reply

@@ -64,7 +64,6 @@ def test_ports_that_cannot_be_ours_are_refused(net, ovs, xenbridge):
     assert xenbridge.json("list") == []
 
 
-@pytest.mark.soak
 def test_a_port_that_neutron_cannot_bind_here_is_left_unbound(
     net, ovs, xenbridge
 ):
@@ -78,7 +77,6 @@ def test_a_port_that_neutron_cannot_bind_here_is_left_unbound(
     assert "no agent on 'agentless'" in xenbridge.error(*gc, status=2)
 
 
-@pytest.mark.soak
 def test_the_wait_says_why_a_port_is_not_active(net, xenbridge):
     disabled = net.unbound_port(admin_state_up=False)
     assert "disabled" in xenbridge.error(
@@ -148,7 +146,6 @@ def test_adopt_leaves_a_stopped_instance_its_port(
     assert nic.vif.name in ovs.ports("br-int")
 
 
-@pytest.mark.soak
 def test_a_bound_port_with_no_owner_is_reported_and_given_one(net, xenbridge):
     port = net.port()
     net.boot(port)
@@ -159,7 +156,6 @@ def test_a_bound_port_with_no_owner_is_reported_and_given_one(net, xenbridge):
     assert owner_of(port) == "compute:xen"
 
 
-@pytest.mark.soak
 def test_a_corrected_mac_address_reaches_the_firewall(net, xenbridge):
     port = net.port()
     plug = "plug", "--port", port.id, "--mac"
@@ -194,7 +190,6 @@ def test_gc_reads_every_page_and_only_as_an_admin(
     assert set(xenbridge.by_port("list")) == {port.id for port in kept}
 
 
-@pytest.mark.soak
 def test_os_cloud_and_bad_credentials(net, xenbridge, tmp_path, monkeypatch):
     for name in ("OS_AUTH_TYPE", "OS_TOKEN", "OS_ENDPOINT"):
         monkeypatch.delenv(name)

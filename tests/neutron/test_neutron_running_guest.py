@@ -51,7 +51,6 @@ def test_an_adopted_guest_gets_its_network_back_and_may_lose_its_tap(
     assert_cured(net, ovs, port, nic)
 
 
-@pytest.mark.soak
 def test_a_port_that_went_down_with_the_tap_comes_up(net, ovs):
     port = net.port()
     nic = net.start_without_plugin(port)

@@ -71,7 +71,6 @@ def test_a_subport_works_and_unplug_leaves_nothing(
     trunk.assert_unplug_leaves_nothing()
 
 
-@pytest.mark.soak
 def test_plugging_a_trunk_again_changes_nothing(
     net, ovs, plugin, trunk, xenbridge
 ):
@@ -116,7 +115,6 @@ def test_a_new_trunk_bridge_lets_nothing_in_before_its_firewall(
     trunk.assert_carries_both_networks(nic)
 
 
-@pytest.mark.soak
 def test_an_unplug_needs_no_agent_to_leave_nothing(neutron, net, trunk):
     trunk.assert_carries_both_networks(net.boot(trunk.parent))
 
@@ -127,7 +125,6 @@ def test_an_unplug_needs_no_agent_to_leave_nothing(neutron, net, trunk):
     trunk.assert_gone()
 
 
-@pytest.mark.soak
 def test_the_agent_repairs_a_trunk_after_ovs_cleanup(neutron, net, trunk):
     nic = net.boot(trunk.parent)
     trunk.assert_carries_both_networks(nic)
@@ -144,7 +141,6 @@ def test_the_agent_repairs_a_trunk_after_ovs_cleanup(neutron, net, trunk):
     trunk.assert_carries_both_networks(nic)
 
 
-@pytest.mark.soak
 def test_a_plug_cures_a_guest_on_a_trunk(net, ovs, trunk):
     ovs.add_bridge(trunk.parent.vif.network.bridge)
     nic = net.start_without_plugin(trunk.parent)

@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """``xenbridge why`` on the flows that the real agent writes."""
 
-import pytest
-
 from tests.neutron import tenants
 from tests.support import traffic
 
@@ -24,7 +22,6 @@ def test_port_security(net, ovs, xenbridge):
     assert f"192.0.2.1 at {port.mac}" in cause
 
 
-@pytest.mark.soak
 def test_a_port_that_is_disabled_or_bound_elsewhere(net, xenbridge):
     port = net.port()
     net.boot(port)
@@ -44,7 +41,6 @@ def test_a_port_that_is_disabled_or_bound_elsewhere(net, xenbridge):
     assert "has no port" in xenbridge.cause(port.id, "--from-neutron")
 
 
-@pytest.mark.soak
 def test_a_port_that_was_plugged_with_another_mac(net, xenbridge):
     port = net.port()
     real, port.vif.address = port.mac, "fa:16:3e:ff:ff:01"
@@ -59,7 +55,6 @@ def test_the_founding_bug(net, xenbridge):
     assert f"wired {wired.name} but not {missed.name}; run" in cause
 
 
-@pytest.mark.soak
 def test_br_int_has_lost_its_flows(neutron, net, ovs, xenbridge):
     port = net.port()
     nic = net.boot(port)

@@ -208,7 +208,6 @@ def test_a_vm_stays_behind_its_group(pool):
     follow_the_page(pool)
 
 
-@pytest.mark.soak
 def test_further_moves(pool, roles):
     follow_the_page(pool)
     xapi, (xcp1, xcp2), port = pool.xapi, pool.members.values(), pool.port

@@ -82,7 +82,6 @@ class TestXml(xen.OnXen):
         assert self.defined[0].xpath("//disk/target/@dev")[0] == "xvda"
         self.delete(server)
 
-    @pytest.mark.soak
     def test_scsi_disk_is_named_so(self):
         self.start(XEN)
         server = self.create(self.image(hw_disk_bus="scsi"))
@@ -242,7 +241,6 @@ class TestPreferences(xen.OnXen):
         flavor = self._create_flavor(ephemeral=0, extra_spec=FLAVOR_HINTS)
         self.assert_gets_xens_hardware(FOR_KVM, flavorRef=flavor)
 
-    @pytest.mark.soak
     def test_a_rebuild_to_an_old_xen_image(self):
         server = self.create()
         self.act(server, "rebuild", {"imageRef": self.image(**FOR_OLD_XEN)})
@@ -291,13 +289,11 @@ class TestRefusedBoots(xen.OnXen):
             flavor = self._create_flavor(extra_spec={name: value})
             self.assert_refused(f"flavor's {name}={value}", flavorRef=flavor)
 
-    @pytest.mark.soak
     def test_pv_guest_is_refused(self):
         self.start(XEN)
         image = self.image(hw_vm_mode="xen")
         self.assert_refused("hw_vm_mode=xen", image=image)
 
-    @pytest.mark.soak
     def test_what_is_turned_off_or_no_hardware_is_accepted(self):
         self.start(XEN)
         image = self.image(hw_qemu_guest_agent="no", os_distro="debian")

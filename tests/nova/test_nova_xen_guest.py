@@ -78,7 +78,6 @@ class TestRebootFromInside(xen.OnXen):
             self.sync()
         self.assert_runs_on()
 
-    @pytest.mark.soak
     def test_late_event_of_an_earlier_reboot(self):
         stopped = event.LifecycleEvent(
             self.server["id"], event.EVENT_LIFECYCLE_STOPPED
@@ -87,7 +86,6 @@ class TestRebootFromInside(xen.OnXen):
             self.manager.handle_lifecycle_event(stopped)
         self.assert_runs_on()
 
-    @pytest.mark.soak
     def test_restart_that_outlasts_libvirts_patience(self):
         def time_out():
             raise fakelibvirt.make_libvirtError(
@@ -150,7 +148,6 @@ class TestConsoleLog(xen.OnXen):
         assert b"\0" not in shown
         self.delete(self.server)
 
-    @pytest.mark.soak
     def test_is_bounded_after_a_restart_of_nova_compute(self):
         self.start(xen.XEN)
         assert_bounded(self.log)

@@ -65,7 +65,6 @@ class TestColdMoves(TwoHosts):
         self.act(self.server, "confirmResize")
         self.assert_is_only_on(self.beta, self.alpha)
 
-    @pytest.mark.soak
     def test_flavor_that_xen_cannot_give(self):
         flavor = self._create_flavor(extra_spec={"quota:cpu_shares": "2"})
         self.assert_runs_on("resize", {"flavorRef": flavor}, "cpu_shares")
@@ -95,7 +94,6 @@ class TestLiveMigration(TwoHosts):
         assert uri == "xen+ssh://beta/system"
         assert flags & fakelibvirt.VIR_MIGRATE_TUNNELLED
 
-    @pytest.mark.soak
     def test_the_destination_does_if_only_libvirtd_can_reach_it(self):
         host.XenHost._connect.side_effect = libxl.error("no key")
         self.live_migrate(self.server, self.alpha, self.beta)
@@ -126,7 +124,6 @@ class TestLiveMigration(TwoHosts):
             self.instance(), self.instance().get_network_info()
         )
 
-    @pytest.mark.soak
     def test_a_guest_that_libvirt_left_stopped_is_in_error(self):
         self.patch_in(f"{live_migration.__name__}._SECONDS_TO_RUN", 0.5)
         self.migrate_and_fail("not resumed")
@@ -148,7 +145,6 @@ class TestLiveMigration(TwoHosts):
         self.live_migrate(self.server, self.alpha, self.beta)
         self.assert_is_only_on(self.beta, self.alpha)
 
-    @pytest.mark.soak
     def test_abort_before_the_copy_leaves_the_guest_here(self):
         driver = self.computes[self.beta.name].driver
         source = self.computes[self.alpha.name].manager
@@ -208,7 +204,6 @@ class TestBesideKvm(TwoHosts):
         self._wait_for_migration_status(self.server, ["error"])
         assert self.domains_on(self.beta) == []
 
-    @pytest.mark.soak
     def test_without_its_filter_the_source_refuses(self):
         self.patch_in(
             "nova.scheduler.filters.image_props_filter."
@@ -237,7 +232,6 @@ class TestSuspend(xen_guest.WithAGuest):
         self.hard_reboot(self.server)
         assert not self.domain(self.server).hasManagedSaveImage(0)
 
-    @pytest.mark.soak
     def test_only_a_detach_that_renumbers_devices_prevents_it(self):
         second, third = self.make_port(), self.make_port()
         for port in (second, third):
@@ -285,7 +279,6 @@ class TestSnapshot(xen_guest.WithAGuest):
         self.start(xen.XEN)
         assert self.state_of_guest() == fakelibvirt.VIR_DOMAIN_RUNNING
 
-    @pytest.mark.soak
     def test_a_guest_that_must_be_quiesced_is_refused(self):
         instance = self.instance()
         instance.system_metadata["image_os_require_quiesce"] = "yes"

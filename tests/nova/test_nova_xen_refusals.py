@@ -45,14 +45,12 @@ class TestBootWithAVolume(xen.OnXen):
     def test_root_volume(self):
         self.assert_volume_is_spared(NO_VOLUMES, imageRef="")
 
-    @pytest.mark.soak
     def test_data_volume_beside_an_image_that_is_refused(self):
         image = self.image(hw_firmware_type="uefi")
         self.assert_volume_is_spared(
             "uefi", {"boot_index": -1}, [xen.root_disk(image)], image=image
         )
 
-    @pytest.mark.soak
     def test_tag_which_nova_refuses_for_the_driver(self):
         self.assert_volume_is_spared("tagged", {"tag": "db"}, imageRef="")
 
@@ -82,14 +80,12 @@ class TestRebuild(xen_guest.WithAGuest):
         self.assert_runs_on("rebuild", body, "hw_firmware_type=uefi")
         self.assert_reboots_on_its_old_disk(before)
 
-    @pytest.mark.soak
     def test_stopped_instance_stays_stopped_and_can_start(self):
         self.act(self.server, "os-stop", status="SHUTOFF")
         body = {"imageRef": self.image("iso")}
         self.assert_harmless("rebuild", body, "disk_format=iso")
         self.act(self.server, "os-start")
 
-    @pytest.mark.soak
     def test_what_nova_refuses_for_the_driver(self):
         for words, body in {
             "trusted image": {"trusted_image_certificates": ["one"]},
@@ -147,7 +143,6 @@ class TestRestart(xen_guest.WithAGuest):
         self.bind_as("binding_failed")
         self.assert_runs_on("reboot", {"type": "HARD"}, "cannot use port")
 
-    @pytest.mark.soak
     def test_stopped_instance_with_such_a_port(self):
         self.act(self.server, "os-stop", status="SHUTOFF")
         self.bind_as("binding_failed")
@@ -190,7 +185,6 @@ class TestUnshelve(xen_guest.WithAGuest):
         del properties["hw_firmware_type"]
         self.assert_can_come_back()
 
-    @pytest.mark.soak
     def test_volume_that_was_attached_meanwhile(self):
         volume = {"volumeId": self.cinder.IMAGE_BACKED_VOL}
         self.api.post_server_volume(

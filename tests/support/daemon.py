@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """``xenbridge daemon``, started as systemd would start it."""
 
+import contextlib
 import pathlib
+import resource
 import socket
 import tempfile
 
@@ -36,6 +38,16 @@ class Daemon(services.Service):
     def start(self):
         super().start()
         self.await_message("READY=1")
+
+    @contextlib.contextmanager
+    def without_descriptors(self):
+        """It can open no file and no socket, but keeps those that it has."""
+        limits = resource.prlimit(self.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(self.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        try:
+            yield
+        finally:
+            resource.prlimit(self.pid, resource.RLIMIT_NOFILE, limits)
 
     def await_message(self, message):
         while self.systemd.recv(100).decode() != message:

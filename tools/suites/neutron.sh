@@ -4,6 +4,6 @@
 # Unmodified neutron with its OVS agent, RabbitMQ and MariaDB.
 source tools/lib.sh
 
-need_packages conntrack ipset openssh-server rabbitmq-server
+need_packages conntrack ipset rabbitmq-server
 need_neutron
-pytest_in_sandbox -q tests/neutron "$@"
+pytest_in_sandbox -q tests/neutron --ignore tests/neutron/migration "$@"

@@ -35,6 +35,7 @@ for source in ./*.whl "git+file://$scratch/clone"; do
     say "Installing from $source"
     installed/bin/pip install --quiet "$source"
     [[ $(installed/bin/xenbridge --version) == *" $version" ]]
-    as_root installed/bin/xenbridge demo
+    as_root installed/bin/xenbridge demo 2>complaints
+    diff /dev/null complaints
     installed/bin/pip uninstall --quiet --yes os-vif-xenbridge
 done

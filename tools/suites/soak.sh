@@ -3,4 +3,4 @@
 #
 # The long run of the faults suite, and the variants that CI leaves out.
 tools/test faults -- --faults 400 --examples 14 --cycles 1000 "$@"
-tools/test hotplug neutron neutron-ovn nova -- -m soak "$@"
+tools/test hotplug neutron migration neutron-ovn nova -- -m soak "$@"

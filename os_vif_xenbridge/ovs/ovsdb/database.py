@@ -10,10 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 import contextlib
+import logging
 import threading
 import time
-
-from oslo_log import log as logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.conf.settings import Settings

@@ -6,8 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 import contextlib
 import functools
-
-from oslo_log import log as logging
+import logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline

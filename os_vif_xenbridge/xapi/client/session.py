@@ -162,8 +162,9 @@ class Client:
         session = XenAPI.Session(
             f"http://{address.authority}/", self._dial(address, settings)
         )
-        # Older releases ask for it within the login, and log in again
-        # without end if XAPI drops the session meanwhile.
+        # XenAPI 24.19 asks for it within the login, and logs in again without
+        # end if XAPI drops the session meanwhile. Xen-api's pull request 5533
+        # removes that request.
         session._get_api_version = lambda: ""
         with _explained(address, "login"), transport.until(deadline):
             try:

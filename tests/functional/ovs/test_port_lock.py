@@ -10,7 +10,9 @@ import pytest
 
 from os_vif_xenbridge import exceptions, host
 from os_vif_xenbridge.testing import loading, ports
-from tests.support import processes
+from tests.support import command, processes
+
+NOVA = 64060
 
 
 def test_another_process_waits_for_that_port_alone(ovs, port):
@@ -41,6 +43,18 @@ def test_the_wait_ends_with_the_timeout(plugin, port, fails):
     plugin(timeout=1)
     with held_by(0, port), fails(exceptions.TimedOutError, "still running"):
         port.plug()
+
+
+def test_root_does_not_ignore_novas_lock(ovs, port, tmp_path):
+    port.plug()
+    xenbridge = command.Command(tmp_path / "nova.conf")
+    xenbridge.configure(ovsdb_connection=ovs.connection, timeout=2)
+    os.chown(xenbridge.config_file, NOVA, NOVA)
+    with held_by(NOVA, port):
+        done = xenbridge.attempt("unplug", port.id)
+    holder = f"process {os.getpid()} of user {NOVA}"
+    assert (done.returncode, holder in done.stdout + done.stderr) == (1, True)
+    assert port.bridge in ovs.bridges()
 
 
 @pytest.mark.parametrize("verb", ["plug", "unplug"])

@@ -13,6 +13,8 @@ _NEUTRON = "127.0.0.1:9696"
 class _Handler(server.BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.is_asked.set()
+        self.server.may_answer.wait()
         if self.server.is_cut:
             return self._reply(503, b"")
         with requests.Session() as session:
@@ -46,6 +48,8 @@ class Relay(server.ThreadingHTTPServer):
     def __init__(self, address):
         super().__init__((address, 0), _Handler)
         self.url = f"http://{address}:{self.server_port}"
+        self.is_asked, self.may_answer = threading.Event(), threading.Event()
+        self.may_answer.set()
         self.reset()
 
     def server_bind(self):
@@ -60,6 +64,15 @@ class Relay(server.ThreadingHTTPServer):
         self.writes = []
         self.after_write = lambda: None
         """Is called before the reply is passed on."""
+
+    @contextlib.contextmanager
+    def silent(self):
+        self.may_answer.clear()
+        self.is_asked.clear()
+        try:
+            yield
+        finally:
+            self.may_answer.set()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever).start()

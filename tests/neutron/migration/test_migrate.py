@@ -17,8 +17,10 @@ from tests.neutron.migration.checks import migrate
 from tests.support import traffic
 
 soak = pytest.mark.soak
+IS_OVN = os.environ.get("XENBRIDGE_ML2") == "ovn"
+soak_under_ovn = soak if IS_OVN else lambda test: test
 DOCS = pathlib.Path(__file__).parents[3] / "docs"
-ROLES = ["admin", "service"]
+ROLES = [pytest.param("admin", marks=soak), "service"]
 MOVED = "migrated", "it runs on xen2"
 
 
@@ -105,7 +107,18 @@ def test_a_plain_migration_ends_well(net, boot, source, target, toolstack):
         traffic.await_ping(near, guest)
 
 
-@soak
+@soak_under_ovn
+def test_a_guest_reboots_while_neutron_is_silent(net, boot, source, api):
+    guest = boot()
+    with api.silent():
+        # The daemon now asks whether the guest has moved.
+        source.run("xl", "destroy", guest.name)
+        assert api.is_asked.wait(60)
+        guest.start(source)
+        traffic.await_ping(net.peer, guest)
+
+
+@soak_under_ovn
 def test_a_start_on_the_wrong_host_takes_no_port(
     net, boot, source, target, api
 ):
@@ -119,7 +132,7 @@ def test_a_start_on_the_wrong_host_takes_no_port(
     assert net.peer.ping(guest.address) == 3
 
 
-@soak
+@soak_under_ovn
 def test_a_host_is_emptied(net, make_network, boot, source, target, api):
     other = make_network()
     double = boot([guests.bound_port(n, source) for n in (net, other)])
@@ -142,7 +155,7 @@ def test_a_host_is_emptied(net, make_network, boot, source, target, api):
     checks.assert_at_rest(double, target, source, net.peer)
 
 
-@soak
+@soak_under_ovn
 def test_what_is_checked_first(neutron, net, boot, source, target, api):
     guest = boot()
 
@@ -164,7 +177,7 @@ def test_what_is_checked_first(neutron, net, boot, source, target, api):
     checks.assert_at_rest(guest, source, target, net.peer)
 
 
-@soak
+@soak_under_ovn
 def test_a_trunk(neutron, net, make_network, boot, source, target):
     other = make_network()
     port, subport = net.unbound_port(), other.unbound_port()
@@ -227,10 +240,14 @@ def test_the_move_outlives_the_command(
     checks.assert_at_rest(guest, target, source, net.peer, patience=90)
 
 
-@soak
+@soak_under_ovn
 @pytest.mark.parametrize(
     ("role", "writes"),
-    [("admin", 1), ("admin", 2), *(("service", n) for n in range(1, 6))],
+    [
+        ("service", 2),
+        *(pytest.param("service", n, marks=soak) for n in (1, 3, 4, 5)),
+        *(pytest.param("admin", n, marks=soak) for n in (1, 2)),
+    ],
 )
 def test_both_ends_are_killed_after_a_change_in_neutron(
     neutron, net, boot, source, target, api, assert_ends_on, role, writes
@@ -259,7 +276,7 @@ def test_both_ends_are_killed_after_a_change_in_neutron(
     assert source.notes() == []
 
 
-@soak
+@soak_under_ovn
 def test_a_second_run_resumes_a_guest_that_libvirt_left_paused(
     net, boot, source, target
 ):
@@ -275,9 +292,7 @@ def test_a_second_run_resumes_a_guest_that_libvirt_left_paused(
     checks.assert_at_rest(guest, target, source, net.peer)
 
 
-@pytest.mark.parametrize(
-    "role", [pytest.param("admin", marks=soak), "service"]
-)
+@pytest.mark.parametrize("role", ROLES)
 def test_the_target_cannot_start_the_guest(
     net, boot, source, target, api, assert_ends_on, role
 ):
@@ -289,7 +304,7 @@ def test_the_target_cannot_start_the_guest(
     assert_ends_on(source, guest)
 
 
-@soak
+@soak_under_ovn
 @pytest.mark.parametrize("role", ROLES)
 def test_the_target_is_lost(
     net, boot, source, target, api, assert_ends_on, role
@@ -310,7 +325,7 @@ def test_the_target_is_lost(
     assert_ends_on(source, guest, patience=180)
 
 
-@soak
+@soak_under_ovn
 @pytest.mark.parametrize("role", ROLES)
 def test_neutron_is_lost_during_the_copy(
     neutron, net, boot, source, target, api, role
@@ -337,7 +352,7 @@ def test_neutron_is_lost_during_the_copy(
     checks.assert_at_rest(guest, home, other, net.peer, patience=90)
 
 
-@soak
+@soak_under_ovn
 def test_without_neutron_no_guest_leaves(net, boot, source, target, api):
     guest, api.is_cut = boot(), True
     result, why = migrate(source, guest.name, "xen2", status=1)[guest.name]
@@ -347,7 +362,7 @@ def test_without_neutron_no_guest_leaves(net, boot, source, target, api):
     checks.assert_at_rest(guest, source, target, net.peer)
 
 
-@soak
+@soak_under_ovn
 def test_an_undecided_handshake_is_left_alone(net, boot, source, target):
     guest = boot()
     with source.failing_at("committing"):

@@ -5,15 +5,15 @@ import pytest
 
 from tests.neutron.migration import checks
 
-pytestmark = pytest.mark.soak
-
 
 @pytest.fixture(scope="module")
 def hosts_agent_options():
     return "[securitygroup]\nfirewall_driver = iptables_hybrid"
 
 
-@pytest.mark.parametrize("program", ["xenbridge", "xl"])
+@pytest.mark.parametrize(
+    "program", [pytest.param("xl", marks=pytest.mark.soak), "xenbridge"]
+)
 def test_a_hybrid_port(net, boot, source, target, program):
     guest = boot()
     with checks.undisturbed(guest, net.peer):

@@ -1,0 +1,292 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The table of decisions. Each row has the facts that are not the usual."""
+
+import dataclasses
+import math
+
+import pytest
+
+from os_vif_xenbridge.backend import Reconnect
+from os_vif_xenbridge.model.pool import PoolGuest
+from os_vif_xenbridge.model.snapshot import AgentFirewall, Wired, XapiState
+from os_vif_xenbridge.model.wiring import Kind
+from os_vif_xenbridge.reconcile import actions, wanted
+from os_vif_xenbridge.reconcile.decide import decide
+from os_vif_xenbridge.reconcile.facts import Domain, Role
+from os_vif_xenbridge.reconcile.notes import PortNotes
+from os_vif_xenbridge.reconcile.start import Start
+from os_vif_xenbridge.xen.guest_config import BridgeKey
+from tests.unit.reconcile import facts as f
+from tests.unit.reconcile.facts import answer, facts, idle, link, nic
+
+OLD_ANSWER = {"answer_age": 200}
+OUTAGE = {"is_neutron_down": True}
+NOT_ANNOUNCED = {"announcement_age": math.inf}
+DAMAGED = {"nic": nic(differences=[f.MISSING])}
+CUT_OFF = {"nic": nic(link=link(is_cut_off=True))}
+LOST = {"nic": None, "lost": [f.DEVICE]}
+ELSEWHERE = {"answer": answer(host="xen2")}
+TWIN = dataclasses.replace(f.DEVICE, name="vif8.0", domain_uuid="another")
+
+
+def in_words(action):
+    if isinstance(action, actions.Wait):
+        return "ask neutron" if action.asks_neutron else "wait"
+    if isinstance(action, actions.Plug) and action.reconnect is Reconnect.NOW:
+        return "reconnect"
+    if isinstance(action, actions.ChangeNotes):
+        verb = "write" if action.write else "forget"
+        return f"{verb} {(action.write or action.forget).kind.name}"
+    return type(action).__name__ if action else "nothing"
+
+
+def table(usual, **rows):
+    """Make a test of rows: the facts, and the action in words."""
+
+    @pytest.mark.parametrize("name", rows)
+    def test(name):
+        given, expected = rows[name]
+        assert in_words(decide(facts(**usual | given)).action) == expected
+
+    return test
+
+
+test_a_port_that_stays = table(
+    {},
+    healthy=({}, "nothing"),
+    first_use=({"notes": PortNotes()}, "write USED"),
+    unplugged=({"nic": None}, "forget USED"),
+    device_came_up=({"has_come_up": True}, "Announce"),
+    damaged=(DAMAGED, "Plug"),
+    damaged_a_moment_ago=(DAMAGED | {"unchanged_for": 0}, "wait"),
+    damaged_in_an_outage=(DAMAGED | OUTAGE, "Plug"),
+    damaged_and_idle=({"nic": idle(differences=[f.MISSING])}, "nothing"),
+    damaged_and_deleted=(DAMAGED | {"answer": f.DELETED}, "nothing"),
+    damaged_and_moved=(DAMAGED | ELSEWHERE, "nothing"),
+    damaged_without_vswitchd=(DAMAGED | {"is_vswitchd_down": True}, "nothing"),
+    unreadable=({"nic": None, "unreadable": f.MISSING}, "nothing"),
+    deleted_long_ago=({"answer": f.DELETED} | OLD_ANSWER, "ask neutron"),
+    new_mtu=({"answer": answer(mtu=9000)}, "Plug"),
+    plug_is_newer=({"answer": answer(mtu=9000)} | OLD_ANSWER, "ask neutron"),
+    new_mtu_then_outage=({"answer": answer(mtu=9000)} | OUTAGE, "nothing"),
+    new_mtu_under_nova=(
+        {"answer": answer(mtu=9000, server_id=f.GUEST)},
+        "nothing",
+    ),
+    limit=({"nic": nic(link=link(has_limit_on_patch=True))}, "Plug"),
+    tagged_only=(
+        CUT_OFF | {"wired": Wired.TAGGED, "unchanged_for": 1},
+        "wait",
+    ),
+    filtered=(CUT_OFF | {"wired": Wired.FILTERED}, "reconnect"),
+)
+
+test_the_plugin = table(
+    {"role": Role.PLUGIN},
+    damaged=(DAMAGED, "nothing"),
+    device_came_up=({"has_come_up": True}, "Announce"),
+    mirror=({"nic": nic(link=link(has_mirror_on_patch=True))}, "Plug"),
+)
+
+test_lost_marks = table(
+    LOST,
+    daemon=({}, "Plug"),
+    repair=({"role": Role.OPERATOR}, "Plug"),
+    outage=(OUTAGE, "Plug"),
+    not_asked_yet=(OLD_ANSWER | {"unchanged_for": 1}, "ask neutron"),
+    deleted=({"answer": f.DELETED}, "nothing"),
+    moved=(ELSEWHERE, "nothing"),
+    by_force=({"notes": PortNotes(unplugged=f.UNPLUGGED)}, "nothing"),
+    two_guests=({"lost": [f.DEVICE, TWIN]}, "nothing"),
+)
+
+test_a_guest_that_has_left = table(
+    {"nic": idle(), "unchanged_for": 10} | ELSEWHERE,
+    moved=({}, "Unplug"),
+    only_stopped=({"answer": answer()}, "wait"),
+    never_ran_here=({"notes": PortNotes()}, "nothing"),
+    still_runs=({"nic": nic()}, "nothing"),
+    old_answer=(OLD_ANSWER, "ask neutron"),
+    outage=(OUTAGE, "ask neutron"),
+    unbound=({"answer": answer(host="", vif_type="unbound")}, "wait"),
+    our_full_name=({"answer": answer(host="XEN1.example.com")}, "wait"),
+    our_agent_is_dead=(
+        {"answer": answer(host="xen2", has_live_agent=False)},
+        "wait",
+    ),
+    coming_back=(
+        {"answer": answer(host="xen2", profile={"migrating_to": "xen1"})},
+        "wait",
+    ),
+    under_nova=({"answer": answer(host="xen2", server_id=f.GUEST)}, "nothing"),
+)
+
+test_an_arrival = table(
+    {
+        "notes": PortNotes(arrival=f.ARRIVAL),
+        "domain": Domain.RUNNING,
+        "wired": Wired.FILTERED,
+    }
+    | ELSEWHERE,
+    runs=({}, "Take"),
+    not_announced=(NOT_ANNOUNCED, "Announce"),
+    undecided_handshake=({"domain": Domain.HELD}, "wait"),
+    toolstack_unknown=({"domain": None}, "wait"),
+    command_is_alive=(
+        {"notes": PortNotes(arrival=f.ARRIVAL, has_mover=True)},
+        "wait",
+    ),
+    outage=(OUTAGE, "ask neutron"),
+    agent_is_dead=(
+        {"answer": answer(host="xen2", has_live_agent=False)},
+        "wait",
+    ),
+    not_filtered=({"wired": Wired.TAGGED}, "CutOff"),
+    no_port_security=(
+        {
+            "wired": Wired.TAGGED,
+            "answer": answer(host="xen2", has_port_security=False),
+        },
+        "Take",
+    ),
+    deleted=({"answer": f.DELETED}, "forget ARRIVAL"),
+    rebooting=({"domain": Domain.ABSENT, "unchanged_for": 1}, "wait"),
+    never_came=({"domain": Domain.ABSENT, "nic": idle()}, "Unplug"),
+    and_is_unplugged=({"domain": Domain.ABSENT, "nic": None}, "CancelArrival"),
+    not_sent_yet=(
+        {"domain": Domain.ABSENT, "nic": idle(), "role": Role.MOVER},
+        "wait",
+    ),
+)
+
+test_an_arrival_that_is_bound = table(
+    {
+        "notes": PortNotes(arrival=f.ARRIVAL, bound_for=1),
+        "domain": Domain.RUNNING,
+        "wired": Wired.FILTERED,
+    },
+    active=({}, "forget ARRIVAL"),
+    announced_before_that=({"announcement_age": 5}, "Announce"),
+    filtered=(CUT_OFF, "reconnect"),
+    never_filtered=(CUT_OFF | {"wired": Wired.TAGGED}, "wait"),
+    down=({"answer": answer(status="DOWN")}, "wait"),
+    down_for_long=(
+        {
+            "answer": answer(status="DOWN"),
+            "notes": PortNotes(arrival=f.ARRIVAL, bound_for=60),
+        },
+        "Take",
+    ),
+    corrected_by_the_operator=(ELSEWHERE, "forget ARRIVAL"),
+)
+
+test_a_start_under_libvirt = table(
+    {"notes": PortNotes(start=f.START, used=f.USED)} | ELSEWHERE,
+    paused=({"domain": Domain.HELD}, "wait"),
+    on_the_wrong_host=({"domain": Domain.RUNNING}, "forget START"),
+    migrated=({"domain": Domain.MIGRATED}, "write ARRIVAL"),
+)
+
+test_a_departure = table(
+    {
+        "notes": PortNotes(departure=f.DEPARTURE, used=f.USED),
+        "domain": Domain.RUNNING,
+    },
+    stayed=({}, "CancelDeparture"),
+    not_announced=(NOT_ANNOUNCED, "Announce"),
+    outage=(OUTAGE, "ask neutron"),
+    undecided_handshake=({"domain": Domain.HELD}, "wait"),
+    left=({"domain": Domain.ABSENT, "nic": idle()} | ELSEWHERE, "Unplug"),
+    not_taken_yet=({"domain": Domain.ABSENT, "nic": idle()}, "nothing"),
+)
+
+HERE = PoolGuest(f.GUEST, "web", is_here=True, is_elsewhere=False)
+GONE = HERE._replace(is_here=False, is_elsewhere=True)
+OTHER_MEMBER = ELSEWHERE | {"is_bound_to_other_member": True}
+
+test_a_pool = table(
+    {
+        "settings": f.POOL,
+        "pool_guest": HERE,
+        "nic": nic(xapi=XapiState(runs_here=True)),
+    },
+    healthy=({}, "nothing"),
+    after_a_reboot=({"nic": None}, "Plug"),
+    runs_on_another_member=({"nic": None, "pool_guest": GONE}, "forget USED"),
+    moved_here=(OTHER_MEMBER, "Take"),
+    moved_away=(OTHER_MEMBER | {"nic": idle(), "pool_guest": GONE}, "Unplug"),
+    given_to_another_host=(ELSEWHERE, "nothing"),
+    xapi_unknown=(OTHER_MEMBER | {"pool_guest": None}, "nothing"),
+    under_nova=(OTHER_MEMBER | {"settings": f.NOVA}, "nothing"),
+)
+
+
+def start(key=f.PORT, **fields):
+    usual = {"device": f.DEVICE, "first_name": f.DEVICE.name}
+    return {"start": Start(key=BridgeKey.parse(key), **usual | fields)}
+
+
+INCOMING_IN_AN_OUTAGE = start(is_incoming=True, is_neutron_down=True)
+
+test_a_start = table(
+    {"nic": idle()} | start(),
+    plugged=({}, "Attach"),
+    not_plugged=({"nic": None}, "Attach"),
+    its_second_device=({"users": [f.DEVICE]}, "Attach"),
+    second_guest=({"users": [TWIN]}, "Refuse"),
+    wrong_mac=(start(answer=answer(mac="fa:16:3e:00:00:99")), "Refuse"),
+    wrong_kind=(start(f"{f.PORT}:linux/brq1"), "Refuse"),
+    outage=(start(is_neutron_down=True) | {"nic": None}, "Attach"),
+    move_in_an_outage=(INCOMING_IN_AN_OUTAGE | {"nic": None}, "Refuse"),
+    the_same_but_wired=(INCOMING_IN_AN_OUTAGE, "Attach"),
+)
+
+
+def test_neutrons_facts_win_over_the_mark():
+    details = {"bridge_name": "tbr-1"}
+    newer = answer(mtu=9000, mac="fa:16:3e:00:00:99", vif_details=details)
+    assert decide(facts(answer=newer)).action.wiring == dataclasses.replace(
+        f.WIRING, mtu=9000, mac=newer.port.mac, integration_bridge="tbr-1"
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "kind"),
+    [
+        ({}, Kind.OVS),
+        ({"answer": answer(vif_details={"ovs_hybrid_plug": 1})}, Kind.HYBRID),
+        (OUTAGE | {"firewall": AgentFirewall(True, "of rules")}, Kind.HYBRID),
+    ],
+)
+def test_a_restored_port_gets_the_kind_that_its_firewall_needs(given, kind):
+    wiring = decide(facts(**LOST | given)).action.wiring
+    assert (wiring.kind, wiring.instance_id) == (kind, f.GUEST)
+
+
+@pytest.mark.parametrize(
+    ("port", "code"),
+    [
+        ({"host": ""}, "not-bound-here"),
+        ({"vif_type": "binding_failed"}, "not-bound-here"),
+        ({"vif_details": {"ovs_hybrid_plug": True}}, "wrong-kind"),
+        ({"vif_details": {"bridge_name": "tbr-a b"}}, "neutron-unknown"),
+        ({"vif_details": {"bridge_name": 7}}, "neutron-unknown"),
+        ({"mtu": 9000, "server_id": f.GUEST}, "outdated"),
+    ],
+)
+def test_what_cannot_be_followed_is_only_reported(port, code):
+    _, findings, action = decide(facts(answer=answer(**port)))
+    assert ([each.code.value for each in findings], action) == ([code], None)
+
+
+@pytest.mark.parametrize(
+    ("found", "in_binding", "right"),
+    [
+        ("br-int", "tbr-1", "tbr-1"),
+        ("tbr-1", "br-int", "br-int"),
+        ("br-mine", "br-int", "br-mine"),
+        ("tbr-1", None, "tbr-1"),
+    ],
+)
+def test_only_a_trunk_changes_the_bridge(found, in_binding, right):
+    assert wanted.bridge_for(found, in_binding) == right
