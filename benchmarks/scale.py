@@ -30,6 +30,8 @@ class Host:
         self.ovs, self.xl, self.kind = ovs, xl, kind
         self.spare, *nics = (ports.port(n, kind) for n in range(count + 1))
         self.running = nics[0]
+        self.port_list = ovs.directory / "ports"
+        self.port_list.write_text("".join(f"{nic.id}\n" for nic in nics))
         rig.plug_all(ovs, nics)
         rig.boot_all(ovs, xl, nics, kind)
 
@@ -49,7 +51,8 @@ class Host:
         for verb, *words in (
             *(["list"], ["check"], ["status"], ["repair"]),
             *(["show", running], ["why", running]),
-            *(["gc", "--dry-run"], ["adopt", "--dry-run"]),
+            ["gc", "--dry-run", "--valid-ports", self.port_list],
+            ["adopt", "--dry-run"],
             ["plug", "--port", spare.id, "--mac", spare.mac, *bridges],
             ["unplug", spare.id],
         ):

@@ -93,6 +93,8 @@ class XenBridgePlugin(plugin.PluginBase):
                 vifs.instance_id_of(instance_info),
             )
         )
+        # It also answers the probes of ovsdb-server.
+        self._keep_reconciling()
 
     def _keep_reconciling(self) -> None:
         """Start this process's one thread, unless it runs. Never raise."""
@@ -109,5 +111,5 @@ class XenBridgePlugin(plugin.PluginBase):
                     weakref.finalize(self, new.stop)
         except Exception as error:
             LOG.warning(
-                "Cannot watch the ports until the next plug: %s", error
+                "Cannot watch the ports until the next call: %s", error
             )

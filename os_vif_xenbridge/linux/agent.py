@@ -9,9 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 import configparser
 import contextlib
+import math
 import os
 import pathlib
 import re
+import threading
+import time
 
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import firewall
@@ -35,6 +38,23 @@ _DEFAULT_FILES = (
 _HYBRID_DRIVERS = ("iptables_hybrid", "OVSHybridIptablesFirewallDriver")
 
 
+class SharedLookup:
+    """Calls that overlap share one search, which reads every process."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._found: AgentFirewall | None = None
+        self._began_at = -math.inf
+
+    def firewall(self, deadline: Deadline) -> AgentFirewall | None:
+        asked_at = time.monotonic()
+        with self._lock:
+            if self._began_at <= asked_at:
+                now = time.monotonic()
+                self._found, self._began_at = firewall_on_host(deadline), now
+            return self._found
+
+
 def firewall_on_host(deadline: Deadline) -> AgentFirewall | None:
     """Return the best evidence, or None if the host has none.
 
@@ -51,20 +71,20 @@ def firewall_on_host(deadline: Deadline) -> AgentFirewall | None:
 def _from_processes() -> Iterator[AgentFirewall]:
     here = os.readlink("/proc/thread-self/ns/net")
     for pid in filter(str.isdecimal, os.listdir("/proc")):
-        process = pathlib.Path("/proc", pid)
+        process = f"/proc/{pid}"
         # It may end at any moment, or be another user's.
         with contextlib.suppress(OSError):
-            words = (process / "cmdline").read_bytes().replace(b"\0", b" ")
-            command = os.fsdecode(words)
+            with open(f"{process}/cmdline", "rb", buffering=0) as words:
+                command = os.fsdecode(words.read().replace(b"\0", b" "))
             program = _PROGRAM.match(command)
-            if not program or os.readlink(process / "ns/net") != here:
+            if not program or os.readlink(f"{process}/ns/net") != here:
                 continue
             if program["name"] == "ovn-controller":
                 yield AgentFirewall(False, "ovn-controller is running")
                 continue
             # Through its root, since it may run in a container.
             paths = _CONFIG_ARGUMENT.findall(command) or _DEFAULT_FILES
-            if found := _from_files(process / "root", paths):
+            if found := _from_files(pathlib.Path(process, "root"), paths):
                 yield found
 
 

@@ -55,6 +55,7 @@ class LinuxBackend:
     def __init__(self, settings: Settings) -> None:
         self._holdoff = settings.replug_holdoff
         self._helper = helper.Helper()
+        self._agent = agent.SharedLookup()
         self._index = device_index.DeviceIndex()
 
     def holds(self, wiring: Wiring) -> bool:
@@ -81,7 +82,7 @@ class LinuxBackend:
             port_id, mac = nic.wiring.port_id, nic.wiring.mac
             names += self._index.candidates(port_id, mac, deadline)
         facts.describe(host, names, deadline)
-        on_host = agent.firewall_on_host(deadline) if host.strays else None
+        on_host = self._agent.firewall(deadline) if host.strays else None
         if on_host and on_host.needs_hybrid:
             for stray in host.strays:
                 stray.needs_hybrid = on_host.evidence
@@ -174,7 +175,7 @@ class LinuxBackend:
         return host.lost
 
     def agent_firewall(self, deadline: Deadline) -> AgentFirewall | None:
-        return agent.firewall_on_host(deadline)
+        return self._agent.firewall(deadline)
 
     # What the Open vSwitch back end asks of the kernel.
 

@@ -62,6 +62,8 @@ class AgentWait:
 
     def _passes_dhcp(self, wiring: Wiring, deadline: Deadline) -> bool:
         """The flow that drops all of a disabled port looks like a firewall."""
+        if wiring.is_trunk:
+            return True  # Its trace can loop back through a subport.
         bridge, sender = wiring.integration_bridge, Sender(wiring.mac)
         trace = self.datapath.trace(bridge, wiring.uplink, sender, deadline)
         return trace.is_forwarded

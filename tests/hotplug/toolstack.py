@@ -182,7 +182,8 @@ class Toolstack:
             home = f"/local/domain/{domid}"
             backend = xenstore.absolute(domain.backend)
             self._keys |= {
-                f"/vm/{guest_id}/start_time": "1",
+                f"/vm/{guest_id}/uuid": str(guest_id),
+                f"/vm/{guest_id}/name": f"guest{domid}",
                 f"{home}/vm": f"/vm/{guest_id}",
                 f"{home}/name": f"guest{domid}",
                 f"{backend}/frontend": f"{home}/device/vif/0",

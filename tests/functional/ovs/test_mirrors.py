@@ -66,6 +66,8 @@ def test_on_a_large_host_only_a_sensor_gets_every_vlan(
 ):
     monkeypatch.setattr(plug, "_MAX_BRIDGES_FOR_ALL_VLANS", 1)
     port, nic = sensor()
-    assert ovs.row("Bridge", port.bridge)["flood_vlans"] == 0
-    port.plug()
+    ordinary = ports.port(9)
+    for each in (port, ordinary):
+        each.plug()
+    assert ovs.row("Bridge", ordinary.bridge)["flood_vlans"] == 0
     assert heard_of_a_conversation(ovs, nic, 100) == 3

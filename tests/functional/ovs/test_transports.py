@@ -101,7 +101,6 @@ def test_an_idle_connection_outlives_the_probe(ovs, plugin, port):
     )
     plugin(ovsdb_connection="tcp:127.0.0.1:6642")
     ovs.server.appctl("vlog/set", "reconnect:file:dbg")
-    # Unlike a plug, this starts no watcher, which would keep it busy.
     port.unplug()
     time.sleep(5)
     port.unplug()
