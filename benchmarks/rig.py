@@ -6,9 +6,8 @@ import contextlib
 import os
 import pathlib
 import resource
-import subprocess
 
-from os_vif_xenbridge.testing import loading, namespaces, openvswitch, ports
+from os_vif_xenbridge.testing import loading, openvswitch, ports
 from tests.hotplug import toolstack
 
 
@@ -27,7 +26,6 @@ def dom0():
     """Yield the switch, in its stock place, and the toolstack."""
     with switch() as ovs, toolstack.dom0() as xl:
         os.symlink(ovs.directory, "/run/openvswitch")
-        namespaces.set_sysctl("ipv6/conf/default/disable_ipv6", 1)
         yield ovs, xl
 
 
@@ -41,21 +39,21 @@ def plug_all(ovs, nics):
 
 def boot_all(ovs, xl, nics, kind):
     """Give each NIC a device and a VLAN, in as few steps as possible."""
-    links, rows = "", []
+    links, rows = [], []
     domains = xl.create_many((nic.id, nic.mac) for nic in nics)
     for nic, domain in zip(nics, domains, strict=True):
         device = f"vif{domain.domid}.0"
-        links += f"link set {device} up\nlink set g{domain.domid} up\n"
+        links.append(f"link set {device} up")
         if kind == "ovs":
             rows += ["--", "add-port", nic.bridge, device]
         else:
-            links += f"link set {device} master {nic.bridge}\n"
+            links.append(f"link set {device} master {nic.bridge}")
         if kind != "linuxbridge":
             uplink = ("xbu" if kind == "ovs" else "qvo") + nic.id[:11]
             vlan = domain.domid // 20 + 1
             rows += ["--", "set", "Port", uplink, f"tag={vlan}"]
             rows += ["--", "clear", "Port", uplink, "vlan_mode", "trunks"]
-    subprocess.run(["ip", "-batch", "-"], input=links.encode(), check=True)
+    toolstack.ip_batch(links)
     if rows:
         ovs.vsctl(*rows)
 

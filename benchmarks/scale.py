@@ -34,6 +34,7 @@ class Host:
         self.port_list.write_text("".join(f"{nic.id}\n" for nic in nics))
         rig.plug_all(ovs, nics)
         rig.boot_all(ovs, xl, nics, kind)
+        self.booted_at = time.monotonic()
 
     @contextlib.contextmanager
     def timing(self, name):
@@ -75,6 +76,9 @@ class Host:
         self.start_and_stop("With no daemon", *ours)
         with daemons.Daemon(XENBRIDGE) as daemon:
             daemon.metric("nics")
+            self.start_and_stop("The daemon's first", *ours)
+            # A Linux bridge reports each new port again after 15 s.
+            time.sleep(max(self.booted_at + 17 - time.monotonic(), 0))
             cpu = 0
             for _ in range(STARTS):
                 self.start_and_stop("Xen's script", port.bridge, xens)

@@ -6,11 +6,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 import contextlib
 import dataclasses
+import os
+import pathlib
 from typing import NamedTuple
+
+from oslo_config import cfg
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import Part
-from os_vif_xenbridge.conf import stock_ovs
+from os_vif_xenbridge.conf import opts, stock_ovs
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.health import check
 from os_vif_xenbridge.host import Host
@@ -20,6 +24,7 @@ from os_vif_xenbridge.model.wiring import Kind, LinkType
 from os_vif_xenbridge.reconcile.findings import host as host_findings
 
 _DRIVERS = ("xenbridge.XenDriver", "xenbridge.LibvirtDriver")
+_CAP_NET_ADMIN = 12
 _OVS_PARTS = ("ovsdb", "ovs-vswitchd", "integration-bridge")
 
 _PartResult = tuple[str, str]
@@ -102,15 +107,29 @@ def _check_privsep(host: Host, snapshot: HostSnapshot) -> _PartResult:
         if wants_veth:
             return FAILED, "link_type = veth needs a local XAPI"
         return "unused", "the hypervisor is remote"
-    state, detail = _probe(host, Part.LINUX)
     is_needed = (
         wants_veth
         or not snapshot.has_ovs
         or any(nic.wiring.needs_netlink for nic in snapshot.nics.values())
     )
+    if not is_needed and _is_plain_root():
+        # Starting the helper would take twice as long as all the rest.
+        return "ok", "root may change devices"
+    state, detail = _probe(host, Part.LINUX)
     if state == FAILED and not is_needed:
         return "warning", f"only patch links will work: {detail}"
     return state, detail
+
+
+def _is_plain_root() -> bool:
+    """Return True if the helper would start with no sudo and no options."""
+    status = pathlib.Path("/proc/self/status").read_text()
+    capabilities = int(status.partition("CapEff:")[2].split()[0], 16)
+    return bool(
+        os.geteuid() == 0
+        and capabilities >> _CAP_NET_ADMIN & 1
+        and opts.PRIVSEP_GROUP not in cfg.CONF.list_all_sections()
+    )
 
 
 def _check_firewall(host: Host, snapshot: HostSnapshot) -> _PartResult | None:

@@ -3,6 +3,5 @@
 
 from os_vif_xenbridge.host.host import Host
 from os_vif_xenbridge.linux.netlink import LinkEvents
-from os_vif_xenbridge.xapi.client.events import Events as XapiEvents
 
-__all__ = ["Host", "LinkEvents", "XapiEvents"]
+__all__ = ["Host", "LinkEvents"]

@@ -3,12 +3,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 import contextlib
 import copy
 import dataclasses
 import logging
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.backend import Backend, Call, Part, Reconnect, Target
@@ -36,9 +36,10 @@ from os_vif_xenbridge.model.wiring import (
     Wiring,
 )
 from os_vif_xenbridge.ovs.backend import OvsBackend
-from os_vif_xenbridge.xapi.backend import XapiBackend
-from os_vif_xenbridge.xapi.client.events import Events
-from os_vif_xenbridge.xapi.directory import Directory
+
+if TYPE_CHECKING:
+    from os_vif_xenbridge.xapi.backend import XapiBackend
+    from os_vif_xenbridge.xapi.directory import Directory
 
 LOG = logging.getLogger(__name__)
 
@@ -61,9 +62,12 @@ class Host:
         if self._linux:
             self.backends[Part.LINUX] = self._linux
         self.backends[Part.OVS] = self._ovs
-        self._xapi = XapiBackend(settings) if settings.xenapi_url else None
-        if self._xapi:
-            self.backends[Part.XAPI] = self._xapi
+        self._xapi: XapiBackend | None = None
+        if settings.xenapi_url:
+            # Most hosts have no XAPI, and each command would pay for this.
+            from os_vif_xenbridge.xapi import backend as xapi
+
+            self.backends[Part.XAPI] = self._xapi = xapi.XapiBackend(settings)
         self._locks = locks.PortLocks(settings.hypervisor_key)
 
     def until(self, deadline: Deadline) -> Host:
@@ -220,8 +224,9 @@ class Host:
         """Return what has changed in OVSDB since the last call."""
         return self._ovs.changes()
 
-    def xapi_events(self) -> Events:
-        return self._required_xapi().events()
+    def xapi_events(self) -> Callable[[float], Iterable[str]]:
+        """Return a function that waits some seconds for ports to change."""
+        return self._required_xapi().events().changed_ports
 
     def unplug(
         self, target: Target, only_if: Callable[[Nic], bool] | None = None

@@ -80,7 +80,9 @@ class LinuxBackend:
         names = snapshot.names if host.integration_bridge is not None else []
         for nic in () if names else host.nics.values():
             port_id, mac = nic.wiring.port_id, nic.wiring.mac
-            names += self._index.candidates(port_id, mac, deadline)
+            names += self._index.candidates(
+                port_id, mac, snapshot.inodes, deadline
+            )
         facts.describe(host, names, deadline)
         on_host = self._agent.firewall(deadline) if host.strays else None
         if on_host and on_host.needs_hybrid:
@@ -208,7 +210,7 @@ class LinuxBackend:
     ) -> list[str]:
         """Return those that may be the port's guest's."""
         return guests.without_master(
-            self._index.candidates(port_id, mac, deadline)
+            self._index.candidates(port_id, mac, sysfs.inodes(), deadline)
         )
 
     def unbridged_devices(

@@ -6,7 +6,7 @@ from __future__ import annotations
 import threading
 
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import guests, sysfs
+from os_vif_xenbridge.linux import guests
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.xen import guest_config, xenbus, xenstore
 
@@ -23,7 +23,11 @@ class DeviceIndex:
         """By the device's name and inode, since names are used again."""
 
     def candidates(
-        self, port_id: str, mac: str, deadline: Deadline
+        self,
+        port_id: str,
+        mac: str,
+        inodes: dict[str, int],
+        deadline: Deadline,
     ) -> list[str]:
         """Return the devices that name the port, or have its address."""
         nova_name = naming.guest_device_name(port_id)
@@ -32,19 +36,23 @@ class DeviceIndex:
             wanted = {naming.interim_bridge_name(port_id), mac}
             found.update(
                 name
-                for (name, _), values in self._current(deadline).items()
+                for (name, _), values in self._current(
+                    inodes, deadline
+                ).items()
                 if not wanted.isdisjoint(values)
             )
         return sorted(found)
 
     def _current(
-        self, deadline: Deadline
+        self, inodes: dict[str, int], deadline: Deadline
     ) -> dict[tuple[str, int], tuple[str, ...]]:
         with self._lock:
-            known, listed = self._configured, sysfs.names_and_inodes()
-            if known.keys() != listed:
-                kept = {key: known[key] for key in listed & known.keys()}
-                self._configured = kept | _read(listed - kept.keys(), deadline)
+            known, listed = self._configured, inodes.items()
+            if changed := known.keys() ^ listed:
+                new = _read(changed - known.keys(), deadline)
+                self._configured = known = known | new
+                for key in changed - listed:
+                    del known[key]
             return self._configured
 
 

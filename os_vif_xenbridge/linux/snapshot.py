@@ -59,8 +59,12 @@ class KernelSnapshot:
         self._identities: dict[str, tuple[str, str]] = {}
 
     @functools.cached_property
+    def inodes(self) -> dict[str, int]:
+        return sysfs.inodes()
+
+    @property
     def names(self) -> list[str]:
-        return sorted(sysfs.names())
+        return sorted(self.inodes)
 
     def marks(self) -> dict[str, str]:
         aliases = ((name, self._identity(name)[0]) for name in self.names)
@@ -99,7 +103,7 @@ class KernelSnapshot:
         self,
     ) -> tuple[dict[str, list[str]], dict[str | None, list[str]]]:
         """Group devices by the port in their name, or else by their mark."""
-        names = self.names
+        names = self.inodes
         plugged = {n[_PREFIX:] for n in names if n.startswith(("xbr", "xbi"))}
         named_after = collections.defaultdict(list)
         others = []

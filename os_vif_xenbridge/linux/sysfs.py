@@ -83,10 +83,11 @@ def names() -> list[str]:
         raise _unreadable(_NET, error) from error
 
 
-def names_and_inodes() -> set[tuple[str, int]]:
+def inodes() -> dict[str, int]:
+    """Return each device's, which tells it from an earlier one of its name."""
     try:
         with os.scandir(_NET) as entries:
-            return {(entry.name, entry.inode()) for entry in entries}
+            return {entry.name: entry.inode() for entry in entries}
     except OSError as error:
         raise _unreadable(_NET, error) from error
 

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import uuid
 
-from os_vif_xenbridge.testing import commands, guests
+from os_vif_xenbridge.testing import commands, guests, namespaces
 from tests.hotplug import xenstore
 from tests.support import etc
 
@@ -124,6 +124,11 @@ class Domain:
             del self.keys[path]
 
 
+def ip_batch(lines):
+    text = "".join(f"{line}\n" for line in lines)
+    subprocess.run(["ip", "-batch", "-"], input=text, text=True, check=True)
+
+
 def start_together(domains):
     """Call the script for each vif at once, and return the errors."""
     with futures.ThreadPoolExecutor(len(domains)) as pool:
@@ -174,11 +179,12 @@ class Toolstack:
 
         :param nics: the bridge and the MAC address of each.
         """
-        domains, links = [], ""
+        domains, links, far_side = [], [], namespaces.Namespace()
         for bridge, mac in nics:
             domid, guest_id = next(self._domids), uuid.uuid4()
             domains.append(domain := Domain(domid, None, script, self._keys))
-            links += f"link add vif{domid}.0 type veth peer name g{domid}\n"
+            peer = f"peer name g{domid} netns {far_side.name}"
+            links.append(f"link add vif{domid}.0 type veth {peer}")
             home = f"/local/domain/{domid}"
             backend = xenstore.absolute(domain.backend)
             self._keys |= {
@@ -191,7 +197,10 @@ class Toolstack:
                 f"{backend}/mac": mac,
                 f"{backend}/bridge": bridge,
             }
-        subprocess.run(["ip", "-batch", "-"], input=links.encode(), check=True)
+        ip_batch(links)
+        with far_side.entered():
+            namespaces.set_sysctl("ipv6/conf/all/disable_ipv6", 1)
+            ip_batch(f"link set g{each.domid} up" for each in domains)
         return domains
 
     def start(self, bridge, mac, **options):

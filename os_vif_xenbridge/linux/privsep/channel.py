@@ -10,20 +10,20 @@ from typing import Any
 
 from oslo_privsep import comm, daemon
 
-from os_vif_xenbridge.linux.privsep import privileged
+from os_vif_xenbridge.linux.privsep import context
 
 
 class Channel(daemon.RootwrapClientChannel):
     """A channel to a new helper. The constructor has no time limit."""
 
     def __init__(self) -> None:
-        super().__init__(privileged.CONTEXT)
+        super().__init__(context.CONTEXT)
 
     def request(self, name: str, *arguments: object, timeout: float) -> None:
         """Raise TimeoutError if the helper is silent, OSError if dead."""
         try:
             self.remote_call(
-                f"{privileged.__name__}.{name}", arguments, {}, timeout
+                f"{context.REQUESTS}.{name}", arguments, {}, timeout
             )
         except comm.PrivsepTimeout:
             raise TimeoutError from None

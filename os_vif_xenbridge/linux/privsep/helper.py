@@ -163,8 +163,7 @@ class _Process:
 
     def _start(self) -> None:
         try:
-            # pyroute2 and oslo.privsep are slow to import, and most
-            # processes never change a device.
+            # It is slow to import, and most processes never change a device.
             from os_vif_xenbridge.linux.privsep import channel
 
             self._channel = channel.Channel()

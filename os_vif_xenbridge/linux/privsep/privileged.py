@@ -10,13 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 import functools
-import os
-import pathlib
-import sys
 import threading
 
-from oslo_config import cfg
-from oslo_privsep import capabilities, priv_context
+from oslo_privsep import capabilities
 
 from os_vif_xenbridge import exceptions, openflow
 from os_vif_xenbridge.backend import InUseError, StaleSnapshotError
@@ -24,40 +20,12 @@ from os_vif_xenbridge.conf import opts, stock_ovs
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import firewall, plan, snapshot, sysfs
 from os_vif_xenbridge.linux.privsep import links, worker
+from os_vif_xenbridge.linux.privsep.context import CONTEXT
 from os_vif_xenbridge.linux.snapshot import KernelSnapshot, Links
 from os_vif_xenbridge.model import differences, marks, naming, rarp
 from os_vif_xenbridge.model.wiring import Wiring
 
-# These only wait for the worker, and so many removals can share a deletion.
-_THREADS = 32
-_LOGGING_CONFIG = pathlib.Path(__file__).with_name("logging.conf")
 _RULES_LOCK = threading.Lock()
-
-
-class _Context(priv_context.PrivContext):
-    def helper_command(self, sockpath: str) -> list[str]:
-        """Return the command. Root starts the helper without sudo."""
-        command = super().helper_command(sockpath)
-        # Of several files, the last one wins.
-        command += ["--config-file", str(_LOGGING_CONFIG)]
-        if os.geteuid() != 0 or self.conf.helper_command:
-            return command
-        program = (
-            f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
-            "from oslo_privsep import daemon; daemon.helper_main()"
-        )
-        arguments = command[command.index("privsep-helper") + 1 :]
-        # Whatever its libraries print would be logged as a warning.
-        return [sys.executable, "-Wignore", "-c", program, *arguments]
-
-
-CONTEXT = _Context(
-    __name__,
-    cfg_section=opts.PRIVSEP_GROUP,
-    pypath=f"{__name__}.CONTEXT",
-    capabilities=[capabilities.CAP_NET_ADMIN],
-)
-cfg.CONF.set_default("thread_pool_size", _THREADS, opts.PRIVSEP_GROUP)
 
 
 @CONTEXT.entrypoint

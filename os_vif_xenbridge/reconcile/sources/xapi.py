@@ -3,7 +3,9 @@
 
 from __future__ import annotations
 
-from os_vif_xenbridge.host import Host, XapiEvents
+from collections.abc import Callable, Iterable
+
+from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.reconcile import threads
 from os_vif_xenbridge.reconcile.memory import Memory
 from os_vif_xenbridge.reconcile.queue import Queue
@@ -20,13 +22,13 @@ class XapiSource(threads.Task):
         self._host = host
         self._queue = queue
         self._memory = memory
-        self._events: XapiEvents | None = None
+        self._changed_ports: Callable[[float], Iterable[str]] | None = None
 
     def step(self) -> None:
-        self._events = self._events or self._host.xapi_events()
-        for port_id in self._events.changed_ports(_SECONDS):
+        self._changed_ports = self._changed_ports or self._host.xapi_events()
+        for port_id in self._changed_ports(_SECONDS):
             if port_id in self._memory.ports:
                 self._queue.add(port_id, after=_SECONDS_TO_GATHER)
 
     def close(self) -> None:
-        self._events = None
+        self._changed_ports = None
