@@ -176,6 +176,22 @@ def test_systemd_restarts_a_daemon_that_is_killed(dom0, guest):
     assert sorted(echoes) == list(range(len(echoes)))
 
 
+def test_systemctl_reload(dom0, daemon):
+    def process():
+        return dom0.run("systemctl", "show", "-PMainPID", "xenbridge")
+
+    before = process()
+    dom0.run("systemctl", "reload", "xenbridge")
+    commands.wait_until(
+        lambda: (
+            "Reloaded the options" in dom0.run("journalctl", "-buxenbridge")
+        ),
+        "a reload",
+        300,
+    )
+    assert process() == before
+
+
 def test_a_second_guest_on_the_port_is_refused_by_xl_create(dom0, guest):
     bridge, script = BRIDGES_AND_SCRIPTS[ON_LINUX]
     dom0.write(
