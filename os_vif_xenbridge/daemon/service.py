@@ -101,8 +101,8 @@ class Service:
         # An editor may still be saving a file that has only just changed.
         if not (is_requested or self._loaded != before == self._seen):
             return
-        self._loaded = self._seen
         settings = files.reload(self._config_files)
+        self._loaded = self._seen
         self._failures.succeeded("reload")
         if is_requested or settings != self._reconciler.host.settings:
             self._replace_reconciler(settings)

@@ -36,7 +36,7 @@ class Kind(enum.Enum):
     START = "starts"
     """Libvirt has started its guest here, perhaps for a migration."""
     USED = "used"
-    """A guest has run on it here."""
+    """A guest has run on it here, while it was bound here."""
     UNPLUGGED = "unplugged"
     """An operator has taken it from its running guest."""
 

@@ -193,7 +193,7 @@ class TestOtherVifs(cloud.Cloud):
     def test_sriov_and_vhost_user_go_their_usual_way(self):
         self.start(cloud.ON)
         ours = self.computes[self.alpha.name].driver.vif_driver
-        novas = libvirt_vif.LibvirtGenericVIFDriver(ours.host)
+        stock = libvirt_vif.LibvirtGenericVIFDriver(ours.host)
         server = self._create_server(networks="none")
         instance = objects.Instance.get_by_uuid(
             context.get_admin_context(), server["id"]
@@ -216,7 +216,7 @@ class TestOtherVifs(cloud.Cloud):
                 **fields,
             )
             assert self._doings(ours, instance, vif) == self._doings(
-                novas, instance, vif
+                stock, instance, vif
             )
         self.delete(server)
 

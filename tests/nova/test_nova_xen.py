@@ -477,6 +477,6 @@ def test_every_override_is_in_the_start_up_check():
         host.XenHost,
         vif_driver.XenVIFDriver,
     ):
-        novas = next(c for c in ours.__mro__ if c.__module__[:5] == "nova.")
-        overridden = vars(ours).keys() & dir(novas)
+        stock = next(c for c in ours.__mro__ if c.__module__[:5] == "nova.")
+        overridden = vars(ours).keys() & dir(stock)
         assert {n for n in overridden if n[:2] != "__"} <= checked

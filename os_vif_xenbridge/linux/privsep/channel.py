@@ -35,7 +35,8 @@ class Channel(daemon.RootwrapClientChannel):
 
     def _reader_main(self, reader: Any) -> None:
         # A helper that dies with a request unread resets the connection.
-        # The base class would then leave every caller waiting.
+        # The base class would then leave every caller waiting, and it has no
+        # public hook for that.
         def until_reset() -> Iterator[object]:
             with contextlib.suppress(ConnectionResetError):
                 yield from reader

@@ -14,19 +14,19 @@ _OVERHEAD = 0.03
 _SLACK_MB = 32
 
 
-def inventory(novas: dict[str, Any], host: Any) -> dict[str, Any]:
+def inventory(from_nova: dict[str, Any], host: Any) -> dict[str, Any]:
     """Correct nova's MEMORY_MB inventory, which has the whole machine.
 
     What Xen, dom0 and other guests hold is reserved. An operator's larger
     reserve stays.
     """
-    total = novas["total"]
-    reserved = max(novas["reserved"], total - _usable_mb(host))
-    return novas | {
+    total = from_nova["total"]
+    reserved = max(from_nova["reserved"], total - _usable_mb(host))
+    return from_nova | {
         # Placement takes no more than the total.
         "reserved": min(reserved, total),
         # Xen cannot overcommit memory.
-        "allocation_ratio": min(novas["allocation_ratio"], 1.0),
+        "allocation_ratio": min(from_nova["allocation_ratio"], 1.0),
     }
 
 

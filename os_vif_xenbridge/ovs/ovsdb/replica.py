@@ -46,6 +46,8 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         for table in COLUMNS:
             helper.register_columns(table, monitored(table))
         super().__init__("unix:unused", helper, leader_only=False)
+        # The IDL has no public way to take a session. `channel` says why we
+        # need our own.
         self.channel = self._session = link
 
         # The IDL cannot index a key of a map, such as iface-id, or find the

@@ -148,7 +148,12 @@ def keep_notes(facts: Facts, findings: _Findings) -> Action | None:
     if noted.used and not (nic or facts.lost):
         return ChangeNotes(forget=noted.used)
     is_new_use = nic and nic.is_in_use and not (noted.used or noted.arrival)
-    if is_new_use and facts.has_credentials and not facts.belongs_to_nova:
+    if not (is_new_use and facts.has_credentials) or facts.belongs_to_nova:
+        return None
+    if facts.answer is None and not facts.is_neutron_down:
+        return waits.for_neutron(facts, "neutron has not answered yet")
+    # So no port leaves a host whose options hold another host's name.
+    if facts.answer and facts.answer.bound_here:
         key = facts.settings.hypervisor_key
         return ChangeNotes(notes.Note(notes.Kind.USED, key, facts.port_id))
     return None

@@ -81,12 +81,12 @@ def test_a_lost_and_a_regained_connection_are_logged_once(ovs, plugin, caplog):
 
 @pytest.mark.parametrize("option", ["log_dir = {}", "log_file = {}/nova.log"])
 def test_nothing_is_written_where_nova_logs(bare_xenbridge, tmp_path, option):
-    novas = tmp_path / "log"
-    novas.mkdir()
-    bare_xenbridge.configure(f"[DEFAULT]\n{option.format(novas)}\n")
+    nova_logs = tmp_path / "log"
+    nova_logs.mkdir()
+    bare_xenbridge.configure(f"[DEFAULT]\n{option.format(nova_logs)}\n")
     parts = {row["part"]: row for row in bare_xenbridge.json("status")}
     assert parts["privsep"]["state"] == "ok"
-    assert list(novas.iterdir()) == []
+    assert list(nova_logs.iterdir()) == []
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,8 @@ test_a_port_that_stays = table(
     {},
     healthy=({}, "nothing"),
     first_use=({"notes": PortNotes()}, "write USED"),
+    not_asked_yet=({"notes": PortNotes(), "answer": None}, "ask neutron"),
+    never_bound_here=({"notes": PortNotes()} | ELSEWHERE, "nothing"),
     unplugged=({"nic": None}, "forget USED"),
     device_came_up=({"has_come_up": True}, "Announce"),
     damaged=(DAMAGED, "Plug"),
