@@ -64,17 +64,22 @@ def test_ports_that_cannot_be_ours_are_refused(net, ovs, xenbridge):
     assert xenbridge.json("list") == []
 
 
-def test_a_port_that_neutron_cannot_bind_here_is_left_unbound(
-    net, ovs, xenbridge
-):
-    port = net.unbound_port()
+def test_a_port_that_neutron_cannot_bind_here_is_left_unbound(ovs, xenbridge):
+    provider = {
+        "provider:network_type": "vlan",
+        "provider:physical_network": "unmapped",
+        "provider:segmentation_id": 7,
+    }
+    network = tenants.create("networks", "network", **provider)
+    port_id = tenants.create("ports", "port", network_id=network["id"])["id"]
+    assert "binding_failed" in xenbridge.error(*PLUG, port_id, status=1)
+    assert not tenants.call("GET", f"ports/{port_id}")["binding:host_id"]
+
     xenbridge.configure(
         "[DEFAULT]\nhost = agentless\n", ovsdb_connection=ovs.connection
     )
-    assert "binding_failed" in xenbridge.error(*PLUG, port.id, status=1)
-    assert host_of(port) == ""
-    gc = ("gc", "--from-neutron")
-    assert "no agent on 'agentless'" in xenbridge.error(*gc, status=2)
+    for words in ((*PLUG, port_id), ("gc", "--from-neutron")):
+        assert "no agent on 'agentless'" in xenbridge.error(*words, status=2)
 
 
 def test_the_wait_says_why_a_port_is_not_active(net, xenbridge):
