@@ -77,9 +77,10 @@ def state(ovs):
 def assert_understood(ovs, port, xenbridge, device, peer):
     (row,) = xenbridge.json("list")
     assert (row["port"], row["instance"]) == (port.id, port.instance.uuid)
-    # The releases left it to the operator to close the host with iptables.
-    is_linux = port.vif.obj_name() == "VIFBridge"
-    assert list(xenbridge.codes()) == ["no-host-rules"] * is_linux
+    # Release 1 left it to the operator to close the host with iptables.
+    has_rules = "xenbridge" in commands.run("iptables-save")
+    is_open = port.vif.obj_name() == "VIFBridge" and not has_rules
+    assert list(xenbridge.codes()) == ["no-host-rules"] * is_open
 
     traffic.await_ping(device, peer)
     before = state(ovs)
