@@ -2,6 +2,7 @@
 """One hypervisor. This is the only package that imports a back end."""
 
 from os_vif_xenbridge.host.host import Host
-from os_vif_xenbridge.linux.netlink import LinkEvents
+from os_vif_xenbridge.linux.firewall import CHAIN
+from os_vif_xenbridge.linux.netlink import LinkEvents, RuleEvents
 
-__all__ = ["Host", "LinkEvents"]
+__all__ = ["CHAIN", "Host", "LinkEvents", "RuleEvents"]

@@ -23,6 +23,8 @@ _RTM_GETLINK = 18
 _NLM_F_REQUEST = 1
 _IFLA_IFNAME = 3
 _RTMGRP_LINK = 1
+_NETLINK_NETFILTER = 12
+_NFTABLES_GROUP = 1 << 6
 _IFF_LOWER_UP = 0x10000
 _MAX_EVENT_BYTES = 1 << 16
 _EVENT_BUFFER_BYTES = 1 << 22
@@ -119,6 +121,34 @@ class LinkEvents:
         )
 
 
+class RuleEvents:
+    """Reports changes in nftables, where most hosts keep iptables' rules."""
+
+    def __init__(self) -> None:
+        with _reporting("follow iptables"):
+            self._events = _open(_NETLINK_NETFILTER)
+            self._events.setblocking(False)
+            self._events.bind((0, _NFTABLES_GROUP))
+
+    def close(self) -> None:
+        self._events.close()
+
+    def have_named(self, chain: str) -> bool:
+        """Return True if the chain may have changed since the last call."""
+        has_changed = False
+        with _reporting("follow iptables"):
+            while True:
+                try:
+                    event = self._events.recv(_MAX_EVENT_BYTES)
+                except BlockingIOError:
+                    return has_changed
+                except OSError as error:
+                    if error.errno != errno.ENOBUFS:
+                        raise
+                    return True
+                has_changed |= chain.encode() in event
+
+
 def _name_in(event: bytes) -> str:
     offset = _HEADER.size + _LINK.size
     while True:
@@ -142,10 +172,8 @@ def _take_event(events: socket.socket, patience: float) -> bool:
     return True
 
 
-def _open() -> socket.socket:
-    return socket.socket(
-        socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE
-    )
+def _open(protocol: int = socket.NETLINK_ROUTE) -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
 
 
 @contextlib.contextmanager

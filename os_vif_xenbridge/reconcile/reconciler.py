@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+import os
 import time
 
 from os_vif_xenbridge import exceptions
@@ -16,6 +17,7 @@ from os_vif_xenbridge.reconcile.facts import Role
 from os_vif_xenbridge.reconcile.full_pass import FullPass
 from os_vif_xenbridge.reconcile.memory import Memory
 from os_vif_xenbridge.reconcile.queue import ALL_PORTS, Backoff, Queue
+from os_vif_xenbridge.reconcile.sources.iptables import IptablesSource
 from os_vif_xenbridge.reconcile.sources.netlink import NetlinkSource
 from os_vif_xenbridge.reconcile.sources.neutron import NeutronSource
 from os_vif_xenbridge.reconcile.sources.notes import NotesSource
@@ -137,6 +139,8 @@ class Reconciler:
             sources.insert(
                 0, NetlinkSource(self.host, queue, self._memory, reports_all)
             )
+            if role is Role.DAEMON and os.geteuid() == 0:
+                sources.append(IptablesSource(queue))
         return sources + [NotesSource(queue)] * (role is Role.DAEMON)
 
     def _on_ovs(self, changes: OvsChanges) -> None:

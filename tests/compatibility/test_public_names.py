@@ -136,8 +136,9 @@ def test_python_names(release_docs):
 
 def test_options_keep_their_defaults(release_python):
     program = (
-        "from os_vif_xenbridge import config\n"
-        "for opt in config.OPTS: print(opt.name, opt.default)"
+        "from importlib.metadata import entry_points as find\n"
+        "(point,) = find(group='oslo.config.opts', name='os_vif_xenbridge')\n"
+        "for opt in point.load()()[0][1]: print(opt.name, opt.default)"
     )
     then = subprocess.check_output([release_python, "-Ic", program], text=True)
     now = {f"{opt.name} {opt.default}" for opt in opts.OPTS}
