@@ -180,16 +180,15 @@ def test_systemctl_reload(dom0, daemon):
     def process():
         return dom0.run("systemctl", "show", "-PMainPID", "xenbridge")
 
+    def log():
+        return dom0.run("journalctl", "--boot", "--unit=xenbridge")
+
     before = process()
     dom0.run("systemctl", "reload", "xenbridge")
-    commands.wait_until(
-        lambda: (
-            "Reloaded the options" in dom0.run("journalctl", "-buxenbridge")
-        ),
-        "a reload",
-        300,
-    )
+    commands.wait_until(lambda: "Reloaded the opt" in log(), "a reload", 300)
     assert process() == before
+    # Each source works on real Xen.
+    assert not re.findall("Cannot (?:watch|follow) .*", log())
 
 
 def test_a_second_guest_on_the_port_is_refused_by_xl_create(dom0, guest):
