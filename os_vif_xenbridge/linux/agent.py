@@ -9,12 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 import configparser
 import contextlib
-import math
 import os
 import pathlib
 import re
-import threading
-import time
 
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import firewall
@@ -36,23 +33,6 @@ _DEFAULT_FILES = (
     "/etc/neutron/conf.d/neutron-openvswitch-agent",
 )
 _HYBRID_DRIVERS = ("iptables_hybrid", "OVSHybridIptablesFirewallDriver")
-
-
-class SharedLookup:
-    """Calls that overlap share one search, which reads every process."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._found: AgentFirewall | None = None
-        self._began_at = -math.inf
-
-    def firewall(self, deadline: Deadline) -> AgentFirewall | None:
-        asked_at = time.monotonic()
-        with self._lock:
-            if self._began_at <= asked_at:
-                now = time.monotonic()
-                self._found, self._began_at = firewall_on_host(deadline), now
-            return self._found
 
 
 def firewall_on_host(deadline: Deadline) -> AgentFirewall | None:

@@ -27,6 +27,7 @@ from os_vif_xenbridge.linux import (
     sysfs,
 )
 from os_vif_xenbridge.linux.privsep import helper
+from os_vif_xenbridge.linux.shared_read import SharedRead
 from os_vif_xenbridge.linux.snapshot import (
     KernelSnapshot,
     Links,
@@ -55,7 +56,8 @@ class LinuxBackend:
     def __init__(self, settings: Settings) -> None:
         self._holdoff = settings.replug_holdoff
         self._helper = helper.Helper()
-        self._agent = agent.SharedLookup()
+        self._agent_firewall = SharedRead(agent.firewall_on_host)
+        self._has_rules = SharedRead(firewall.is_complete)
         self._index = device_index.DeviceIndex()
 
     def holds(self, wiring: Wiring) -> bool:
@@ -84,7 +86,7 @@ class LinuxBackend:
                 port_id, mac, snapshot.inodes, deadline
             )
         facts.describe(host, names, deadline)
-        on_host = self._agent.firewall(deadline) if host.strays else None
+        on_host = self._agent_firewall(deadline) if host.strays else None
         if on_host and on_host.needs_hybrid:
             for stray in host.strays:
                 stray.needs_hybrid = on_host.evidence
@@ -177,7 +179,7 @@ class LinuxBackend:
         return host.lost
 
     def agent_firewall(self, deadline: Deadline) -> AgentFirewall | None:
-        return self._agent.firewall(deadline)
+        return self._agent_firewall(deadline)
 
     # What the Open vSwitch back end asks of the kernel.
 
@@ -297,7 +299,7 @@ class LinuxBackend:
         # Only root can read iptables. For other callers, the helper checks.
         if not firewall.can_read():
             self._apply(call, [], "add_rules")
-        elif not firewall.is_complete(call.deadline):
+        elif not self._has_rules(call.deadline):
             self._apply(call, [f"added {_CHAINS}"], "add_rules")
 
     def _remove_unneeded_rules(self, call: Call) -> None:

@@ -22,6 +22,10 @@ def absolute(path):
 
 class _Client(socketserver.StreamRequestHandler):
     def handle(self):
+        with contextlib.suppress(ConnectionResetError):
+            self._serve()
+
+    def _serve(self):
         while header := self.rfile.read(_HEADER.size):
             verb, request, transaction, size = _HEADER.unpack(header)
             with self.server.turn:
