@@ -2,7 +2,7 @@
 features:
   - |
     The daemon acts on events from OVSDB, the kernel, xenstore and XAPI. It
-    repairs a running guest's port within a second. Its check of the whole host
+    repairs a running guest's port at once. Its check of the whole host
     is now less frequent: every 5 s, plus 0.3 s for each port.
   - |
     The daemon reloads its options when a file changes, and on
