@@ -233,16 +233,20 @@ class TestSuspend(xen_guest.WithAGuest):
         assert not self.domain(self.server).hasManagedSaveImage(0)
 
     def test_only_a_detach_that_renumbers_devices_prevents_it(self):
+        def each(change, *ports):
+            for port in ports:
+                # Nova's helper would take an earlier notification for this.
+                self.notifier.reset()
+                change(self.server, port["id"])
+
         second, third = self.make_port(), self.make_port()
-        for port in (second, third):
-            self._attach_interface(self.server, port["id"])
-        self._detach_interface(self.server, third["id"])
+        each(self._attach_interface, second, third)
+        each(self._detach_interface, third)
         self.act(self.server, "suspend", status="SUSPENDED")
         self.act(self.server, "resume")
 
-        self._attach_interface(self.server, third["id"])
-        for port in (second, third):
-            self._detach_interface(self.server, port["id"])
+        each(self._attach_interface, third)
+        each(self._detach_interface, second, third)
         self.assert_runs_on("suspend", None, "after a port was detached")
         self.hard_reboot(self.server)
         self.act(self.server, "suspend", status="SUSPENDED")

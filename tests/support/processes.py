@@ -29,7 +29,8 @@ cfg.CONF(["--config-file", sys.argv[1]])
 os_vif.initialize()
 if sys.argv[3]:
     # The checkout may be closed to that user, so import what is lazy now.
-    import concurrent.futures.thread, os_vif_xenbridge.linux.privsep.channel
+    import concurrent.futures.thread, secrets
+    from os_vif_xenbridge.linux.privsep import channel, privileged
     account = pwd.getpwnam(sys.argv[3])
     os.setgroups([])
     os.setgid(account.pw_gid)
