@@ -45,21 +45,22 @@ def test_the_plugin_logs_only_what_changes_something(plugin, caplog, kind):
 
 def test_debug_shows_each_change_before_it_is_applied(xenbridge, ovs):
     port = ports.port()
-    options = {"ovsdb_connection": ovs.connection, "link_type": "veth"}
+    options = {"ovsdb_connection": ovs.connection}
     debug = "[DEFAULT]\ndebug = true\n"
     plug = "plug", "--port", port.id, "--mac", port.mac, "--hotplug"
 
-    xenbridge.configure(debug, timeout=8, **options)
+    xenbridge.configure(debug, timeout=4, **options)
     with ovs.vswitchd.frozen():
         failed = xenbridge(*plug, status=3).stderr
-    xenbridge.configure(debug, **options)
+    xenbridge.configure(debug, link_type="veth", **options)
     succeeded = xenbridge(*plug).stderr
 
-    for part, change in (("LINUX", "device xbu"), ("OVS", "bridge xbr")):
+    for part, change, log in (
+        ("LINUX", "device xbu", succeeded),
+        ("OVS", "bridge xbr", failed),
+    ):
         start = f"Port {port.id}: {part} back end:"
-        assert re.search(
-            rf"{start} applying at [\d.]+ s: added {change}", failed
-        )
+        assert re.search(rf"{start} applying at [\d.]+ s: added {change}", log)
         assert re.search(rf"{start} took [\d.]+ s", succeeded)
 
 
