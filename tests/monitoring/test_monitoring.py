@@ -95,7 +95,8 @@ def test_the_units_command_writes_the_metrics(xenbridge, tmp_path):
         daemon.wait_for(path.exists)
 
     by_hand = samples(xenbridge("check", "-f", "prometheus").stdout)
-    assert samples(path.read_text()).keys() == by_hand.keys()
+    queue = {("xenbridge_queue_ports",), ("xenbridge_queue_age_seconds",)}
+    assert samples(path.read_text()).keys() == by_hand.keys() | queue
     assert samples(path.read_text())["xenbridge_check_success",] == 1
     xenbridge("install", "--root", root, "--remove")
     assert [path for path in root.rglob("*") if path.is_file()] == []
