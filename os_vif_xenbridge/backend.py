@@ -53,14 +53,8 @@ class InUseError(exceptions.XenbridgeError):
     """A guest uses the port that was to be removed."""
 
 
-class Reconnect(enum.Enum):
-    """When a plug gives a guest that is cut off its link back."""
-
-    AFTER_WAITING = enum.auto()
-    """The plug waits until neutron's agent has filtered the uplink."""
-    LATER = enum.auto()
-    """The plug returns at once, and the reconciler reconnects the guest."""
-    NOW = enum.auto()
+class GateShutError(exceptions.TimedOutError):
+    """Neutron has not filtered a guest's port in time."""
 
 
 @dataclasses.dataclass
@@ -77,9 +71,6 @@ class Call:
     """Devices that are known to be the guest's, and may be on no bridge."""
     seeks_devices: bool = True
     """Also look through all of the host's devices for the guest's."""
-    reconnect: Reconnect = Reconnect.AFTER_WAITING
-    is_cut_off: bool = False
-    """The guest must not reach its uplink yet. A back end sets this."""
     undo: list[DeferredStep] = dataclasses.field(default_factory=list)
     """Run in reverse order if a back end fails.
 

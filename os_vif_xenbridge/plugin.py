@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import math
 import os
@@ -20,6 +21,7 @@ from os_vif_xenbridge.backend import Target
 from os_vif_xenbridge.conf import opts, spelling
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.wiring import OPEN
 from os_vif_xenbridge.reconcile import actions
 from os_vif_xenbridge.reconcile.facts import Role
 from os_vif_xenbridge.reconcile.reconciler import Reconciler
@@ -78,8 +80,14 @@ class XenBridgePlugin(plugin.PluginBase):
         instance_info: instance_objects.InstanceInfo,
     ) -> None:
         wiring = vifs.wiring_for(vif, instance_info, self.host.settings)
-        actions.Plug(wiring).run(self.host)
-        self._keep_reconciling()
+        gate = actions.Plug(wiring, opens_later=True).run(self.host)
+        reconciler = self._keep_reconciling()
+        if gate == OPEN:
+            return
+        if reconciler:
+            reconciler.queue.add(wiring.port_id)
+        else:
+            self.host.hand_over_gate(wiring.port_id)
 
     def unplug(
         self,
@@ -96,12 +104,12 @@ class XenBridgePlugin(plugin.PluginBase):
         # It also answers the probes of ovsdb-server.
         self._keep_reconciling()
 
-    def _keep_reconciling(self) -> None:
+    def _keep_reconciling(self) -> Reconciler | None:
         """Start this process's one thread, unless it runs. Never raise."""
         pid = os.getpid()
         running = self._reconcilers.get(pid)
         if running and not running.threads.trouble(math.inf):
-            return
+            return running
         try:
             new = Reconciler(self.host, Role.PLUGIN)
             with self._lock:
@@ -109,7 +117,16 @@ class XenBridgePlugin(plugin.PluginBase):
                     new.start()
                     self._reconcilers[pid] = new
                     weakref.finalize(self, new.stop)
+                    atexit.register(_at_exit, pid, weakref.ref(new))
+                return self._reconcilers[pid]
         except Exception as error:
             LOG.warning(
                 "Cannot watch the ports until the next call: %s", error
             )
+            return None
+
+
+def _at_exit(pid: int, reconciler: weakref.ref[Reconciler]) -> None:
+    """The caller may be a script that plugs a port, and then ends."""
+    if (own := reconciler()) and pid == os.getpid():
+        own.hand_over_gates()

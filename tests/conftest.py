@@ -8,7 +8,6 @@ import threading
 
 import pytest
 
-from os_vif_xenbridge.ovs import backend
 from os_vif_xenbridge.testing import loading, openvswitch, sandbox
 
 pytest.register_assert_rewrite("tests.support", "tests.neutron.migration")
@@ -73,10 +72,3 @@ def quiet(request, caplog):
         if r.levelno >= logging.WARNING
         and not (has_proxy and "was not announced" in r.getMessage())
     ] == []
-
-
-@pytest.fixture
-def patient(plugin, monkeypatch):
-    """A plug waits for the agent, however busy the machine is."""
-    monkeypatch.setattr(backend, "MAX_CUT_OFF_SECONDS", 100)
-    plugin(timeout=200)

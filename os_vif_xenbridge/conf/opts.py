@@ -7,10 +7,11 @@ import copy
 
 from oslo_config import cfg
 
-from os_vif_xenbridge.model.wiring import MAX_MTU, MIN_MTU, LinkType
+from os_vif_xenbridge.model.wiring import MAX_MTU, MIN_MTU
 
 GROUP = "os_vif_xenbridge"
 PRIVSEP_GROUP = "os_vif_xenbridge_privileged"
+AUTO = "auto"
 
 OPTS: list[cfg.Opt] = [
     cfg.StrOpt(
@@ -54,14 +55,15 @@ OPTS: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "link_type",
-        default=LinkType.PATCH.value,
+        default=AUTO,
         choices=[
+            (AUTO, "A veth pair under OVN, and a patch pair elsewhere."),
             ("patch", "A patch pair: fastest, and needs no privileges."),
             ("veth", "A veth pair: costs ovn-controller less."),
         ],
         help="How an OVS interim bridge is joined to the integration "
         "bridge. A plugged port keeps its link, but a patch becomes a veth "
-        "when it gets a bandwidth limit or a mirror.",
+        "when it gets a bandwidth limit or a mirror, or with auto under OVN.",
     ),
     cfg.IntOpt(
         "network_device_mtu",

@@ -164,7 +164,7 @@ class Settings:
                 f"the instance's name {instance_name!r} holds an unprintable "
                 "character"
             )
-        if kind is Kind.OVS:
+        if kind is Kind.OVS and self.link_type != opts.AUTO:
             fields["link_type"] = LinkType(self.link_type)
         return Wiring(
             kind=kind,

@@ -16,7 +16,8 @@ from typing import Any
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.health.daemon_status import REQUEST, SOCKET
+from os_vif_xenbridge.health.daemon_status import REQUEST
+from os_vif_xenbridge.host import DAEMON_SOCKET
 from os_vif_xenbridge.hotplug.request import Request
 
 LOG = logging.getLogger(__name__)
@@ -39,17 +40,17 @@ def serving(handle: _Handler, trouble: Callable[[], str]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             _claim_directory(stack)
-            SOCKET.unlink(missing_ok=True)
+            DAEMON_SOCKET.unlink(missing_ok=True)
             server = stack.enter_context(_Server(handle, trouble))
         except BlockingIOError:
             raise exceptions.ConflictError(
-                f"another daemon is listening on {SOCKET}"
+                f"another daemon is listening on {DAEMON_SOCKET}"
             ) from None
         except OSError as error:
             raise exceptions.UnavailableError(
-                f"cannot listen on {SOCKET}: {error.strerror}"
+                f"cannot listen on {DAEMON_SOCKET}: {error.strerror}"
             ) from None
-        stack.callback(SOCKET.unlink, missing_ok=True)
+        stack.callback(DAEMON_SOCKET.unlink, missing_ok=True)
         threading.Thread(
             target=server.serve_forever,
             args=[_SECONDS_TO_NOTICE_A_STOP],
@@ -61,9 +62,9 @@ def serving(handle: _Handler, trouble: Callable[[], str]) -> Iterator[None]:
 
 
 def _claim_directory(stack: contextlib.ExitStack) -> None:
-    SOCKET.parent.mkdir(exist_ok=True)
-    SOCKET.parent.chmod(0o700)
-    descriptor = os.open(SOCKET.parent, os.O_RDONLY)
+    DAEMON_SOCKET.parent.mkdir(exist_ok=True)
+    DAEMON_SOCKET.parent.chmod(0o700)
+    descriptor = os.open(DAEMON_SOCKET.parent, os.O_RDONLY)
     stack.callback(os.close, descriptor)
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
@@ -74,7 +75,7 @@ class _Server(socketserver.ThreadingUnixStreamServer):
     request_queue_size = _MAX_REQUESTS
 
     def __init__(self, handle: _Handler, trouble: Callable[[], str]) -> None:
-        super().__init__(str(SOCKET), socketserver.BaseRequestHandler)
+        super().__init__(str(DAEMON_SOCKET), socketserver.BaseRequestHandler)
         self._handle = handle
         self._trouble = trouble
         self._slots = threading.Semaphore(_MAX_REQUESTS)

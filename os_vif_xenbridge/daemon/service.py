@@ -31,6 +31,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _TIMEOUTS_OF_A_STUCK_THREAD = 10
 _MIN_SECONDS_OF_A_STUCK_THREAD = 60
 _XENS_LIMIT_FOR_A_SCRIPT = 40
+_SECONDS_FOR_THE_FIRST_PASS = 30
 
 
 class Service:
@@ -65,6 +66,7 @@ class Service:
                 )
             self._reconciler.start()
             stack.callback(lambda: self._reconciler.stop())
+            self._await_first_pass()
             systemd.notify("READY=1")
             LOG.info("Started, with process id %d", os.getpid())
             while self._signals <= {signal.SIGHUP}:
@@ -76,6 +78,13 @@ class Service:
                 time.sleep(_PAUSE)
             systemd.notify("STOPPING=1")
         LOG.info("Stopped")
+
+    def _await_first_pass(self) -> None:
+        """It shuts the gates of unfiltered ports. Guests start after it."""
+        for _ in Deadline.after(_SECONDS_FOR_THE_FIRST_PASS).polling(0.05):
+            if not self._reconciler.queue.keys():
+                return
+        LOG.warning("The first check of the host is not finished yet")
 
     def _turn(self) -> None:
         systemd.notify("WATCHDOG=1")

@@ -4,12 +4,10 @@
 from __future__ import annotations
 
 import os
-import pathlib
 
 from os_vif_xenbridge import sockets
+from os_vif_xenbridge.host import DAEMON_SOCKET
 from os_vif_xenbridge.install import units
-
-SOCKET = pathlib.Path("/run/xenbridge/daemon.sock")
 
 REQUEST = b"status"
 
@@ -19,7 +17,7 @@ _SECONDS = 5
 def status() -> tuple[str, str]:
     """Return a state, and its detail."""
     try:
-        with sockets.connect_unix(str(SOCKET), _SECONDS) as daemon:
+        with sockets.connect_unix(str(DAEMON_SOCKET), _SECONDS) as daemon:
             daemon.recv(1)
             daemon.sendall(REQUEST + b"\n")
             with daemon.makefile(errors="replace") as reply:
@@ -34,4 +32,4 @@ def status() -> tuple[str, str]:
         return "unused", "'xenbridge install' has not been run"
     if trouble:
         return "warning", f"{trouble}: run 'systemctl restart {units.SERVICE}'"
-    return "ok", f"it answers on {SOCKET}"
+    return "ok", f"it answers on {DAEMON_SOCKET}"

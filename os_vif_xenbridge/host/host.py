@@ -7,19 +7,21 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import contextlib
 import copy
 import dataclasses
+import functools
 import logging
+import socket
 from typing import TYPE_CHECKING, Any, cast
 
 from os_vif_xenbridge import backend, exceptions
-from os_vif_xenbridge.backend import Backend, Call, Part, Reconnect, Target
+from os_vif_xenbridge.backend import Backend, Call, Part, Target
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.host import locks, rollback
+from os_vif_xenbridge.host import gates, locks, rollback
 from os_vif_xenbridge.linux.backend import LinuxBackend
 from os_vif_xenbridge.model import differences, marks
 from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.proof import AgentFirewall, Manager, Proof
 from os_vif_xenbridge.model.snapshot import (
-    AgentFirewall,
     GuestDevice,
     HostSnapshot,
     Nic,
@@ -27,10 +29,12 @@ from os_vif_xenbridge.model.snapshot import (
     Sender,
     Stray,
     Trace,
-    Wired,
 )
 from os_vif_xenbridge.model.wiring import (
     DEFAULT_BRIDGE,
+    OPEN,
+    SHUT,
+    Gate,
     Kind,
     LinkType,
     Wiring,
@@ -68,6 +72,7 @@ class Host:
             from os_vif_xenbridge.xapi import backend as xapi
 
             self.backends[Part.XAPI] = self._xapi = xapi.XapiBackend(settings)
+        self._gates = gates.Gates(self._ovs, self._linux)
         self._locks = locks.PortLocks(settings.hypervisor_key)
 
     def until(self, deadline: Deadline) -> Host:
@@ -93,22 +98,41 @@ class Host:
         is_repair: bool = False,
         devices: Sequence[GuestDevice] = (),
         seeks_devices: bool = True,
-        reconnect: Reconnect = Reconnect.AFTER_WAITING,
-    ) -> None:
+        opens_later: bool = False,
+        expects_guest: bool = False,
+    ) -> Gate:
         """Give a NIC its wiring, or raise and leave the host as it was.
 
         :param devices: the guest's, to put on the interim bridge.
+        :param opens_later: the caller opens a gate that this leaves shut.
+            Otherwise a plug for a guest waits until neutron filters the port.
+        :param expects_guest: the caller will now attach a guest's device.
+        :returns: the gate, as it was set before any such wait.
         """
         deadline = self._deadline()
         work = deadline.leaving_time_to_undo()
         with self._locks.for_task(wiring.port_id, work):
             wiring, needs_veth = self._as_plugged(wiring, work)
+            gate = self._gates.for_plug(wiring, work)
             call = Call(wiring.port_id, work, stray, is_repair, [*devices])
             call.seeks_devices = seeks_devices and stray is None
-            call.reconnect = reconnect
-            self._apply(wiring, call, deadline)
+            must_open = gate != OPEN and not opens_later
+            # Nobody else would open it, so a wait that runs out undoes all.
+            is_alone = must_open and not gates.has_daemon()
+            last_step = functools.partial(
+                self._leave_open, wiring, call, expects_guest
+            )
+            gated = dataclasses.replace(wiring, gate=gate)
+            self._apply(gated, call, deadline, last_step if is_alone else None)
             if needs_veth:
-                self._replace_patch(wiring, reconnect, deadline)
+                self._replace_patch(wiring, deadline)
+            if (
+                must_open
+                and not is_alone
+                and (expects_guest or self.read_nic(wiring).devices)
+            ):
+                self._gates.open_on_proof(wiring, call)
+        return gate
 
     def release_names(self, wiring: Wiring, names: Collection[str]) -> bool:
         """Remove the rows that would take a device that Xen has just made.
@@ -135,7 +159,13 @@ class Host:
             )
         _log("Plugged", wiring.instance_id, call)
 
-    def _apply(self, wiring: Wiring, call: Call, deadline: Deadline) -> None:
+    def _apply(
+        self,
+        wiring: Wiring,
+        call: Call,
+        deadline: Deadline,
+        last_step: Callable[[], None] | None = None,
+    ) -> None:
         undo_by_backend: list[list[backend.DeferredStep]] = []
         with self._locks.for_call(wiring.port_id, call.deadline) as held:
             try:
@@ -148,6 +178,8 @@ class Host:
                     self._ovs.sweep(call)
                 for step in call.finish:
                     step(call.deadline)
+                if last_step:
+                    last_step()
             except BaseException:
                 release = held.pop_all().close
                 rollback.run(
@@ -160,47 +192,64 @@ class Host:
             steps.clear()
         _log("Plugged", wiring.instance_id, call)
 
-    def _replace_patch(
-        self, wiring: Wiring, reconnect: Reconnect, deadline: Deadline
+    def _leave_open(
+        self, wiring: Wiring, call: Call, expects_guest: bool = False
     ) -> None:
+        """Open a gate that no other process would open."""
+        if expects_guest or self.read_nic(wiring).devices:
+            self._gates.open_on_proof(wiring, call)
+        else:
+            # A toolstack may attach a guest without asking us.
+            self._gates.set(wiring, OPEN, call)
+
+    def _replace_patch(self, wiring: Wiring, deadline: Deadline) -> None:
         """Change the link to a veth. If that fails, the patch still works."""
         veth = dataclasses.replace(wiring, link_type=LinkType.VETH)
-        work = deadline.leaving_time_to_undo()
-        call = Call(wiring.port_id, work, reconnect=reconnect)
+        call = Call(wiring.port_id, deadline.leaving_time_to_undo())
         try:
             self._apply(veth, call, deadline)
         except exceptions.XenbridgeError as error:
             # An error here would stop nova-compute from starting.
             LOG.error(
-                "Port %s needs a veth link for its bandwidth limit or "
-                "mirror, and cannot get one: %s",
+                "Port %s needs a veth link, and cannot get one: %s",
                 wiring.port_id,
                 error,
             )
 
-    def cut_off(self, wiring: Wiring) -> None:
-        """Keep the guest from its uplink, until a plug reconnects it.
+    def proofs(self, wirings: Collection[Wiring]) -> dict[str, Proof]:
+        """Return, by port id, whether neutron has wired and filtered each."""
+        return self._gates.proofs(wirings, self._deadline())
 
-        A hybrid port also loses its uplink. The agent gives no iptables rules
-        to a port that it has once refused, so a plug must make a new one.
-        """
+    def proof(self, wiring: Wiring) -> Proof:
+        return self._gates.proof(wiring, self._deadline())
+
+    def set_gate(self, wiring: Wiring, gate: Gate) -> None:
         call = Call(wiring.port_id, self._deadline())
-        if self._linux and wiring.kind is Kind.HYBRID:
-            self._linux.cut_off(wiring, call)
-            self._ovs.remove_uplink(wiring, call)
-        else:
-            self._ovs.cut_off(wiring, call)
-        _log("Cut off", wiring.instance_id, call)
+        self._gates.set(wiring, gate, call)
+        verb = "Shut the gate of" if gate == SHUT else "Opened the gate of"
+        _log(verb, wiring.instance_id, call)
 
-    def wired(self, wiring: Wiring) -> Wired:
-        """Return how far neutron has wired a port on this host."""
-        if not wiring.needs_ovs:
-            return Wired.FILTERED  # That agent has no step before its rules.
-        return self._ovs.agent_wait.wired(wiring, self._deadline())
+    def shut_gates(self) -> None:
+        """Shut every gate that relies on the flows of neutron's agent."""
+        self._ovs.shut_gates(self._deadline())
 
-    def await_wired(self, wiring: Wiring, wanted: Wired) -> None:
-        if wiring.needs_ovs:
-            self._ovs.agent_wait.until(wanted, wiring, self._deadline())
+    def hand_over_gate(self, port_id: str) -> None:
+        """Leave no gate shut, as the caller that would open it is ending."""
+        if gates.has_daemon():
+            return
+        with self.locked(port_id):
+            wiring = self.recorded(port_id, expects_ovs=False)
+            if wiring and self.read_nic(wiring).link.gate != OPEN:
+                self._leave_open(wiring, Call(port_id, self._deadline()))
+
+    def remove_uplink(self, wiring: Wiring) -> None:
+        call = Call(wiring.port_id, self._deadline())
+        self._ovs.remove_uplink(wiring, call)
+        _log("Changed", wiring.instance_id, call)
+
+    def connect_to_vswitchd(self) -> socket.socket:
+        """Return a connection that ends when ovs-vswitchd does."""
+        return self._ovs.datapath.connect(self._deadline())
 
     def announce(self, wiring: Wiring) -> None:
         """Send a RARP towards the network, as if the port's guest had."""
@@ -318,7 +367,20 @@ class Host:
         for name, part in self.backends.items():
             if name not in without:
                 part.inspect(host, self._deadline())
+        if not without:
+            self._add_proofs(host)
         return host
+
+    def _add_proofs(self, host: HostSnapshot) -> None:
+        wirings = [
+            nic.wiring
+            for nic in host.nics.values()
+            if not (nic.wiring.needs_ovs and host.vswitchd_fault)
+        ]
+        # A user who cannot start the helper can still check all the rest.
+        with contextlib.suppress(exceptions.UnavailableError):
+            for port_id, proof in self.proofs(wirings).items():
+                host.update(host.nics[port_id], proof=proof)
 
     def with_unused_networks(self, host: HostSnapshot) -> HostSnapshot:
         """Add XAPI's empty networks. That reads those of the whole pool."""
@@ -341,6 +403,11 @@ class Host:
     def trace(self, bridge: str, port: str, sender: Sender) -> Trace:
         """Ask what an OVS bridge would do with a frame. None is sent."""
         return self._ovs.datapath.trace(bridge, port, sender, self._deadline())
+
+    def reaches_other_hosts(self, bridges: Collection[str], vlan: int) -> bool:
+        """Return True if the bridges have the agent's flow for a network."""
+        datapath = self._ovs.datapath
+        return datapath.reaches_other_hosts(bridges, vlan, self._deadline())
 
     def senders(self, bridge: str, ports: Collection[str]) -> list[Sender]:
         """Return the sources of what has lately come in on these ports."""
@@ -411,18 +478,32 @@ class Host:
             linux
             and (wiring.kind is Kind.OVS or linux.has_local_port(port_id))
         ):
-            in_ovs, needs_veth = self._ovs.read_link(port_id, deadline)
-            found = found or in_ovs
+            link = self._ovs.read_link(wiring, deadline)
+            found = found or link.recorded
+            is_patch = (found or wiring).link_type is LinkType.PATCH
+            needs_veth = is_patch and (
+                link.has_limit_or_mirror
+                or self._prefers_veth(link.manager, deadline)
+            )
         if found is None:
-            return wiring, False
+            veth = dataclasses.replace(wiring, link_type=LinkType.VETH)
+            return veth if needs_veth else wiring, False
         if found.kind is not wiring.kind:
             raise exceptions.ConflictError(
                 f"port {port_id} is plugged as {found.kind.value}: "
                 f"unplug it before plugging it as {wiring.kind.value}"
             )
         kept = dataclasses.replace(wiring, link_type=found.link_type)
-        is_patch = kept.link_type is LinkType.PATCH
-        return kept, needs_veth and is_patch and linux is not None
+        return kept, needs_veth and linux is not None
+
+    def _prefers_veth(self, by: Manager | None, deadline: Deadline) -> bool:
+        """Each new patch port makes ovn-controller recompute all its flows."""
+        return (
+            by is Manager.OVN
+            and self.settings.link_type != LinkType.PATCH
+            and self._linux is not None
+            and self._linux.can_change_devices(deadline)
+        )
 
     def _parts_of(self, wiring: Wiring) -> list[Part]:
         if wiring.needs_netlink and self.settings.is_remote:

@@ -1,54 +1,74 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find out whether neutron's OVS agent filters with iptables.
-
-If it does, a plain OVS port has no security groups.
-"""
+"""Find out how neutron's agent on this host enforces security groups."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 import configparser
 import contextlib
+import enum
 import os
 import pathlib
 import re
 
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import firewall
-from os_vif_xenbridge.model.snapshot import AgentFirewall
-
-HYBRID_CHAIN = "neutron-openvswi-sg-chain"
-LINUXBRIDGE_CHAIN = "neutron-linuxbri-sg-chain"
+from os_vif_xenbridge.model.proof import AgentFirewall, Driver, KernelEvidence
 
 # The program, or the script that a Python runs. Its title may be all one word.
 _PROGRAM = re.compile(
     r"(\S*python\S* (-\S+ )*)?(\S*/)?"
-    r"(?P<name>neutron-openvswitch-agent|ovn-controller)\b"
+    r"(?P<name>neutron-(openvswitch|linuxbridge)-agent|ovn-controller)\b"
 )
 _CONFIG_ARGUMENT = re.compile(r"--config-(?:file|dir)[= ]([^\s)]+)")
-_DEFAULT_FILES = (
-    "/etc/neutron/neutron.conf",
-    "/etc/neutron/plugins/ml2/ml2_conf.ini",
-    "/etc/neutron/plugins/ml2/openvswitch_agent.ini",
-    "/etc/neutron/conf.d/neutron-openvswitch-agent",
-)
-_HYBRID_DRIVERS = ("iptables_hybrid", "OVSHybridIptablesFirewallDriver")
+_RULE = re.compile(r"--physdev-in (\S+) .*-j (\S+)")
+_IPTABLES_DRIVERS = ("iptables", "iptables_hybrid", "IptablesFirewallDriver")
+_NOOP_DRIVERS = ("noop", "NoopFirewallDriver")
 
 
-def firewall_on_host(deadline: Deadline) -> AgentFirewall | None:
-    """Return the best evidence, or None if the host has none.
+class Agent(str, enum.Enum):
+    OVS = "openvswitch"
+    LINUX_BRIDGE = "linuxbridge"
+
+    @property
+    def program(self) -> str:
+        return f"neutron-{self.value}-agent"
+
+    @property
+    def default_files(self) -> list[str]:
+        return [
+            "/etc/neutron/neutron.conf",
+            "/etc/neutron/plugins/ml2/ml2_conf.ini",
+            f"/etc/neutron/plugins/ml2/{self.value}_agent.ini",
+            f"/etc/neutron/conf.d/{self.program}",
+        ]
+
+    @property
+    def chain(self) -> str:
+        """Return the iptables chain that has a rule for each of its ports."""
+        return f"{self.program[:16]}-FORWARD"
+
+
+def evidence(agent: Agent, deadline: Deadline) -> KernelEvidence:
+    """Return the best evidence for the agent's firewall, and its rules.
 
     A running agent is best: chains remain after a change of driver, and files
     remain after the agent is removed. At boot, guests start before the agent.
     """
-    if running := list(_from_processes()):
-        return max(running)
-    if firewall.can_read() and firewall.has_chain(HYBRID_CHAIN, deadline):
-        return AgentFirewall(True, f"iptables has the chain {HYBRID_CHAIN}")
-    return _from_files(pathlib.Path("/"), _DEFAULT_FILES)
+    found = max(_from_processes(agent), default=None)
+    rules = None
+    if firewall.can_read() and (found is None or found.needs_hybrid):
+        rules = firewall.rules_in(agent.chain, deadline)
+    if found is None and rules is not None:
+        source = f"iptables has the chain {agent.chain}"
+        found = AgentFirewall(Driver.IPTABLES, source)
+    return KernelEvidence(
+        found or _from_files(pathlib.Path("/"), agent.default_files),
+        {dev: to != "ACCEPT" for dev, to in _RULE.findall(rules or "")},
+    )
 
 
-def _from_processes() -> Iterator[AgentFirewall]:
+def _from_processes(agent: Agent) -> Iterator[AgentFirewall]:
     here = os.readlink("/proc/thread-self/ns/net")
     for pid in filter(str.isdecimal, os.listdir("/proc")):
         process = f"/proc/{pid}"
@@ -59,30 +79,51 @@ def _from_processes() -> Iterator[AgentFirewall]:
             program = _PROGRAM.match(command)
             if not program or os.readlink(f"{process}/ns/net") != here:
                 continue
-            if program["name"] == "ovn-controller":
-                yield AgentFirewall(False, "ovn-controller is running")
-                continue
-            # Through its root, since it may run in a container.
-            paths = _CONFIG_ARGUMENT.findall(command) or _DEFAULT_FILES
-            if found := _from_files(pathlib.Path(process, "root"), paths):
-                yield found
+            if program["name"] == agent.program:
+                yield from _of_process(agent, process, command)
+            elif (program["name"], agent) == ("ovn-controller", Agent.OVS):
+                yield AgentFirewall(Driver.FLOWS, "ovn-controller is running")
+
+
+def _of_process(
+    agent: Agent, process: str, command: str
+) -> Iterator[AgentFirewall]:
+    # Through its root, since it may run in a container.
+    root, named = (
+        pathlib.Path(process, "root"),
+        _CONFIG_ARGUMENT.findall(command),
+    )
+    if found := _from_files(root, named or agent.default_files):
+        yield found
+    elif named and all(os.access(f"{root}{path}", os.R_OK) for path in named):
+        yield AgentFirewall(
+            Driver.NOOP, "neutron's agent has no firewall_driver"
+        )
 
 
 def _from_files(
     root: pathlib.Path, paths: Sequence[str]
 ) -> AgentFirewall | None:
-    found, is_enabled = None, True
+    by_driver = by_switch = None
     for file in _files(root, paths):
         options = _securitygroup(file)
+        name = pathlib.Path("/", file.relative_to(root))
         if driver := options.get("firewall_driver"):
-            name = pathlib.Path("/", file.relative_to(root))
-            found = AgentFirewall(
-                driver.endswith(_HYBRID_DRIVERS),
-                f"{name} has firewall_driver = {driver}",
-            )
+            source = f"{name} has firewall_driver = {driver}"
+            by_driver = AgentFirewall(_driver(driver), source)
         if value := options.get("enable_security_group"):
-            is_enabled = value.lower() not in ("false", "no", "off", "0")
-    return found if is_enabled else None
+            source = f"{name} has enable_security_group = {value}"
+            is_off = value.lower() in ("false", "no", "off", "0")
+            by_switch = AgentFirewall(Driver.NOOP, source) if is_off else None
+    return by_switch or by_driver
+
+
+def _driver(name: str) -> Driver:
+    if name.endswith(_NOOP_DRIVERS):
+        return Driver.NOOP
+    return (
+        Driver.IPTABLES if name.endswith(_IPTABLES_DRIVERS) else Driver.FLOWS
+    )
 
 
 def _files(root: pathlib.Path, paths: Sequence[str]) -> Iterator[pathlib.Path]:

@@ -4,13 +4,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+import contextlib
 import functools
 import logging
 import socket
 import time
 
-from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.backend import Call, Part, Reconnect, Target
+from os_vif_xenbridge import appctl, exceptions
+from os_vif_xenbridge.backend import Call, Part, Target
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.linux import (
@@ -36,13 +37,9 @@ from os_vif_xenbridge.linux.snapshot import (
 )
 from os_vif_xenbridge.model import differences, marks, naming, rarp
 from os_vif_xenbridge.model.differences import Difference
-from os_vif_xenbridge.model.snapshot import (
-    AgentFirewall,
-    GuestDevice,
-    HostSnapshot,
-    Nic,
-)
-from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.model.proof import AgentFirewall, Driver, KernelEvidence
+from os_vif_xenbridge.model.snapshot import GuestDevice, HostSnapshot, Nic
+from os_vif_xenbridge.model.wiring import OPEN, SHUT, Gate, Kind, Wiring
 from os_vif_xenbridge.xen import xenstore
 
 LOG = logging.getLogger(__name__)
@@ -56,7 +53,10 @@ class LinuxBackend:
     def __init__(self, settings: Settings) -> None:
         self._holdoff = settings.replug_holdoff
         self._helper = helper.Helper()
-        self._agent_firewall = SharedRead(agent.firewall_on_host)
+        self._evidence = {
+            each: SharedRead(functools.partial(agent.evidence, each))
+            for each in agent.Agent
+        }
         self._has_rules = SharedRead(firewall.is_complete)
         self._index = device_index.DeviceIndex()
 
@@ -86,14 +86,16 @@ class LinuxBackend:
                 port_id, mac, snapshot.inodes, deadline
             )
         facts.describe(host, names, deadline)
-        on_host = self._agent_firewall(deadline) if host.strays else None
+        on_host = self.agent_firewall(deadline) if host.strays else None
         if on_host and on_host.needs_hybrid:
             for stray in host.strays:
                 stray.needs_hybrid = on_host.evidence
 
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
         inspection.inspect(host)
-        security_groups.inspect(host, deadline)
+        if host.nics:
+            on_host = self.agent_firewall(deadline)
+            security_groups.inspect(host, on_host, deadline)
 
     def recorded(self, port_id: str, deadline: Deadline) -> Wiring | None:
         return recorded(port_id)
@@ -103,14 +105,7 @@ class LinuxBackend:
             _wait_for_shared_bridge(shared, call.deadline)
         before, changes = examine(wiring)
         differences.require_repairable(change.difference for change in changes)
-        if call.reconnect is not Reconnect.NOW and guests.is_cut_off(wiring):
-            call.is_cut_off = bool(guests.on_linux_bridge(wiring))
-        is_done = call.is_cut_off and all(
-            change.setting == {"up": True}
-            and change.device == wiring.inner_end
-            for change in changes
-        )
-        if not is_done and (changes or _obstacle(wiring, before)):
+        if changes or _obstacle(wiring, before):
             call.undo += (
                 functools.partial(self._remove_new, wiring, before, call),
                 functools.partial(self._restore, wiring, before),
@@ -118,7 +113,7 @@ class LinuxBackend:
             with call.applying(Part.LINUX, *map(str, changes)):
                 if changes:
                     self._apply_plan(wiring, before, changes, call.deadline)
-                self.converge(wiring, call.deadline)
+                self._converge(wiring, call.deadline)
         if wiring.kind is not Kind.OVS:
             self._add_rules(call)
             call.finish.append(functools.partial(self._put_back, wiring, call))
@@ -138,6 +133,11 @@ class LinuxBackend:
     def probe(self, deadline: Deadline) -> str:
         self._helper.call("no device can be changed", deadline, "probe")
         return "the helper can change devices"
+
+    def can_change_devices(self, deadline: Deadline) -> bool:
+        with contextlib.suppress(exceptions.UnavailableError):
+            return bool(self.probe(deadline))
+        return False
 
     def close(self) -> None:
         self._helper.close()
@@ -160,10 +160,20 @@ class LinuxBackend:
                 f"{subject}: {wiring.inner_end} did not send a RARP: {error}"
             ) from None
 
-    def cut_off(self, wiring: Wiring, call: Call) -> None:
-        if not guests.is_cut_off(wiring):
-            change = f"set device {wiring.inner_end} down"
-            self._apply(call, [change], "lower_inner_end", wiring.port_id)
+    def has_devices(self, wiring: Wiring) -> bool:
+        return bool(guests.on_linux_bridge(wiring))
+
+    def gate(self, port_id: str) -> Gate:
+        return plan.gate_of(sysfs.link(naming.device_name("xbi", port_id)))
+
+    def set_gate(self, wanted: Gate, call: Call) -> None:
+        if self.gate(call.port_id) != wanted:
+            name, is_open = (
+                naming.device_name("xbi", call.port_id),
+                wanted == OPEN,
+            )
+            change = f"set device {name} {'up' if is_open else 'down'}"
+            self._apply(call, [change], "set_gate", call.port_id, is_open)
 
     def mark_behind(self, device: str) -> str | None:
         """Return the alias of the Linux bridge that a device is on."""
@@ -179,7 +189,19 @@ class LinuxBackend:
         return host.lost
 
     def agent_firewall(self, deadline: Deadline) -> AgentFirewall | None:
-        return self._agent_firewall(deadline)
+        return self._evidence[agent.Agent.OVS](deadline).firewall
+
+    def evidence(self, has_ovs: bool, deadline: Deadline) -> KernelEvidence:
+        """Return what the host shows of the OVS or the linuxbridge agent."""
+        which = agent.Agent.OVS if has_ovs else agent.Agent.LINUX_BRIDGE
+        if firewall.can_read():
+            return self._evidence[which](deadline)
+        found, rules = self._helper.call(
+            "neutron's firewall", deadline, "agent_evidence", which.value
+        )
+        return KernelEvidence(
+            found and AgentFirewall(Driver(found[0]), found[1]), rules
+        )
 
     # What the Open vSwitch back end asks of the kernel.
 
@@ -225,35 +247,15 @@ class LinuxBackend:
         if not loose:
             return []
         names = [*loose, *(device.name for device in present)]
-        nic, backends = (
-            Nic(wiring, present),
-            xenstore.backends(names, deadline),
-        )
-        return [*guests.identified(nic, loose, backends).others.unbridged]
+        backends = xenstore.backends(names, deadline)
+        nic = guests.identified(Nic(wiring, present), loose, backends)
+        return [*nic.others.unbridged]
 
-    def connects_guest(self, wiring: Wiring, call: Call) -> bool:
-        """Return True if this plug links a running guest to a qvo."""
-        return wiring.kind is Kind.HYBRID and bool(
-            guests.on_linux_bridge(wiring)
-            or self._to_put_back(wiring, call, call.deadline)
-        )
-
-    def converge(self, wiring: Wiring, deadline: Deadline) -> None:
-        """Apply changes until one read finds every device right and ready.
-
-        This also handles a device that is deleted or replaced meanwhile.
-        """
-        with netlink.Watch() as watch:
-            while True:
-                found, changes = examine(wiring)
-                if changes:
-                    self._apply_plan(wiring, found, changes, deadline)
-                elif obstacle := _obstacle(wiring, found):
-                    if deadline.expired():
-                        raise ifindex.timed_out(*obstacle)
-                    watch.wait(deadline)
-                else:
-                    return
+    def trace_as_root(
+        self, requests: Sequence[appctl.AppctlCommand], deadline: Deadline
+    ) -> list[str | None]:
+        subject = "br-int's flows"
+        return list(self._helper.call(subject, deadline, "trace", requests))
 
     def has_local_port(self, port_id: str) -> bool:
         """Return True if an OVS interim bridge's local device exists."""
@@ -287,6 +289,23 @@ class LinuxBackend:
             f"port {wiring.port_id}", deadline, "announce_on_ovs", *arguments
         )
 
+    def _converge(self, wiring: Wiring, deadline: Deadline) -> None:
+        """Apply changes until one read finds every device right and ready.
+
+        This also handles a device that is deleted or replaced meanwhile.
+        """
+        with netlink.Watch() as watch:
+            while True:
+                found, changes = examine(wiring)
+                if changes:
+                    self._apply_plan(wiring, found, changes, deadline)
+                elif obstacle := _obstacle(wiring, found):
+                    if deadline.expired():
+                        raise ifindex.timed_out(*obstacle)
+                    watch.wait(deadline)
+                else:
+                    return
+
     def _apply(
         self, call: Call, changes: list[str], request: str, *arguments: object
     ) -> None:
@@ -312,13 +331,6 @@ class LinuxBackend:
         self, wiring: Wiring, call: Call, deadline: Deadline
     ) -> None:
         """Attach the guest's devices that are on no bridge."""
-        if names := self._to_put_back(wiring, call, deadline):
-            changes = [f"put back device {name}" for name in names]
-            self._apply(call, changes, "put_back", wiring.port_id, names)
-
-    def _to_put_back(
-        self, wiring: Wiring, call: Call, deadline: Deadline
-    ) -> list[str]:
         present = guests.on_linux_bridge(wiring)
         loose = []
         if call.seeks_devices:
@@ -326,11 +338,13 @@ class LinuxBackend:
                 wiring.port_id, wiring.mac, deadline
             )
         found = self.unbridged_devices(wiring, present, loose, deadline)
-        return sorted(
+        if names := sorted(
             name
             for name in {device.name for device in (*found, *call.devices)}
             if sysfs.ifindex(name) and not sysfs.has_master(name)
-        )
+        ):
+            changes = [f"put back device {name}" for name in names]
+            self._apply(call, changes, "put_back", wiring.port_id, names)
 
     def _set_guest_mtu(self, wiring: Wiring, call: Call) -> None:
         changes = [
@@ -365,8 +379,9 @@ class LinuxBackend:
         )
         if was_plugged and wiring.uplink not in found:
             self._hold_off(wiring.port_id, deadline)
+        is_open = wiring.gate and wiring.gate == OPEN
         self._helper.call(
-            subject, deadline, "apply_wiring", plan.alias(wiring)
+            subject, deadline, "apply_wiring", plan.alias(wiring), is_open
         )
 
     def _restore(
@@ -375,7 +390,10 @@ class LinuxBackend:
         aliases = (link.alias for link in before.values())
         previous = plan.recorded(wiring.port_id, aliases)
         if previous and plan.alias(previous) != plan.alias(wiring):
-            self.converge(previous, deadline)
+            self._converge(previous, deadline)
+        if wiring.kind is not Kind.OVS and wiring.inner_end in before:
+            gate = plan.gate_of(before[wiring.inner_end])
+            self.set_gate(gate, Call(wiring.port_id, deadline))
 
     def _remove_new(
         self, wiring: Wiring, before: Links, call: Call, deadline: Deadline
@@ -435,13 +453,17 @@ class LinuxBackend:
 
 def _obstacle(wiring: Wiring, found: Links) -> tuple[str, str] | None:
     """Return a device that is configured but not ready, and the reason."""
+    is_shut = plan.gate_of(found.get(wiring.inner_end)) == SHUT
+    # Behind a shut gate, neither end of the link has a carrier.
+    idle = (wiring.inner_end, wiring.vif_name) if is_shut else ()
     for device in plan.devices(wiring):
-        seen = ifindex.read_state(device.name, device.bridge)
+        bridge = "" if device.name in idle else device.bridge
+        seen = ifindex.read_state(device.name, bridge)
         if seen.obstacle:
             return device.name, seen.obstacle
         if seen.ifindex != found[device.name].ifindex:
             return device.name, f"replaced, with ifindex {seen.ifindex}"
-        if device.bridge and sysfs.is_disabled_port(device.name):
+        if bridge and sysfs.is_disabled_port(device.name):
             return device.name, f"as a disabled port of {device.bridge}"
     return None
 

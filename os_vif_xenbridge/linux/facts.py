@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 import dataclasses
 
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import guests, sysfs
+from os_vif_xenbridge.linux import guests, plan, sysfs
 from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
     HostSnapshot,
@@ -73,7 +73,7 @@ def _with_kernel_state(nic: Nic) -> Nic:
         link = dataclasses.replace(
             link,
             uplink_is_down=sysfs.is_up(wiring.uplink) is False,
-            is_cut_off=guests.is_cut_off(wiring),
+            gate=plan.gate_of(sysfs.link(wiring.inner_end)),
         )
     elsewhere = [d for d in nic.others.elsewhere if sysfs.ifindex(d.name)]
     own = (wiring.interim_bridge, wiring.inner_end)

@@ -76,7 +76,7 @@ def is_complete(deadline: Deadline) -> bool:
 
 def is_absent(deadline: Deadline) -> bool:
     return not any(
-        has_chain(CHAIN, deadline, program, chain.table)
+        rules_in(CHAIN, deadline, program, chain.table)
         for program in _programs()
         for chain in _chains(program)
     )
@@ -92,19 +92,14 @@ def is_needed() -> bool:
     )
 
 
-def has_chain(
-    name: str,
+def rules_in(
+    chain: str,
     deadline: Deadline,
     program: str = "iptables",
     table: str = "filter",
-) -> bool:
-    listing = _run([program, "-w", "-t", table, "-S", name], deadline)
-    return listing.returncode == 0
-
-
-def filter_rules(deadline: Deadline) -> str | None:
-    """Return the IPv4 filter table, or None if it cannot be read."""
-    listing = _run(["iptables", "-w", "-S"], deadline)
+) -> str | None:
+    """Return a chain's rules, or None if there is no such chain."""
+    listing = _run([program, "-w", "-t", table, "-S", chain], deadline)
     return None if listing.returncode else listing.stdout
 
 
@@ -165,7 +160,7 @@ def _deletions(program: str, deadline: Deadline) -> Iterator[str]:
     if is_needed():
         return
     for chain in _chains(program):
-        if has_chain(CHAIN, deadline, program, chain.table):
+        if rules_in(CHAIN, deadline, program, chain.table):
             jumps = [f"-D {chain.jump}"] * _count_jumps(
                 program, chain, deadline
             )
@@ -173,9 +168,8 @@ def _deletions(program: str, deadline: Deadline) -> Iterator[str]:
 
 
 def _count_jumps(program: str, chain: _Chain, deadline: Deadline) -> int:
-    command = [program, "-w", "-t", chain.table, "-S", chain.parent]
-    rules = _run(command, deadline).stdout.replace('"', "").splitlines()
-    return rules.count(f"-A {chain.jump}")
+    rules = rules_in(chain.parent, deadline, program, chain.table) or ""
+    return rules.replace('"', "").splitlines().count(f"-A {chain.jump}")
 
 
 def _section(chain: _Chain, *lines: str) -> list[str]:

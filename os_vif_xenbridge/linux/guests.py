@@ -41,12 +41,6 @@ def on_linux_bridge(wiring: Wiring) -> list[GuestDevice]:
     ]
 
 
-def is_cut_off(wiring: Wiring) -> bool:
-    """Return True if a hybrid port's inner end is down."""
-    is_hybrid = wiring.kind is Kind.HYBRID
-    return is_hybrid and sysfs.is_up(wiring.inner_end) is False
-
-
 def is_live(backend: xenstore.VifBackend) -> bool:
     return not (backend.is_preserved or backend.is_closing)
 

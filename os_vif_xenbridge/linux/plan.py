@@ -11,7 +11,15 @@ from typing import Any
 from os_vif_xenbridge.linux.sysfs import Link, Type
 from os_vif_xenbridge.model import differences, marks, naming
 from os_vif_xenbridge.model.differences import Code, Difference
-from os_vif_xenbridge.model.wiring import Create, Kind, LinkType, Wiring
+from os_vif_xenbridge.model.wiring import (
+    OPEN,
+    SHUT,
+    Create,
+    Gate,
+    Kind,
+    LinkType,
+    Wiring,
+)
 
 MAX_ALIAS_BYTES = 254
 """The kernel takes 255 bytes, and pyroute2 uses one for a NUL."""
@@ -165,6 +173,16 @@ def recorded(port_id: str, aliases: Iterable[str]) -> Wiring | None:
     return next(filter(None, map(marks.decode_if_whole, own)), None)
 
 
+def gate_of(inner_end: Link | None) -> Gate:
+    """A Linux interim bridge's gate is shut while its inner end is down."""
+    return SHUT if inner_end and _was_set_down(inner_end) else OPEN
+
+
+def should_be_up(wiring: Wiring, link: Link) -> bool:
+    is_gate = wiring.kind is not Kind.OVS and link.name == wiring.inner_end
+    return not is_gate or (wiring.gate or gate_of(link)) == OPEN
+
+
 def changes(wiring: Wiring, found: Mapping[str, Link]) -> list[DeviceChange]:
     """Return every change, given the port's devices and those it names."""
     wanted = devices(wiring)
@@ -216,7 +234,7 @@ def _device_changes(
         # ifindex changes. So replace the device instead of setting it up.
         yield _change(name, Code.DOWN, "up", "down")
     else:
-        yield from _setting_changes(link, _settings(wiring, device))
+        yield from _setting_changes(link, _settings(wiring, device, link))
 
 
 def _former_instance_change(wiring: Wiring, link: Link) -> DeviceChange | None:
@@ -233,10 +251,10 @@ def _former_instance_change(wiring: Wiring, link: Link) -> DeviceChange | None:
     return None
 
 
-def _settings(wiring: Wiring, device: Device) -> dict[str, Any]:
+def _settings(wiring: Wiring, device: Device, link: Link) -> dict[str, Any]:
     """Return the wanted value of each field of `Link` that is ours to set."""
     settings = {
-        "up": True,
+        "up": should_be_up(wiring, link),
         "bridge": device.bridge,
         "mtu": wiring.mtu,
         # The host must neither answer a guest nor hear one (Launchpad bugs
@@ -322,7 +340,7 @@ def _are_peers(link: Link, other: Link | None) -> bool:
 def _was_set_down(link: Link) -> bool:
     """Return True if someone set the device down after we configured it.
 
-    One request both marks a device and sets it up.
+    One request both marks a device and sets its state.
     """
     return not link.up and marks.owner(link.alias) is not None
 

@@ -3,34 +3,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-import dataclasses
-import re
+from collections.abc import Iterator
 
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import agent, firewall, plan, sysfs
+from os_vif_xenbridge.linux import firewall, plan, sysfs
 from os_vif_xenbridge.model.differences import Code, Difference
-from os_vif_xenbridge.model.snapshot import AgentFirewall, HostSnapshot, Nic
+from os_vif_xenbridge.model.proof import AgentFirewall
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.model.wiring import Kind, Wiring
 
 _SYSCTL = "/proc/sys/net/bridge/bridge-nf-call-{}"
 
 
-def inspect(host: HostSnapshot, deadline: Deadline) -> None:
+def inspect(
+    host: HostSnapshot, on_host: AgentFirewall | None, deadline: Deadline
+) -> None:
     """Add each fault to the NIC that it concerns."""
-    if not host.nics:
-        return
-    on_host = agent.firewall_on_host(deadline)
-    needs_hybrid = bool(on_host and on_host.needs_hybrid)
     bridged = []
     for nic in host.nics.values():
         if nic.wiring.kind is not Kind.OVS:
             bridged.append(nic)
             host.add_faults(nic, *_bypassing_iptables(nic.wiring))
-        elif on_host and needs_hybrid:
+        elif on_host and on_host.needs_hybrid:
             host.add_faults(nic, _wrong_kind(nic, on_host))
     if bridged and firewall.can_read():
-        _inspect_rules(host, bridged, needs_hybrid, deadline)
+        is_complete = firewall.is_complete(deadline)
+        for nic in bridged:
+            if not is_complete or _is_outside_our_rules(nic.wiring):
+                host.add_faults(nic, firewall.MISSING)
 
 
 def _wrong_kind(nic: Nic, on_host: AgentFirewall) -> Difference:
@@ -89,39 +89,3 @@ def _is_outside_our_rules(wiring: Wiring) -> bool:
         sysfs.attribute(bridge, "netdev_group") not in (None, str(group))
         for bridge, group in groups.items()
     )
-
-
-def _inspect_rules(
-    host: HostSnapshot,
-    nics: Sequence[Nic],
-    needs_hybrid: bool,
-    deadline: Deadline,
-) -> None:
-    is_complete = firewall.is_complete(deadline)
-    for nic in nics:
-        if not is_complete or _is_outside_our_rules(nic.wiring):
-            host.add_faults(nic, firewall.MISSING)
-    if (rules := firewall.filter_rules(deadline)) is None:
-        return
-    filtered = set(re.findall(r"--physdev-in (\S+)", rules))
-    has_linuxbridge_firewall = agent.LINUXBRIDGE_CHAIN in rules
-    for nic in nics:
-        has_rules, uplink = nic.wiring.vif_name in filtered, nic.link.uplink
-        link = dataclasses.replace(nic.link, has_iptables_rules=has_rules)
-        host.update(nic, link=link)
-        if nic.wiring.kind is Kind.HYBRID:
-            # The agent adds the rules when it wires the port.
-            is_due = needs_hybrid and bool(uplink and uplink.is_wired)
-        else:
-            is_due = has_linuxbridge_firewall and bool(nic.devices)
-        if is_due and not has_rules:
-            host.add_faults(
-                nic,
-                Difference(
-                    Code.FIREWALL_OFF,
-                    f"device {nic.wiring.vif_name}",
-                    "neutron's iptables rules",
-                    "none, so security groups do nothing",
-                    "restart neutron's agent",
-                ),
-            )

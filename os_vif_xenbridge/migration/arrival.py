@@ -17,7 +17,6 @@ from os_vif_xenbridge.health import daemon_status
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.install import script_status
 from os_vif_xenbridge.migration import ports
-from os_vif_xenbridge.model.snapshot import Wired
 from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.access import Access
 from os_vif_xenbridge.neutron.client import Neutron
@@ -91,8 +90,8 @@ class Arrival:
         )
         plug.run(self.host)
         if is_early:
-            needed = Wired.needed_by(port.has_port_security)
-            self.host.await_wired(plug.wiring, needed)
+            seconds = self.host.settings.timeout
+            binding.await_proof(self.host, plug.wiring, seconds)
         return is_early
 
     def undo(self) -> None:

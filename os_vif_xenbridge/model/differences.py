@@ -39,6 +39,9 @@ class Code(str, enum.Enum):
     NOT_BOUND_HERE = "not-bound-here"
     AGENT_DOWN = "agent-down"
     NEUTRON_UNKNOWN = "neutron-unknown"
+    GATE_SHUT = "gate-shut"
+    NOT_WIRED = "not-wired"
+    PATCH_UNDER_OVN = "patch-under-ovn"
 
     # What something should have.
     SETTING = "setting"

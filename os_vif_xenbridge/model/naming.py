@@ -8,7 +8,7 @@ import re
 
 from os_vif_xenbridge import exceptions
 
-UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _GUEST_DEVICE = re.compile(r"x[0-9a-f]{10}(-emu)?")
 
 

@@ -14,12 +14,8 @@ from typing import Any, NamedTuple
 
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.differences import Difference
-from os_vif_xenbridge.model.wiring import DEAD_VLAN, Create, Wiring
-
-MAX_CUT_OFF_SECONDS = 10.0
-"""How long a guest waits for the firewall of its new uplink."""
-FIREWALL_SECONDS = 3.0
-"""How long it waits after the tag, if the flows cannot be read."""
+from os_vif_xenbridge.model.proof import Manager, Proof
+from os_vif_xenbridge.model.wiring import DEAD_VLAN, OPEN, Create, Gate, Wiring
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,13 +38,6 @@ class GuestDevice:
     """The value of ``bridge=`` in its NIC's configuration."""
 
 
-class AgentFirewall(NamedTuple):
-    """How neutron enforces security groups on this host's OVS ports."""
-
-    needs_hybrid: bool
-    evidence: str
-
-
 @dataclasses.dataclass(frozen=True)
 class Uplink:
     """The port on the integration bridge that neutron wires."""
@@ -58,29 +47,14 @@ class Uplink:
     """Its tag, unless OVN has bound it and so ignores that."""
     needs_no_tag: bool = False
     """OVN has bound it, or it is on a trunk bridge."""
+    network_type: str = ""
+    """As neutron's agent has noted it on the port."""
 
     @property
     def is_wired(self) -> bool:
         return self.vlan != DEAD_VLAN and (
             self.needs_no_tag or bool(self.vlan)
         )
-
-
-class Wired(enum.IntEnum):
-    """How far neutron has wired a port on this host.
-
-    Its OVS agent first gives the uplink a tag, and later a firewall.
-    """
-
-    UNTAGGED = enum.auto()
-    TAGGED = enum.auto()
-    FLOWS_UNSEEN = enum.auto()
-    """It has its tag, and this process cannot read the flows."""
-    FILTERED = enum.auto()
-
-    @classmethod
-    def needed_by(cls, has_port_security: bool) -> Wired:
-        return cls.FILTERED if has_port_security else cls.TAGGED
 
 
 class OvsChanges(NamedTuple):
@@ -92,10 +66,11 @@ class OvsChanges(NamedTuple):
 
 
 class Sender(NamedTuple):
-    """The source of a frame. With no IPv4 address, of a DHCP request."""
+    """The source of a frame."""
 
     mac: str
-    address: str = ""
+    address: str | None = ""
+    """Empty for a DHCP request, and None for a frame that is not IP."""
 
     def __str__(self) -> str:
         return f"{self.address} at {self.mac}" if self.address else self.mac
@@ -184,18 +159,15 @@ class LinkState:
     """The state of the link from the interim bridge to neutron's bridge."""
 
     uplink: Uplink | None = None
-    has_agent: bool = False
-    """Neutron's OVS agent manages the uplink's bridge."""
-    is_cut_off: bool = False
-    """The inner end passes no frame, as until a new uplink is filtered."""
+    manager: Manager | None = None
+    gate: Gate = OPEN
+    is_patch_under_ovn: bool = False
     uplink_is_down: bool = False
     local_port_is_up: bool = False
     has_limit_on_patch: bool = False
     has_mirror_on_patch: bool = False
     is_hidden_from_mirror: bool = False
     """The dead VLAN, which OVN ignores, keeps a mirror from the uplink."""
-    has_iptables_rules: bool = False
-    """Neutron's rules are seen to name its ``tap<id>``."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -225,6 +197,8 @@ class Nic:
     """What a plug would fix or refuse."""
     faults: Sequence[Difference] = ()
     """What only `host.Host.inspect` can show."""
+    proof: Proof | None = None
+    """None if it was not read."""
 
     @property
     def vlan(self) -> int | None:
@@ -297,6 +271,8 @@ class HostSnapshot:
     """Those of them for which xenstore names a port, by that port."""
     datapaths: dict[str, str] = field(default_factory=dict)
     """The datapath type of each OVS bridge."""
+    manager: Manager | None = None
+    """Of the integration bridge."""
     fails_open: bool = False
     """With no controller, the integration bridge is a plain switch."""
     ovs_ports: set[str] = field(default_factory=set)

@@ -53,6 +53,21 @@ class Create(str, enum.Enum):
     MULTIQUEUE_TAP = "multiqueue-tap"
 
 
+@dataclasses.dataclass(frozen=True)
+class Gate:
+    """Which of a guest's frames pass the inner end of its link.
+
+    Only a trunk's gate can be partly open, while some subport has no firewall.
+    """
+
+    vlans: tuple[int, ...] | None
+    """The VLANs that pass, with 0 for untagged frames. None means all."""
+
+
+OPEN = Gate(None)
+SHUT = Gate(())
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Wiring:
     """All that plug, check and repair need to know of one NIC.
@@ -84,6 +99,10 @@ class Wiring:
     """The datapath that the caller requires, if any. Never stored."""
     bridge_interface: str = ""
     """The host NIC that the caller wants on `linux_bridge`. Never stored."""
+    gate: Gate | None = dataclasses.field(default=None, compare=False)
+    """None leaves it as it is found. It is not in the mark."""
+    has_port_security: bool = dataclasses.field(default=False, compare=False)
+    """The proof under OVN must include that. Never stored."""
 
     def __post_init__(self) -> None:
         _require(naming.UUID, self.port_id, "port id", "a UUID")

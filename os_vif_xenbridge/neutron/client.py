@@ -67,6 +67,15 @@ class NeutronPort:
         return not self.device_owner.startswith(_NOT_GUESTS)
 
     @property
+    def obstacle(self) -> str:
+        """Say why no guest of ours can have it. Empty if one can."""
+        if not self.is_for_a_guest:
+            return f"belongs to {self.device_owner}, not to a guest"
+        if self.vnic_type != "normal":
+            return f"has vnic type {self.vnic_type}, not normal"
+        return ""
+
+    @property
     def can_be_wired(self) -> bool:
         """Return True if it is bound, and to an agent that we work with."""
         return self.vif_type in ("ovs", "bridge")

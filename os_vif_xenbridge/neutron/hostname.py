@@ -26,6 +26,11 @@ class Agent(NamedTuple):
     """It takes part in distributed routers."""
 
     @property
+    def name(self) -> str:
+        is_ovn = self.type.startswith("OVN")
+        return "ovn-controller" if is_ovn else f"the {self.type}"
+
+    @property
     def wires_ports(self) -> bool:
         return self.type.startswith(_L2_AGENTS)
 

@@ -8,31 +8,29 @@ import contextlib
 import dataclasses
 import functools
 import time
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from os_vif_xenbridge import backend, exceptions
-from os_vif_xenbridge.backend import Call, Part, Reason, Reconnect, Target
+from os_vif_xenbridge import appctl, backend, exceptions
+from os_vif_xenbridge.backend import Call, Part, Reason, Target
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model import marks, naming
 from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.proof import Manager, SwitchEvidence
 from os_vif_xenbridge.model.snapshot import (
-    MAX_CUT_OFF_SECONDS,
     GuestDevice,
     HostSnapshot,
     Nic,
     OvsChanges,
     Stray,
-    Wired,
 )
-from os_vif_xenbridge.model.wiring import Kind, Wiring
-from os_vif_xenbridge.ovs import appctl, datapath
-from os_vif_xenbridge.ovs.agent_wait import AgentWait
+from os_vif_xenbridge.model.wiring import Gate, Kind, Wiring
+from os_vif_xenbridge.ovs import datapath, evidence
 from os_vif_xenbridge.ovs.ovsdb import database, jobs
 from os_vif_xenbridge.ovs.plan import (
     adopt,
-    agent,
     facts,
+    gate,
     guest_ports,
     ownership,
     plug,
@@ -88,15 +86,21 @@ class Kernel(Protocol):
 
     def lower_local_port(self, port_id: str, call: Call) -> None: ...
 
-    def connects_guest(self, wiring: Wiring, call: Call) -> bool: ...
-
-    def cut_off(self, wiring: Wiring, call: Call) -> None: ...
-
-    def converge(self, wiring: Wiring, deadline: Deadline) -> None: ...
+    def trace_as_root(
+        self, requests: Sequence[appctl.AppctlCommand], deadline: Deadline
+    ) -> list[str | None]: ...
 
     def announce_on_ovs(
         self, wiring: Wiring, ofport: int, deadline: Deadline
     ) -> None: ...
+
+
+class Link(NamedTuple):
+    """What decides the type of a port's link."""
+
+    recorded: Wiring | None
+    has_limit_or_mirror: bool
+    manager: Manager | None
 
 
 class OvsBackend:
@@ -108,7 +112,6 @@ class OvsBackend:
     def __init__(self, settings: Settings, kernel: Kernel | None) -> None:
         self._database = database.Database(settings)
         self.datapath = datapath.Datapath(settings)
-        self.agent_wait = AgentWait(self._database, self.datapath)
         self._kernel = kernel
         self._under_xapi = bool(settings.xenapi_url)
         self._is_configured = settings.is_remote or settings.names_ovsdb
@@ -177,6 +180,7 @@ class OvsBackend:
             host.integration_bridge, plugged, snapshot
         )
         host.datapaths = {b.name: b.datapath for b in snapshot.bridges()}
+        host.manager = gate.manager(host.integration_bridge, snapshot)
         shared = snapshot.bridge(host.integration_bridge)
         host.fails_open = bool(shared and shared.fail_mode != "secure")
 
@@ -200,19 +204,20 @@ class OvsBackend:
         mark = self._read(query, deadline)
         return marks.decode_if_whole(mark) if mark else None
 
-    def read_link(
-        self, port_id: str, deadline: Deadline
-    ) -> tuple[Wiring | None, bool]:
-        """Return the port's recorded wiring, and whether it needs a veth."""
+    def read_link(self, wiring: Wiring, deadline: Deadline) -> Link:
+        port_id = wiring.port_id
 
-        def query(rows: OvsSnapshot) -> tuple[str | None, bool]:
+        def query(rows: OvsSnapshot) -> Link:
+            mark = ownership.recorded(port_id, rows)
             uplink = rows.port(naming.device_name("xbu", port_id))
-            needs_veth = bool(uplink and uplink.needs_device)
-            return ownership.recorded(port_id, rows), needs_veth
+            return Link(
+                marks.decode_if_whole(mark) if mark else None,
+                bool(uplink and uplink.needs_device),
+                gate.manager(wiring.integration_bridge, rows),
+            )
 
         with _naming(f"port {port_id}"):
-            mark, needs_veth = self._read(query, deadline)
-        return marks.decode_if_whole(mark) if mark else None, needs_veth
+            return self._read(query, deadline)
 
     def changes(self) -> OvsChanges:
         return self._database.changes()
@@ -263,9 +268,48 @@ class OvsBackend:
             row and row.is_live and row.bridge == wiring.interim_bridge
         )
 
-    def cut_off(self, wiring: Wiring, call: Call) -> None:
-        planner = functools.partial(unplug.cut_off, wiring)
-        self._apply(f"port {wiring.port_id}", planner, call)
+    def evidence(
+        self, wirings: Collection[Wiring], deadline: Deadline
+    ) -> dict[Wiring, SwitchEvidence]:
+        """Return what the rows and the flows show of the ports' firewalls."""
+
+        def query(rows: OvsSnapshot) -> dict[Wiring, SwitchEvidence]:
+            return {each: gate.evidence(each, rows) for each in wirings}
+
+        def ask(requests: Sequence[appctl.AppctlCommand]) -> list[str | None]:
+            limit = Deadline.after(min(_MAX_SILENCE, deadline.remaining()))
+            try:
+                return self.datapath.ask(requests, limit)
+            except appctl.NoSocketError:
+                # A plain patch port needs no helper: it has `gate.PENDING`.
+                if self._kernel is None or not any(
+                    each.is_trunk or each.needs_netlink for each in wirings
+                ):
+                    raise
+                return self._kernel.trace_as_root(requests, limit)
+
+        with _naming(f"port {next(iter(wirings)).port_id}"):
+            return evidence.with_flows(self._read(query, deadline), ask)
+
+    def renews_uplink(self, wiring: Wiring, deadline: Deadline) -> bool:
+        """Return True if a plug would give neutron a new port."""
+        kernel, prepare = self._kernel, self._preparer(wiring, deadline)
+        devices = plug.devices_we_make(wiring)
+        if (
+            kernel
+            and wiring.uplink in devices
+            and not kernel.ifindex_of(wiring.uplink)
+        ):
+            return True
+        planned = self._read(lambda rows: prepare(rows)(rows), deadline)
+        return gate.renews_uplink(wiring, planned.changes)
+
+    def set_gate(self, wanted: Gate, call: Call) -> None:
+        planner = functools.partial(gate.plan, call.port_id, wanted)
+        self._run(f"port {call.port_id}", jobs.Write(lambda _: planner), call)
+
+    def shut_gates(self, deadline: Deadline) -> None:
+        self._database.run(jobs.Write(lambda _: gate.shut_all), deadline)
 
     def remove_uplink(self, wiring: Wiring, call: Call) -> None:
         planner = functools.partial(unplug.remove_uplink, wiring)
@@ -300,21 +344,15 @@ class OvsBackend:
             functools.partial(self._undo, wiring, prepare, started)
         )
 
-        def converge(prepare: _Preparer) -> jobs.Job:
+        def converge(prepare: _Preparer) -> None:
             started.append(job := jobs.Converge(prepare))
             self._run(f"port {wiring.port_id}", job, call)
-            return job
 
         if call.is_repair and self._has_lost_flows(wiring, call.deadline):
             converge(lambda rows: functools.partial(plug.reset_flows, wiring))
-        is_unfiltered = self._wire(wiring, prepare, converge, call)
+        converge(prepare)
         if wiring.kind is Kind.OVS:
-            call.finish.append(
-                functools.partial(self._put_back, wiring, call, is_unfiltered)
-            )
-        call.finish.append(
-            functools.partial(self._reconnect, wiring, call, converge)
-        )
+            call.finish.append(functools.partial(self._put_back, wiring, call))
         if call.is_repair and self._kernel and wiring.kind is Kind.OVS:
             self._kernel.lower_local_port(wiring.port_id, call)
             self._await_local_port_down(wiring, call.deadline)
@@ -358,9 +396,7 @@ class OvsBackend:
     def close(self) -> None:
         self._database.close()
 
-    def _preparer(
-        self, wiring: Wiring, deadline: Deadline, is_cut_off: bool = False
-    ) -> _Preparer:
+    def _preparer(self, wiring: Wiring, deadline: Deadline) -> _Preparer:
         """Return a function that reads the host and makes the planner."""
 
         @functools.cache
@@ -372,7 +408,6 @@ class OvsBackend:
         def prepare(snapshot: OvsSnapshot) -> _Planner:
             names = stale(facts.live_devices(wiring, snapshot))
             context = self._context(wiring, names, snapshot)
-            context = dataclasses.replace(context, is_cut_off=is_cut_off)
             return functools.partial(plug.plan, wiring, context)
 
         return prepare
@@ -388,11 +423,7 @@ class OvsBackend:
         return context
 
     def _put_back(
-        self,
-        wiring: Wiring,
-        call: Call,
-        is_unfiltered: bool,
-        deadline: Deadline,
+        self, wiring: Wiring, call: Call, deadline: Deadline
     ) -> None:
         """Attach the guest's devices that are on no bridge."""
         devices = [*call.devices]
@@ -403,9 +434,6 @@ class OvsBackend:
         if not devices:
             return
         subject, now = f"port {wiring.port_id}", call.until(deadline)
-        if is_unfiltered and call.reconnect is not Reconnect.NOW:
-            call.is_cut_off = True
-            self.cut_off(wiring, now)
         by_name = {device.name: device for device in devices}
         rows = functools.partial(
             guest_ports.put_back, wiring, by_name.values()
@@ -414,7 +442,7 @@ class OvsBackend:
         # A device may have just gone. On a remote host, none was checked.
         self._apply(subject, functools.partial(stale_rows.among, by_name), now)
         # This sets their MTU.
-        prepare = self._preparer(wiring, deadline, call.is_cut_off)
+        prepare = self._preparer(wiring, deadline)
         self._run(subject, jobs.Converge(prepare), now)
 
     def _unbridged(
@@ -477,80 +505,6 @@ class OvsBackend:
         with contextlib.suppress(exceptions.UnavailableError):
             return bool(self.datapath.without_flows(bridges, (), deadline))
         return False
-
-    def _wire(
-        self,
-        wiring: Wiring,
-        prepare: _Preparer,
-        converge: Callable[[_Preparer], jobs.Job],
-        call: Call,
-    ) -> bool:
-        """Return True if the uplink is new, and may have no firewall yet."""
-        deadline, kernel = call.deadline, self._kernel
-        is_new, keeps_guest_away = self._foresee(wiring, prepare, deadline)
-        if call.reconnect is not Reconnect.NOW:
-            call.is_cut_off |= keeps_guest_away or bool(
-                is_new and kernel and kernel.connects_guest(wiring, call)
-            )
-        if call.is_cut_off and kernel and wiring.kind is Kind.HYBRID:
-            call.undo.append(functools.partial(kernel.converge, wiring))
-            kernel.cut_off(wiring, call)
-        if call.is_cut_off:
-            converge(self._preparer(wiring, deadline, is_cut_off=True))
-        elif agent.lost_a_device(wiring, converge(prepare).written):
-            # The agent tags the uplink only in a round that began after the
-            # move. Until then it may tag the device that has moved.
-            self._await_agent(Wired.TAGGED, wiring, call)
-            converge(prepare)
-        return is_new
-
-    def _foresee(
-        self, wiring: Wiring, prepare: _Preparer, deadline: Deadline
-    ) -> tuple[bool, bool]:
-        """Will the uplink be new, and must a guest in OVSDB be cut off?"""
-
-        def query(rows: OvsSnapshot) -> tuple[bool, bool]:
-            if not facts.has_agent(wiring, rows):
-                return False, False
-            planned = prepare(rows)(rows).changes
-            is_new = agent.renews_uplink(wiring, planned)
-            is_new = is_new and agent.would_wire_again(wiring, rows)
-            return is_new, (
-                wiring.kind is Kind.OVS
-                and (is_new or facts.is_cut_off(wiring, rows))
-                and agent.has_guest(wiring, planned, rows)
-            )
-
-        with _naming(f"port {wiring.port_id}"):
-            return self._read(query, deadline)
-
-    def _reconnect(
-        self,
-        wiring: Wiring,
-        call: Call,
-        converge: Callable[[_Preparer], jobs.Job],
-        deadline: Deadline,
-    ) -> None:
-        """Give the guest its link back, unless the caller will do that."""
-        if not call.is_cut_off or call.reconnect is Reconnect.LATER:
-            return
-        self._await_agent(Wired.FILTERED, wiring, call)
-        call.is_cut_off = False
-        if self._kernel and wiring.kind is Kind.HYBRID:
-            self._kernel.converge(wiring, deadline)
-        else:
-            converge(self._preparer(wiring, deadline))
-
-    def _await_agent(self, wanted: Wired, wiring: Wiring, call: Call) -> None:
-        """Wait a while. The agent may be stopped, or the port disabled."""
-        has_agent = functools.partial(facts.has_agent, wiring)
-        if call.reconnect is Reconnect.AFTER_WAITING and self._read(
-            has_agent, call.deadline
-        ):
-            # Leave the plug time to finish.
-            seconds = min(MAX_CUT_OFF_SECONDS, call.deadline.remaining() / 2)
-            with contextlib.suppress(exceptions.TimedOutError):
-                self.agent_wait.until(wanted, wiring, Deadline.after(seconds))
 
     def _take_over(
         self, old: adopt.Candidate, wiring: Wiring, call: Call

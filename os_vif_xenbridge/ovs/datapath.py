@@ -3,15 +3,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+import pathlib
+import socket
 
-from os_vif_xenbridge import exceptions, openflow
+from os_vif_xenbridge import appctl, exceptions, openflow
+from os_vif_xenbridge.conf import stock_ovs
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model import rarp
 from os_vif_xenbridge.model.snapshot import Sender, Trace
 from os_vif_xenbridge.model.wiring import Wiring
-from os_vif_xenbridge.ovs import appctl, flows
+from os_vif_xenbridge.ovs import flows
 
 
 class Datapath:
@@ -26,7 +29,7 @@ class Datapath:
         """Return those of the bridges that have lost their flows."""
         bridges = [*interim, *shared]
         requests = [("version",), *(("bridge/dump-flows", b) for b in bridges)]
-        _, *dumps = appctl.ask(self._settings, requests, by)
+        _, *dumps = self.ask(requests, by)
         return {
             bridge
             for bridge, dump in zip(bridges, dumps, strict=True)
@@ -41,13 +44,13 @@ class Datapath:
     ) -> Trace:
         frame = flows.frame(port, sender)
         trace = self._ask(by, "ofproto/trace", bridge, frame)
-        return flows.parse_trace(bridge, trace, is_dhcp=not sender.address)
+        return flows.parse_trace(bridge, trace, is_dhcp=sender.address == "")
 
-    def is_filtered(self, bridge: str, port: str, by: Deadline) -> bool:
-        """Return True if neutron's agent has given a port its firewall."""
-        frame = flows.frame(port, flows.FORGER)
-        trace = self._ask(by, "ofproto/trace", bridge, frame)
-        return flows.meets_firewall(bridge, trace)
+    def reaches_other_hosts(
+        self, bridges: Collection[str], vlan: int, by: Deadline
+    ) -> bool:
+        dumps = self.ask([("bridge/dump-flows", b) for b in bridges], by)
+        return flows.reaches_other_hosts(filter(None, dumps), vlan)
 
     def senders(
         self, bridge: str, ports: Collection[str], by: Deadline
@@ -58,21 +61,40 @@ class Datapath:
     def announce(self, wiring: Wiring, ofport: int, by: Deadline) -> None:
         """Send a RARP. Raise PermissionError if the socket is only root's."""
         bridge, frame = wiring.interim_bridge, rarp.frame(wiring.mac)
-        directory = appctl.run_directory(self._settings)
         try:
-            if directory is None:
-                raise FileNotFoundError("ovs-vswitchd is on another machine")
-            openflow.send(directory, bridge, ofport, frame, by.remaining())
+            openflow.send(
+                self._directory(), bridge, ofport, frame, by.remaining()
+            )
         except PermissionError:
             raise
-        except OSError as error:
+        except (OSError, appctl.NoSocketError) as error:
             raise exceptions.UnavailableError(
                 f"port {wiring.port_id}: bridge {bridge} did not send a RARP: "
                 f"{error}"
             ) from None
 
+    def ask(
+        self, requests: Sequence[appctl.AppctlCommand], by: Deadline
+    ) -> list[str | None]:
+        return appctl.ask(self._directory(), requests, by)
+
+    def connect(self, by: Deadline) -> socket.socket:
+        """Return a connection that ends when ovs-vswitchd does."""
+        return appctl.connect(self._directory(), by)
+
+    def _directory(self) -> pathlib.Path:
+        """Return where ovs-vswitchd has its sockets."""
+        scheme, _, address = self._settings.ovsdb_connection.partition(":")
+        if self._settings.is_remote:
+            raise appctl.NoSocketError("the hypervisor is remote")
+        if scheme == "unix":
+            return pathlib.Path(address).parent
+        if not address.startswith(("127.", "localhost:", "[::1]")):
+            raise appctl.NoSocketError("ovs-vswitchd is on another machine")
+        return stock_ovs.socket().parent
+
     def _ask(self, by: Deadline, *request: str) -> str:
-        (reply,) = appctl.ask(self._settings, [request], by)
+        (reply,) = self.ask([request], by)
         if reply is None:
             raise exceptions.UnavailableError(
                 f"ovs-vswitchd refused {' '.join(request)}"

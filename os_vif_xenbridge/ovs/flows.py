@@ -3,21 +3,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 import re
 
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.snapshot import Sender, Trace
 
-FORGER = Sender("02:00:5e:00:53:01", "198.51.100.1")
-"""Addresses that no port is expected to have."""
-
 _BROADCAST = "ff:ff:ff:ff:ff:ff"
+_EXPERIMENTAL = "0x88b5"
 _BRIDGE = re.compile(r'^\s*bridge\("(.*)"\)$', re.MULTILINE)
 _TABLE = re.compile(r"^\s*(\d+)\. ", re.MULTILINE)
-_RULE_FOR_PORT = re.compile(r"^\s*\d+\. \S*in_port=", re.MULTILINE)
-# The agent's openvswitch firewall keeps the port's number in reg5.
-_ENTERS_FIREWALL = re.compile(r"->(reg5|NXM_NX_REG5)\b")
 # Neutron's agent ends in NORMAL, and OVN chooses an output port in reg15.
 _FORWARDED = re.compile(
     r"^\s*(NORMAL|output:|FLOOD)|->(reg15|NXM_NX_REG15)", re.MULTILINE
@@ -50,6 +45,8 @@ def _first_table(dump: str) -> list[str]:
 def frame(port: str, sender: Sender) -> str:
     """Describe a frame that port security allows from the right sender."""
     start = f"in_port={port},dl_src={sender.mac},dl_dst={_BROADCAST}"
+    if sender.address is None:
+        return f"{start},dl_type={_EXPERIMENTAL}"
     if not sender.address:
         return (
             f"{start},udp,nw_src=0.0.0.0,nw_dst=255.255.255.255,nw_ttl=64,"
@@ -85,19 +82,18 @@ def parse_trace(bridge: str, trace: str, is_dhcp: bool) -> Trace:
     return Trace(judge, False, f"in table {table}")
 
 
-def meets_firewall(bridge: str, trace: str) -> bool:
-    """Return True if the agent's firewall has judged a frame of `FORGER`.
-
-    The openvswitch firewall judges every port, and passes the frame if port
-    security is off. With iptables, the agent's last step for a port is to add
-    flows that drop the frame. The dead VLAN drops it too, but in a rule that
-    names no port.
-    """
+def first_bridge(trace: str) -> tuple[str, set[int]]:
+    """Return the rules that the first bridge applies, and their tables."""
     _, _, rules, *_ = _BRIDGE.split(trace)
-    if not _RULE_FOR_PORT.search(rules):
-        return False
-    is_dropped = not parse_trace(bridge, trace, is_dhcp=False).is_forwarded
-    return is_dropped or bool(_ENTERS_FIREWALL.search(rules))
+    return rules, set(map(int, _TABLE.findall(rules)))
+
+
+def reaches_other_hosts(dumps: Iterable[str], vlan: int) -> bool:
+    """Return True if a flow puts frames from other hosts on a local VLAN."""
+    sets_vlan = re.compile(
+        rf"mod_vlan_vid:{vlan}\b|set_field:{vlan | 0x1000}->vlan_vid"
+    )
+    return any(map(sets_vlan.search, dumps))
 
 
 def _is_answered(actions: str) -> bool:

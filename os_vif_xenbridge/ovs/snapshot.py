@@ -75,7 +75,7 @@ class Bridge(Record):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Port(Record):
-    """A Port row and its Interface, whose ``external_ids`` these are."""
+    """A Port row and its Interface, whose two maps these are."""
 
     SETTINGS = (
         "bridge",
@@ -86,6 +86,7 @@ class Port(Record):
         "type",
         "options",
         "mtu_request",
+        "other_config",
         "external_ids",
     )
 
@@ -98,8 +99,10 @@ class Port(Record):
     type: str = ""
     options: Mapping[str, str] = dataclasses.field(default_factory=dict)
     mtu_request: int | None = None
+    other_config: Mapping[str, str] = dataclasses.field(default_factory=dict)
     ingress_policing_rate: int = 0
 
+    network_type: str = ""
     ofport: int | None = None
     error: str | None = None
     mtu: int | None = None
@@ -164,6 +167,7 @@ COLUMNS = {
     "Interface": (
         *("name", "type", "options", "mtu_request", "external_ids"),
         *("ingress_policing_rate", "ofport", "error", "mtu", "admin_state"),
+        "other_config",
     ),
     "QoS": Qos.SETTINGS,
     "Mirror": (
@@ -227,6 +231,10 @@ class OvsSnapshot(Protocol):
     def has_controller(self) -> bool:
         """True if any bridge has one, as those of neutron's OVS agent do."""
 
+    @property
+    def ovn_bridge(self) -> str | None:
+        """The integration bridge of ovn-controller, if that is set up."""
+
     def bridge(self, name: str) -> Bridge | None: ...
 
     def port(self, name: str) -> Port | None: ...
@@ -258,8 +266,12 @@ class FrozenSnapshot:
     next_cfg = cur_cfg = 0
 
     def __init__(
-        self, records: Iterable[Record], bridge_count: int = 0
+        self,
+        records: Iterable[Record],
+        bridge_count: int = 0,
+        ovn_bridge: str | None = None,
     ) -> None:
+        self.ovn_bridge = ovn_bridge
         self._by_label = {record.label: record for record in records}
         self._index: dict[tuple[str, str | None], list[Any]] = {}
         for record in sorted(self.records(), key=lambda each: each.name):
@@ -277,7 +289,7 @@ class FrozenSnapshot:
 
     @classmethod
     def copy(cls, snapshot: OvsSnapshot) -> FrozenSnapshot:
-        return cls(snapshot.records())
+        return cls(snapshot.records(), ovn_bridge=snapshot.ovn_bridge)
 
     def after(self, changes: Iterable[RowChange]) -> FrozenSnapshot:
         """Return what OVSDB would hold once it had made these changes."""
@@ -293,7 +305,9 @@ class FrozenSnapshot:
             for row in rows.values()
             if not (isinstance(row, Port) and row.bridge in gone)
         )
-        return FrozenSnapshot(kept, self.bridge_count - len(gone))
+        return FrozenSnapshot(
+            kept, self.bridge_count - len(gone), self.ovn_bridge
+        )
 
     def bridge(self, name: str) -> Bridge | None:
         return cast("Bridge | None", self._by_label.get(f"bridge {name}"))

@@ -13,7 +13,6 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model import naming
-from os_vif_xenbridge.model.snapshot import Wired
 from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.client import (
@@ -87,7 +86,7 @@ def await_ready(
     host: Host, neutron: Neutron, wiring: Wiring, seconds: float
 ) -> None:
     """Wait until neutron has wired the port here, for ``plug --wait``."""
-    deadline, wanted = Deadline.after(seconds), Wired.TAGGED
+    deadline = Deadline.after(seconds)
     for _ in deadline.polling(_MAX_PAUSE):
         try:
             port = _enabled(neutron, wiring.port_id)
@@ -95,21 +94,26 @@ def await_ready(
             obstacle = f"its status is unknown ({error})"
             continue
         obstacle = f"it is still {port.status}"
-        if port.host != neutron.host:
-            # Its status is that of the pool member that it is bound to.
-            if bindings.destination(port) != neutron.host:
-                if host.settings.xenapi_url:
-                    return  # Neutron will wire it only after the move.
-                obstacle = f"it is bound to {port.host or 'no host'}"
-                continue
-            wanted = Wired.needed_by(port.has_port_security)
-        if port.status == "ACTIVE" or port.host != neutron.host:
+        # Its status is that of the pool member that it is bound to.
+        if neutron.host not in (port.host, bindings.destination(port)):
+            if host.settings.xenapi_url:
+                return  # Neutron will wire it only after the move.
+            obstacle = f"it is bound to {port.host or 'no host'}"
+        elif port.status == "ACTIVE" or port.host != neutron.host:
             # It may be ACTIVE from before this uplink was made.
-            limit = Deadline.after(max(deadline.remaining(), 1))
-            return host.until(limit).await_wired(wiring, wanted)
+            return await_proof(host, wiring, max(deadline.remaining(), 1))
     raise exceptions.TimedOutError(
         f"port {wiring.port_id} is plugged, but after {seconds:g} s "
         f"{obstacle}: see that neutron's agent runs on {neutron.host}"
+    )
+
+
+def await_proof(host: Host, wiring: Wiring, seconds: float) -> None:
+    for _ in Deadline.after(seconds).polling(0.1):
+        if not (lack := host.proof(wiring).lack):
+            return
+    raise exceptions.TimedOutError(
+        f"port {wiring.port_id} is plugged, but after {seconds:.0f} s {lack}"
     )
 
 
@@ -139,14 +143,8 @@ def _require_usable(
             f"port {port.id} has MAC address {port.mac}, not {request.mac}"
         )
     _require_free(port, host)
-    if not port.is_for_a_guest:
-        raise exceptions.ConflictError(
-            f"port {port.id} belongs to {port.device_owner}, not to a guest"
-        )
-    if port.vnic_type != "normal":
-        raise exceptions.ConflictError(
-            f"port {port.id} has vnic type {port.vnic_type}, not normal"
-        )
+    if port.obstacle:
+        raise exceptions.ConflictError(f"port {port.id} {port.obstacle}")
 
 
 def _require_free(port: NeutronPort, host: str) -> None:

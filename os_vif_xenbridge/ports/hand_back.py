@@ -26,7 +26,11 @@ def hand_back(
         if obstacle := _obstacle(nic, snapshot.has_xapi):
             return Outcome(port_id, SKIPPED, obstacle)
         wiring = nic.wiring
-        place = f"{', '.join(nic.device_names)} on {wiring.integration_bridge}"
+        place = (
+            f"{', '.join(nic.device_names)} on {wiring.integration_bridge}; "
+            "the port is then neutron's alone, which opens it a moment before "
+            "it filters it"
+        )
         if dry_run:
             return Outcome(port_id, "would-undo", place)
         host.unplug(Target.of(wiring, Reason.HANDED_BACK))

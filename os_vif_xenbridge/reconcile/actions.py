@@ -12,11 +12,11 @@ import dataclasses
 import logging
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.backend import InUseError, Reason, Reconnect, Target
+from os_vif_xenbridge.backend import GateShutError, InUseError, Reason, Target
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model.differences import Code, Difference
 from os_vif_xenbridge.model.snapshot import GuestDevice, Nic, Stray
-from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.model.wiring import Gate, Kind, Wiring
 from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.client import Neutron
 from os_vif_xenbridge.reconcile import notes
@@ -48,7 +48,7 @@ class HostAction:
     summary = ""
     """What it has done, for the daemon's log."""
 
-    def run(self, host: Host) -> None:
+    def run(self, host: Host) -> object:
         raise NotImplementedError
 
 
@@ -70,7 +70,10 @@ class Plug(HostAction):
     """Why the kind is not the one that the request or the mark suggests."""
     repairs: tuple[Difference, ...] | None = None
     """The findings, if this is a repair."""
-    reconnect: Reconnect = Reconnect.AFTER_WAITING
+    opens_later: bool = False
+    """A reconciler will open the gate, so the plug does not wait."""
+    expects_guest: bool = False
+    renews_uplink: bool = False
     stray: Stray | None = None
     seeks_devices: bool = True
     summary: str = ""
@@ -81,12 +84,13 @@ class Plug(HostAction):
         is_wrong = self.found and self.found.kind is not self.wiring.kind
         return self.found if is_wrong and self.kind_evidence else None
 
-    def run(self, host: Host) -> None:
+    def run(self, host: Host) -> Gate:
         if self.replaces:
             with host.locked(self.wiring.port_id):
-                self._convert(host, self.replaces)
-        else:
-            self._plug(host, self.wiring)
+                return self._convert(host, self.replaces)
+        if self.renews_uplink:
+            host.remove_uplink(self.wiring)
+        return self._plug(host, self.wiring)
 
     def dry_run(self, host: Host) -> Sequence[Difference]:
         if self.replaces is None:
@@ -104,23 +108,26 @@ class Plug(HostAction):
 
     def _plug(
         self, host: Host, wiring: Wiring, devices: Sequence[GuestDevice] = ()
-    ) -> None:
-        host.plug(
+    ) -> Gate:
+        return host.plug(
             wiring,
             stray=self.stray,
             is_repair=self.repairs is not None or bool(self.replaces),
             devices=devices,
             seeks_devices=self.seeks_devices,
-            reconnect=self.reconnect,
+            opens_later=self.opens_later,
+            expects_guest=self.expects_guest,
         )
 
-    def _convert(self, host: Host, old: Wiring) -> None:
+    def _convert(self, host: Host, old: Wiring) -> Gate:
         """Replace the wiring. If the new one fails, restore the old one."""
         nic = host.read_nic(old)
         self._require_convertible(nic)
         try:
             host.unplug(Target.of(old, Reason.REPLACED))
-            self._plug(host, self.wiring, nic.all_devices)
+            gate = self._plug(host, self.wiring, nic.all_devices)
+        except GateShutError:
+            raise  # The old kind has no firewall either.
         except BaseException:
             try:
                 self._plug(host, old, nic.all_devices)
@@ -133,6 +140,7 @@ class Plug(HostAction):
                 "the script vif-openvswitch, change that to vif-bridge",
                 old.interim_bridge,
             )
+        return gate
 
     def _require_convertible(self, nic: Nic) -> None:
         if nic.belongs_to_nova():
@@ -185,13 +193,12 @@ class Announce:
 
 
 @dataclasses.dataclass(frozen=True)
-class CutOff(HostAction):
-    """Keep an arriving guest from an uplink that has no firewall yet."""
-
+class SetGate(HostAction):
     wiring: Wiring
+    gate: Gate
 
     def run(self, host: Host) -> None:
-        host.cut_off(self.wiring)
+        host.set_gate(self.wiring, self.gate)
 
 
 @dataclasses.dataclass(frozen=True)

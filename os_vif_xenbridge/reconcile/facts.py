@@ -11,12 +11,9 @@ import math
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.model.differences import Difference
 from os_vif_xenbridge.model.pool import PoolGuest
-from os_vif_xenbridge.model.snapshot import (
-    AgentFirewall,
-    GuestDevice,
-    Nic,
-    Wired,
-)
+from os_vif_xenbridge.model.proof import AgentFirewall
+from os_vif_xenbridge.model.snapshot import GuestDevice, Nic
+from os_vif_xenbridge.model.wiring import OPEN
 from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.view import Answer
 from os_vif_xenbridge.reconcile.notes import PortNotes
@@ -35,6 +32,11 @@ class Role(enum.Enum):
     """``check`` and ``repair``."""
     MOVER = enum.auto()
     """The target's end of ``migrate``, which has locked the guest's move."""
+
+    @property
+    def opens_gates(self) -> bool:
+        """Return True if it stays running, and so can wait for a proof."""
+        return self not in (Role.SCRIPT, Role.OPERATOR)
 
 
 class Domain(enum.Enum):
@@ -62,7 +64,6 @@ class Facts:
     """A running guest's devices that name the port, which is not plugged."""
     is_vswitchd_down: bool = False
     firewall: AgentFirewall | None = None
-    wired: Wired | None = None
     notes: PortNotes = dataclasses.field(default_factory=PortNotes)
 
     # The guest.
@@ -94,11 +95,15 @@ class Facts:
         """Return a value that changes whenever the port or its guest does."""
         nic = self.nic
         on_host = nic and (
-            *(nic.wiring, nic.link, nic.xapi, nic.device_names),
+            *(nic.wiring, nic.link, nic.proof, nic.xapi, nic.device_names),
             [difference.code for difference in nic.differences],
         )
         lost = [device.name for device in self.lost]
-        return on_host, lost, self.wired, self.domain, self.notes.has_mover
+        return on_host, lost, self.domain, self.notes.has_mover
+
+    @property
+    def is_gate_open(self) -> bool:
+        return bool(self.nic and self.nic.link.gate == OPEN)
 
     @property
     def is_announced(self) -> bool:

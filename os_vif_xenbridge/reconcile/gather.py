@@ -11,7 +11,8 @@ from os_vif_xenbridge.backend import Part
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model.snapshot import HostSnapshot
-from os_vif_xenbridge.neutron.view import View
+from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge.neutron.view import Answer, View
 from os_vif_xenbridge.reconcile import notes, wanted
 from os_vif_xenbridge.reconcile.facts import Domain, Facts, Role
 from os_vif_xenbridge.reconcile.start import Start
@@ -43,10 +44,7 @@ def from_snapshot(
 
 def has_slow_facts(facts: Facts) -> bool:
     return bool(
-        facts.notes.moving_guest
-        or facts.may_follow_its_vm
-        or facts.lost
-        or (facts.nic and facts.nic.link.is_cut_off)
+        facts.notes.moving_guest or facts.may_follow_its_vm or facts.lost
     )
 
 
@@ -61,8 +59,6 @@ def slow_facts(host: Host, facts: Facts) -> Facts:
     if uuid:
         found["domain"] = _domain(uuid, asks_libvirt=bool(facts.notes.start))
     is_arriving = bool(uuid and facts.notes.arrival)
-    if nic and nic.is_in_use and (is_arriving or nic.link.is_cut_off):
-        found["wired"] = host.wired(nic.wiring)
     if facts.may_follow_its_vm and facts.answer and facts.answer.port:
         pool, bound_to = host.pool(), facts.answer.port.host
         found["pool_guest"] = pool.guest_of(facts.port_id)
@@ -74,11 +70,33 @@ def slow_facts(host: Host, facts: Facts) -> Facts:
     return dataclasses.replace(facts, **found)
 
 
-def for_start(host: Host, start: Start, role: Role) -> Facts:
+def with_proof(host: Host, facts: Facts) -> Facts:
+    if (nic := facts.nic) is None:
+        return facts
+    wiring = _as_it_arrives(nic.wiring, facts.notes, facts.answer)
+    nic = dataclasses.replace(nic, wiring=wiring, proof=host.proof(wiring))
+    return dataclasses.replace(facts, nic=nic)
+
+
+def _as_it_arrives(
+    wiring: Wiring, noted: notes.PortNotes, answer: Answer | None
+) -> Wiring:
+    """OVN can wire an arriving port without its port security."""
+    if not noted.arrival:
+        return wiring
+    port = answer.port if answer else None
+    is_secured = port is None or port.has_port_security
+    return dataclasses.replace(wiring, has_port_security=is_secured)
+
+
+def for_start(host: Host, start: Start, role: Role, view: View) -> Facts:
     """Call it under the port's lock, so that a second guest sees this one."""
     port_id, settings = start.key.port_id, host.settings
     needs_ovs = wanted.needs_ovs(start.request(None), start.bound)
     found = host.recorded(port_id, needs_ovs)
+    if found and (start.is_incoming or start.may_be_incoming):
+        noted = notes.of_port(port_id, settings.hypervisor_key)
+        found = _as_it_arrives(found, noted, view.answers.get(port_id))
     request = start.request(found)
     nic = host.read_nic(
         found or wanted.from_scratch(request, settings),

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from os_vif_xenbridge.model import naming
-from os_vif_xenbridge.model.snapshot import AgentFirewall
+from os_vif_xenbridge.model.proof import AgentFirewall, Driver
 from os_vif_xenbridge.model.wiring import Kind
 from os_vif_xenbridge.neutron.client import NeutronPort
 
@@ -39,7 +39,7 @@ def evidence(
         qbr = naming.device_name("qbr", port_id.lower())
         bridge = binding.bridge if binding else None
         return Evidence(Kind.HYBRID, firewall.evidence, qbr, bridge)
-    if firewall and not binding:
+    if firewall and firewall.driver is Driver.FLOWS and not binding:
         return Evidence(Kind.OVS, firewall.evidence, None)
     return binding
 

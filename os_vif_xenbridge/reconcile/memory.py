@@ -9,7 +9,12 @@ import math
 import time
 
 from os_vif_xenbridge.model.differences import Difference
+from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.wiring import SHUT
 from os_vif_xenbridge.reconcile.facts import Facts
+
+_TICK = 0.25
+_TICK_AT_A_GATE = 0.08
 
 
 @dataclasses.dataclass
@@ -31,7 +36,14 @@ class PortMemory:
 class Memory:
     def __init__(self) -> None:
         self.ports: dict[str, PortMemory] = {}
+        self.at_gate: dict[str, Nic] = {}
+        """The ports whose proof may change at any moment, with no event."""
         self._ports_by_device: dict[str, str] = {}
+
+    @property
+    def tick(self) -> float:
+        """Return the pause between two turns of the host's sources."""
+        return _TICK_AT_A_GATE if self.at_gate else _TICK
 
     def of(self, port_id: str) -> PortMemory:
         return self.ports.setdefault(port_id, PortMemory())
@@ -50,6 +62,7 @@ class Memory:
             port.state, port.changed_at = facts.state, now
             lost = [device.name for device in facts.lost]
             self._set_devices(facts.port_id, nic.own_names if nic else lost)
+        self._watch_gate(facts)
         answer = facts.answer
         return dataclasses.replace(
             facts,
@@ -60,6 +73,20 @@ class Memory:
             unchanged_for=now - port.changed_at,
             announcement_age=now - port.announced_at,
         )
+
+    def _watch_gate(self, facts: Facts) -> None:
+        nic, port_id = facts.nic, facts.port_id
+        if nic and (nic.wiring.has_port_security or not facts.is_gate_open):
+            self.at_gate[port_id] = nic
+        else:
+            self.at_gate.pop(port_id, None)
+        if nic and nic.link.gate == SHUT:
+            # The network may forget the guest meanwhile.
+            self.of(port_id).came_up.update(
+                device.name
+                for device in nic.devices
+                if device.has_carrier and device.backend
+            )
 
     def forget(self, port_id: str) -> None:
         self._set_devices(port_id, ())

@@ -64,6 +64,15 @@ class Queue:
             del self._in_work[key]
             self._changed.notify()
 
+    def keys(self) -> list[str]:
+        """Return those that a worker has, and those that are due."""
+        now = time.monotonic()
+        with self._changed:
+            due = (
+                k for k, item in self._waiting.items() if item.due_at <= now
+            )
+            return [*self._in_work, *due]
+
     def backlog(self) -> tuple[int, float]:
         """Return how many keys are due, and the age of the oldest."""
         now = time.monotonic()

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+import logging
 import os
 import time
 
@@ -22,11 +23,15 @@ from os_vif_xenbridge.reconcile.sources.netlink import NetlinkSource
 from os_vif_xenbridge.reconcile.sources.neutron import NeutronSource
 from os_vif_xenbridge.reconcile.sources.notes import NotesSource
 from os_vif_xenbridge.reconcile.sources.ovsdb import OvsdbSource
+from os_vif_xenbridge.reconcile.sources.proofs import ProofSource
+from os_vif_xenbridge.reconcile.sources.vswitchd import VswitchdSource
 from os_vif_xenbridge.reconcile.sources.xapi import XapiSource
 from os_vif_xenbridge.reconcile.sources.xenstore import XenstoreSource
 from os_vif_xenbridge.reconcile.starts import Starts
 from os_vif_xenbridge.reconcile.survey import Survey
 from os_vif_xenbridge.reconcile.worker import PortWorker
+
+LOG = logging.getLogger(__name__)
 
 _WORKERS = {Role.DAEMON: 32, Role.MOVER: 4, Role.SCRIPT: 1}
 """Starts that overlap share their OVSDB transactions."""
@@ -99,6 +104,9 @@ class Reconciler:
                 start("xenstore", XenstoreSource(self.queue))
         if role is Role.DAEMON:
             self.queue.add(ALL_PORTS)
+            if not self.host.settings.is_remote:
+                source = VswitchdSource(self.host, self.queue, self._memory)
+                start("vswitchd", source)
 
     def stop(self) -> None:
         """Have each thread end after its present step."""
@@ -121,6 +129,17 @@ class Reconciler:
             cause = self.neutron.view.failure or port.obstacle
             raise exceptions.TimedOutError(f"port {port_id}: {cause}")
 
+    def hand_over_gates(self) -> None:
+        """Call it as the process ends, since it will open no more gates."""
+        host = self.host.until(Deadline.after(self.host.settings.timeout))
+        for port_id in {*self.queue.keys(), *self._memory.at_gate} - {
+            ALL_PORTS
+        }:
+            try:
+                host.hand_over_gate(port_id)
+            except exceptions.XenbridgeError as error:
+                LOG.warning("%s", error)
+
     def work_on(self, key: str) -> None:
         if key == ALL_PORTS:
             self._look_at_all()
@@ -133,7 +152,10 @@ class Reconciler:
 
     def _local_sources(self) -> list[threads.Task]:
         role, queue = self._role, self.queue
-        sources: list[threads.Task] = [OvsdbSource(self._hosts, self._on_ovs)]
+        sources: list[threads.Task] = [
+            OvsdbSource(self._hosts, self._memory, self._on_ovs),
+            ProofSource(self.host, queue, self._memory),
+        ]
         if not self.host.settings.is_remote:
             reports_all = role is not Role.PLUGIN
             sources.insert(

@@ -3,20 +3,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from concurrent import futures
+import contextlib
 import dataclasses
 import logging
 import threading
 from typing import NamedTuple
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.backend import GateShutError
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model.differences import Code
 from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.reconcile import gather
 from os_vif_xenbridge.reconcile.actions import Attach, Refuse
-from os_vif_xenbridge.reconcile.decide import decide
+from os_vif_xenbridge.reconcile.decide import decide, starts
 from os_vif_xenbridge.reconcile.facts import Role
 from os_vif_xenbridge.reconcile.memory import Memory
 from os_vif_xenbridge.reconcile.queue import Queue
@@ -66,10 +70,29 @@ class Starts:
         with self._lock:
             self._callers += 1
         try:
-            return self._queued(self._with_answer(start, deadline), deadline)
+            start = self._with_answer(start, deadline)
+            with self._bound(start, deadline) as start:
+                return self._queued(start, deadline)
         finally:
             with self._lock:
                 self._callers -= 1
+
+    @contextlib.contextmanager
+    def _bound(self, start: Start, deadline: Deadline) -> Iterator[Start]:
+        """Bind an unbound port here. If the start fails, undo that."""
+        before = start.answer.port if start.answer else None
+        if not (before and (take := starts.binding(start))):
+            yield start
+            return
+        neutron = self._neutron.access.client()
+        try:
+            take.run(neutron)
+            LOG.info("Port %s: %s", before.id, take.summary)
+            yield self._ask(start, deadline)
+        except Exception:
+            with contextlib.suppress(exceptions.XenbridgeError):
+                bindings.give_back(neutron, before)
+            raise
 
     def _queued(self, start: Start, deadline: Deadline) -> Attached:
         port_id = start.key.port_id
@@ -114,7 +137,10 @@ class Starts:
     def _try(self, request: _Request) -> Attached:
         start, host = request.start, self._host.until(request.deadline)
         with host.locked(start.key.port_id, waits=False):
-            action = decide(gather.for_start(host, start, self._role)).action
+            facts = gather.for_start(
+                host, start, self._role, self._neutron.view
+            )
+            action = decide(facts).action
             if isinstance(action, Refuse):
                 raise action.error
             assert isinstance(action, Attach)
@@ -122,13 +148,16 @@ class Starts:
 
     def _with_answer(self, start: Start, deadline: Deadline) -> Start:
         """Ask neutron if that matters. A guest must start without it too."""
-        port_id = start.key.port_id
         if not self._neutron.access.has_credentials():
             return dataclasses.replace(
                 start, is_incoming=False, may_be_incoming=False
             )
         if not self._needs_answer(start, self._host.until(deadline)):
             return start
+        return self._ask(start, deadline)
+
+    def _ask(self, start: Start, deadline: Deadline) -> Start:
+        port_id = start.key.port_id
         seconds = min(_MAX_SECONDS_FOR_NEUTRON, deadline.remaining() / 2)
         view = self._neutron.ask_now(port_id, seconds)
         if failure := view.failure:
@@ -136,11 +165,10 @@ class Starts:
                 "port %s was not checked with neutron: %s", port_id, failure
             )
             is_down = not isinstance(failure, exceptions.UsageError)
-            return dataclasses.replace(start, is_neutron_down=is_down)
-        answer = view.answers.get(port_id)
-        if not (answer and answer.port):
-            LOG.warning("neutron shows no port %s", port_id)
-        return dataclasses.replace(start, answer=answer)
+            return dataclasses.replace(
+                start, answer=None, is_neutron_down=is_down
+            )
+        return dataclasses.replace(start, answer=view.answers.get(port_id))
 
     @staticmethod
     def _needs_answer(start: Start, host: Host) -> bool:
@@ -148,14 +176,14 @@ class Starts:
         if found is None or not start.fits(found):
             return True
         # The guest is stopped meanwhile, so ask only if its network needs it.
-        uplink = (
-            host.read_nic(found).link.uplink if start.is_incoming else None
-        )
-        return start.is_incoming and not (uplink and uplink.is_wired)
+        if not found.needs_ovs:
+            return start.is_incoming or bool(host.proof(found).lack)
+        return not host.proof(found).is_wired
 
 
 def _is_temporary(error: Exception) -> bool:
     """Return True for what a host that is still booting may raise."""
     if isinstance(error, exceptions.ConflictError) and error.difference:
         return error.difference.code is Code.NO_INTEGRATION_BRIDGE
-    return isinstance(error, (exceptions.TimedOutError, OSError))
+    is_late = isinstance(error, (exceptions.TimedOutError, OSError))
+    return is_late and not isinstance(error, GateShutError)

@@ -10,7 +10,7 @@ from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.pool import PoolGuest
-from os_vif_xenbridge.model.snapshot import AgentFirewall
+from os_vif_xenbridge.model.proof import AgentFirewall
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
 from os_vif_xenbridge.neutron.client import NeutronPort
 from os_vif_xenbridge.neutron.view import Answer

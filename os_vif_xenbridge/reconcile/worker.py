@@ -85,7 +85,8 @@ class PortWorker:
         snapshot = host.snapshot_of(port_id)
         if nic := snapshot.nics.get(port_id):
             snapshot.add_faults(nic, *known.faults)
-        facts = gather.slow_facts(host, self.facts(port_id, snapshot))
+        facts = gather.with_proof(host, self.facts(port_id, snapshot))
+        facts = gather.slow_facts(host, facts)
         return decide(self._memory.with_history(facts))
 
     def _act(self, verdict: Verdict) -> None:

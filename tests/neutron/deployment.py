@@ -94,6 +94,27 @@ class WithAgent(_Deployment):
             self._start_agent()
 
     @contextlib.contextmanager
+    def rebooted(self):
+        """Yield a switch that has kept only its database, and has no agent."""
+        with self.agent_stopped():
+            with self.ovs.vswitchd.dead(), self.ovs.server.dead():
+                pass
+            self.ovs.await_vswitchd()
+            yield
+
+    @contextlib.contextmanager
+    def agent_without_broker(self):
+        """Run the stopped agent as after a power cut, before RabbitMQ."""
+        with (self.directory / "cut.conf").open("w") as file:
+            file.write("[DEFAULT]\ntransport_url = rabbit://127.0.0.1:9/\n")
+        program = "neutron-openvswitch-agent"
+        with self._neutron(program, f"--config-file={file.name}") as agent:
+            agent.wait_for(
+                lambda: "NORMAL" in self.ovs.ofctl("dump-flows", "br-int")
+            )
+            yield
+
+    @contextlib.contextmanager
     def agent_dead(self, host=None):
         """Hold the agent, and skip the wait for ``agent_down_time``."""
         with (host or self).agent.frozen():

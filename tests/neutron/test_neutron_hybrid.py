@@ -64,7 +64,7 @@ def test_a_plug_without_credentials_is_hybrid_too(net, xenbridge):
     assert traffic.breaches(nic.tap, port, net.peer) == {}
 
 
-def test_a_new_qvo_lets_nothing_in_before_its_rules(net, patient):
+def test_a_new_qvo_lets_nothing_in_before_its_rules(net):
     port, nic = net.boot_and_lose_uplink()
     assert net.leaked_during_a_plug(port, nic) == 0
 

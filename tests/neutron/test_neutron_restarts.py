@@ -71,6 +71,6 @@ def test_a_plug_or_a_repair_restores_what_ovs_cleanup_removes(
         assert traffic.breaches(nic.tap, port, net.peer) == {}
 
 
-def test_a_new_uplink_lets_nothing_in_before_its_firewall(net, patient):
+def test_a_new_uplink_lets_nothing_in_before_its_firewall(net):
     port, nic = net.boot_and_lose_uplink()
     assert net.leaked_during_a_plug(port, nic) == 0

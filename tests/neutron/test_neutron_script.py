@@ -1,33 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 """The hotplug script checks a new port with neutron, if it has credentials."""
 
-import os
-import pathlib
-
 import pytest
 
 from tests.hotplug import toolstack
-
-CLOUDS = """
-clouds:
-  here: {{auth_type: admin_token, auth: {{token: admin, endpoint: '{}'}}}}
-"""
-
-
-def write(path, text):
-    pathlib.Path(path).parent.mkdir(exist_ok=True)
-    pathlib.Path(path).write_text(text)
+from tests.neutron import gate
 
 
 def test_a_first_start(net, ovs, xenbridge):
     port, other = net.port(), net.port()
-    os.symlink(ovs.directory, "/run/openvswitch")
-    with toolstack.dom0() as xl:
-        write("/etc/xenbridge/xenbridge.conf", "[DEFAULT]\nhost = dom0\n")
-        write(
-            "/etc/openstack/clouds.yaml",
-            CLOUDS.format("http://127.0.0.1:9696"),
-        )
+    with gate.dom0(ovs) as xl:
         wrong = xl.create(port.id, other.mac, domid=901)
         with pytest.raises(toolstack.StartError, match=f"mac={port.mac}"):
             wrong.start()
@@ -43,11 +25,8 @@ def test_a_first_start(net, ovs, xenbridge):
         xl.start(f"{port.id}:1300", port.mac, domid=904).destroy()
         assert xenbridge.json("show", port.id)["mtu"] == 1500
 
-        write(
-            "/etc/openstack/clouds.yaml", CLOUDS.format("http://127.0.0.1:9")
-        )
+        gate.use_neutron_at("http://127.0.0.1:9")
         xl.start(f"{port.id}:1300", port.mac, domid=905).destroy()
         assert xenbridge.json("show", port.id)["mtu"] == 1500
         xl.start(other.id, other.mac, domid=903).destroy()
         assert "not checked with neutron" in toolstack.LOG.read_text()
-    os.unlink("/run/openvswitch")

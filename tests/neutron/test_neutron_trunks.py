@@ -102,7 +102,7 @@ def test_a_trunk_survives_a_hard_reboot(neutron, net, ovs, trunk):
 
 
 def test_a_new_trunk_bridge_lets_nothing_in_before_its_firewall(
-    net, ovs, trunk, patient
+    net, ovs, trunk
 ):
     parent = trunk.parent
     nic = net.boot(parent)

@@ -252,6 +252,78 @@ class Knocking:
                         self.heard[number] += 1
 
 
+class Forbidden:
+    """Sends what a firewall must drop, all through a block, and counts it.
+
+    The guest forges its IP and MAC addresses, and the peer sends to a closed
+    port. Both also send what is allowed, to show when the network works.
+    """
+
+    def __init__(self, device, port, peer):
+        other_mac = Endpoint("fa:16:3e:ff:ff:01", port.address)
+        other_ip = Endpoint(port.mac, FORGED_ADDRESS)
+        self.passed = 0
+        self._allowed_at = {device: [], peer: []}
+        self._frames = [
+            (device, peer, udp(other_mac, peer), False),
+            (device, peer, udp(other_ip, peer), False),
+            (peer, device, udp(peer, port, CLOSED_PORT), False),
+            (device, peer, udp(port, peer), True),
+            (peer, device, udp(peer, port), True),
+        ]
+        self._stack = contextlib.ExitStack()
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._run)
+
+    def __enter__(self):
+        self._sockets = {}
+        for device in self._allowed_at:
+            with device.guest.entered():
+                raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+            self._sockets[device] = self._stack.enter_context(raw)
+            raw.bind(("eth0", 0x0800))
+            raw.setblocking(False)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._done.set()
+        self._thread.join()
+        self._stack.close()
+
+    def await_network(self, since=None):
+        """Return the time by which an allowed frame had passed each way."""
+        since = since or time.monotonic()
+
+        def first_times():
+            return [
+                next((t for t in times if t > since), None)
+                for times in self._allowed_at.values()
+            ]
+
+        commands.wait_until(lambda: all(first_times()), "the network", 120)
+        return max(first_times())
+
+    def _run(self):
+        while not self._done.wait(PING_INTERVAL):
+            for sender, _, frame, _ in self._frames:
+                # A device may be down, or on its way to another host.
+                with contextlib.suppress(OSError):
+                    self._sockets[sender].send(frame.header + frame.payload)
+            for device, raw in self._sockets.items():
+                with contextlib.suppress(OSError):
+                    while True:
+                        self._count(device, raw.recv(2000))
+
+    def _count(self, device, heard):
+        for _, receiver, frame, is_allowed in self._frames:
+            if receiver is device and heard[14:].startswith(frame.payload):
+                if is_allowed:
+                    self._allowed_at[device].append(time.monotonic())
+                else:
+                    self.passed += 1
+
+
 def _send(sender, frame):
     with sender.guest.entered():
         raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)

@@ -59,3 +59,13 @@ def mirror(ovs, port, *selection):
         ovs.vsctl("clear", "Bridge", "br-int", "mirrors")
         ovs.vsctl("del-port", sensor.name)
         sensor.vanish()
+
+
+def is_gate_open(ovs, port):
+    return ovs.vsctl("get", "Port", f"xbi{port.id[:11]}", "trunks") == "[]"
+
+
+def await_gate(ovs, port, is_open):
+    commands.wait_until(
+        lambda: is_gate_open(ovs, port) == is_open, "the gate to change", 60
+    )

@@ -56,14 +56,16 @@ def _steps(
     kind = None
     if isinstance(chosen, Stray):
         port_id, mac = chosen.port_id, chosen.mac
-        path = paths.stray_path(host, snapshot, chosen)
+        path = paths.stray_path(host, snapshot, chosen, bool(neutron))
     elif unreadable := snapshot.unreadable.get(chosen):
         port_id, mac = chosen, ""
         path = {"wiring": lambda: (UNKNOWN, str(unreadable))}
     else:
         port_id, mac = chosen, snapshot.nics[chosen].wiring.mac
         kind = snapshot.nics[chosen].wiring.kind
-        path = paths.nic_path(host, snapshot, snapshot.nics[chosen])
+        path = paths.nic_path(
+            host, snapshot, snapshot.nics[chosen], bool(neutron)
+        )
     if neutron:
         # What neutron has is a cause of much else, and its status an effect.
         theirs = Comparison(neutron, port_id, mac, kind)

@@ -8,6 +8,7 @@ import functools
 
 from os_vif_xenbridge.health.why.steps import BROKEN, OK, UNKNOWN, StepResult
 from os_vif_xenbridge.model.wiring import Kind
+from os_vif_xenbridge.neutron.bindings import OWNER
 from os_vif_xenbridge.neutron.client import Neutron, NeutronPort
 from os_vif_xenbridge.reconcile import kinds
 
@@ -57,10 +58,11 @@ class Comparison:
             return f"run 'openstack port set {flags} {port.id}'"
 
         if port.host != host:
+            owner = "" if port.device_owner else f" --device-owner {OWNER}"
             return (
                 f"the port is bound to {port.host or 'no host'}, not {host}; "
                 + f"if no guest uses it on {port.host}, " * bool(port.host)
-                + run(f"--host {host}")
+                + run(f"--host {host}{owner}")
             )
         if port.vif_type == "binding_failed":
             return (

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 import functools
 
 from os_vif_xenbridge.health import check
@@ -26,11 +26,13 @@ from os_vif_xenbridge.model.snapshot import (
     Sender,
     Stray,
 )
-from os_vif_xenbridge.model.wiring import Kind
+from os_vif_xenbridge.model.wiring import OPEN, Kind
 from os_vif_xenbridge.reconcile.findings import devices, port
 
 
-def nic_path(host: Host, snapshot: HostSnapshot, nic: Nic) -> Path:
+def nic_path(
+    host: Host, snapshot: HostSnapshot, nic: Nic, asks_neutron: bool
+) -> Path:
     wiring = nic.wiring
     path: Path = {"device": functools.partial(_nic_devices, nic, snapshot)}
     switch = Switch(
@@ -40,6 +42,7 @@ def nic_path(host: Host, snapshot: HostSnapshot, nic: Nic) -> Path:
         wiring.mac,
         wiring.integration_bridge,
         nic.link.uplink,
+        asks_neutron,
     )
     if wiring.needs_ovs:
         path["ovs-vswitchd"] = switch.vswitchd
@@ -52,12 +55,15 @@ def nic_path(host: Host, snapshot: HostSnapshot, nic: Nic) -> Path:
         seen_on = wiring.integration_bridge, [wiring.uplink]
     if wiring.kind is not Kind.OVS or _firewall_faults(nic):
         path["firewall"] = functools.partial(_firewall, nic)
-    if wiring.needs_ovs:
-        path |= _through(switch, *seen_on)
-    return path
+    gate = functools.partial(_gate, nic)
+    if not wiring.needs_ovs:
+        return path | {"gate": gate}
+    return path | _through(switch, *seen_on, gate=gate)
 
 
-def stray_path(host: Host, snapshot: HostSnapshot, stray: Stray) -> Path:
+def stray_path(
+    host: Host, snapshot: HostSnapshot, stray: Stray, asks_neutron: bool
+) -> Path:
     found = stray.guest_devices
     path: Path = {
         "device": lambda: _device(found, devices.state_faults(found), snapshot)
@@ -77,16 +83,24 @@ def stray_path(host: Host, snapshot: HostSnapshot, stray: Stray) -> Path:
         stray.mac,
         stray.integration_bridge,
         next(iter(stray.uplinks), None),
+        asks_neutron,
     )
     path["ovs-vswitchd"] = switch.vswitchd
     path["wiring"] = functools.partial(_stray_wiring, stray, snapshot)
     return path | _through(switch, stray.bridge, stray.devices)
 
 
-def _through(switch: Switch, seen_on: str, seen_from: list[str]) -> Path:
+def _through(
+    switch: Switch,
+    seen_on: str,
+    seen_from: list[str],
+    **before_port_security: Callable[[], StepResult],
+) -> Path:
+    """The gate comes after the steps that name a cause of its being shut."""
     return {
         "uplink": switch.tag,
         "integration-bridge": switch.flows,
+        **before_port_security,
         "port-security": lambda: switch.port_security(seen_on, seen_from),
     }
 
@@ -162,12 +176,22 @@ def _stray_wiring(stray: Stray, snapshot: HostSnapshot) -> StepResult:
     return UNKNOWN, f"{stray}, which is another driver's"
 
 
+def _gate(nic: Nic) -> StepResult:
+    if broken := first_broken(port.gate_faults(nic)):
+        return broken
+    if nic.proof is None or nic.proof.lack:
+        return UNKNOWN, "it is open, but the firewall cannot be seen from here"
+    return OK, "it is open, and neutron has no filter left to add"
+
+
 def _ovs_interim(host: Host, nic: Nic) -> StepResult:
     wiring = nic.wiring
     bridge = wiring.interim_bridge
     faults = (each for each in nic.faults if each.code is Code.NO_FLOWS)
     if broken := first_broken(faults):
         return broken
+    if nic.link.gate != OPEN:
+        return UNKNOWN, f"{bridge} holds the frames at its gate"
     for device in nic.device_names:
         trace = host.trace(bridge, device, Sender(wiring.mac))
         if not trace.is_forwarded:
@@ -187,9 +211,7 @@ def _linux_bridges(nic: Nic) -> StepResult:
 def _firewall(nic: Nic) -> StepResult:
     if broken := first_broken(_firewall_faults(nic)):
         return broken
-    if nic.link.has_iptables_rules:
-        return OK, f"neutron's iptables rules apply to {nic.wiring.vif_name}"
-    return UNKNOWN, f"no iptables rules were seen for {nic.wiring.vif_name}"
+    return OK, f"iptables sees the frames of {nic.wiring.linux_bridge}"
 
 
 def _firewall_faults(nic: Nic) -> list[Difference]:

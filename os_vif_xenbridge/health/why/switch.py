@@ -8,6 +8,7 @@ import dataclasses
 from os_vif_xenbridge.health.why import steps
 from os_vif_xenbridge.health.why.steps import BROKEN, OK, UNKNOWN, StepResult
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.proof import Manager
 from os_vif_xenbridge.model.snapshot import HostSnapshot, Sender, Uplink
 from os_vif_xenbridge.model.wiring import DEAD_VLAN
 from os_vif_xenbridge.reconcile.findings import host as host_findings
@@ -24,6 +25,11 @@ class Switch:
     bridge: str
     uplink: Uplink | None
     """The port of `bridge` on which the guest's frames arrive."""
+    asks_neutron: bool
+
+    @property
+    def _manager(self) -> Manager:
+        return self.snapshot.manager or Manager.AGENT
 
     def vswitchd(self) -> StepResult:
         if difference := host_findings.vswitchd_fault(self.snapshot):
@@ -37,6 +43,11 @@ class Switch:
         if uplink.is_wired:
             vlan = f", on VLAN {uplink.vlan}" if uplink.vlan else ""
             return OK, f"{uplink.name} is on {self.bridge}{vlan}"
+        if self._manager is Manager.OVN:
+            return BROKEN, (
+                f"ovn-controller has not bound {uplink.name}; see that it "
+                "runs, and that the port is bound to this host"
+            )
         place = "the dead VLAN" if uplink.vlan == DEAD_VLAN else "no VLAN"
         return BROKEN, (
             f"{uplink.name} is on {place}, so neutron has disabled the port "
@@ -50,20 +61,41 @@ class Switch:
             return broken
         if not (self.uplink and self.mac):
             return UNKNOWN, "nothing records the NIC's MAC address"
-        trace = self.host.trace(
-            self.bridge, self.uplink.name, Sender(self.mac)
-        )
+        # Under OVN, a group's egress rules may drop even a DHCP request.
+        is_ovn = self._manager is Manager.OVN
+        sender = Sender(self.mac, None if is_ovn else "")
+        frame = f"{'a frame' if is_ovn else 'a DHCP request'} from {self.mac}"
+        trace = self.host.trace(self.bridge, self.uplink.name, sender)
         if trace.is_forwarded:
-            return (
-                OK,
-                f"{trace.bridge} accepts a DHCP request from {self.mac}",
+            accepts = OK, f"{trace.bridge} accepts {frame}"
+            return self._lost_network(self.uplink) or accepts
+        remedy = f"restart {self._manager.value}"
+        if not self.asks_neutron:
+            remedy = (
+                f"run 'xenbridge why --from-neutron {self.port_id}', and if "
+                f"that names no cause, {remedy}"
             )
         return BROKEN, (
-            f"{trace.bridge} drops even a DHCP request from {self.mac} "
-            f"({trace.where}), so the port is disabled, port security has "
-            "another MAC address for it, or its flows are lost; run "
-            f"'xenbridge why --from-neutron {self.port_id}', and if that "
-            "names no cause, restart neutron's agent or ovn-controller"
+            f"{trace.bridge} drops even {frame} ({trace.where}), so the port "
+            "is disabled, port security has another MAC address for it, or "
+            f"its flows are lost; {remedy}"
+        )
+
+    def _lost_network(self, uplink: Uplink) -> StepResult | None:
+        """The agent may not restore them after ovs-vswitchd restarts."""
+        if not uplink.vlan or uplink.network_type in ("", "local"):
+            return None
+        bridges = [self.bridge]
+        if uplink.network_type not in ("vlan", "flat"):
+            # The agent's tunnel bridge can have any name.
+            shared = self.snapshot.datapaths
+            bridges = [name for name in shared if not name.startswith("xbr")]
+        if self.host.reaches_other_hosts(bridges, uplink.vlan):
+            return None
+        return BROKEN, (
+            f"{self.bridge} lacks the flows that join VLAN {uplink.vlan} to "
+            f"its {uplink.network_type} network, so the guest reaches only "
+            "this host; restart neutron's agent"
         )
 
     def port_security(self, bridge: str, devices: list[str]) -> StepResult:

@@ -19,10 +19,10 @@ class Channel(daemon.RootwrapClientChannel):
     def __init__(self) -> None:
         super().__init__(context.CONTEXT)
 
-    def request(self, name: str, *arguments: object, timeout: float) -> None:
+    def request(self, name: str, *arguments: object, timeout: float) -> Any:
         """Raise TimeoutError if the helper is silent, OSError if dead."""
         try:
-            self.remote_call(
+            return self.remote_call(
                 f"{context.REQUESTS}.{name}", arguments, {}, timeout
             )
         except comm.PrivsepTimeout:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import contextlib
 import os
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 import weakref
 
 from os_vif_xenbridge import exceptions
@@ -28,6 +28,10 @@ _REPLY_SECONDS = 0.25
 _MAX_REQUESTS = 32
 
 
+class _DiedError(Exception):
+    """The helper died before it answered."""
+
+
 class Helper:
     """Starts a helper at the first call, and ends it when collected."""
 
@@ -39,14 +43,16 @@ class Helper:
 
     def call(
         self, subject: str, deadline: Deadline, name: str, *arguments: object
-    ) -> None:
+    ) -> Any:
         """Run a function of `privileged`; `subject` begins any error."""
         try:
             with self._slot(deadline):
                 for _ in range(_ATTEMPTS):
-                    with self._in_use() as process:
-                        if process.request(deadline, name, arguments):
-                            return
+                    with (
+                        contextlib.suppress(_DiedError),
+                        self._in_use() as process,
+                    ):
+                        return process.request(deadline, name, arguments)
             raise exceptions.UnavailableError(
                 f"the privsep helper died {_ATTEMPTS} times in a row"
             )
@@ -131,8 +137,7 @@ class _Process:
 
     def request(
         self, deadline: Deadline, name: str, arguments: tuple[object, ...]
-    ) -> bool:
-        """Return False if the helper died before it answered."""
+    ) -> Any:
         opened = self._opened(deadline)
         patience = deadline.remaining()
         if not patience:
@@ -140,14 +145,15 @@ class _Process:
         # The helper gives up first, so that only a stuck one is silent.
         give_up_at = deadline.at - min(_REPLY_SECONDS, patience / 10)
         try:
-            opened.request(name, *arguments, give_up_at, timeout=patience)
+            return opened.request(
+                name, *arguments, give_up_at, timeout=patience
+            )
         except TimeoutError:
             self._failure = "the privsep helper did not answer in time"
             raise exceptions.TimedOutError(self._failure) from None
         except OSError as error:
             self._failure = str(error)
-            return False
-        return True
+            raise _DiedError from None
 
     def _opened(self, deadline: Deadline) -> channel.Channel:
         if not self._started.wait(deadline.remaining()):

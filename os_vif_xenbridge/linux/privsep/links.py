@@ -88,7 +88,7 @@ class Writer:
             self._set(link, group=plan.SHARED_GROUP)
 
     def configure(self, link: sysfs.Link, wanted: Mapping[str, Any]) -> None:
-        """Apply the wanted settings to a device, and then set it up."""
+        """Apply the wanted settings to a device, and its state last."""
         with self._step("set up", link.name):
             if "mtu" in wanted:
                 self._set(link, mtu=wanted["mtu"])
@@ -112,9 +112,10 @@ class Writer:
         with self._step("set the MTU of", link.name):
             self._set(link, mtu=mtu)
 
-    def lower(self, link: sysfs.Link) -> None:
-        with self._step("set down", link.name):
-            self._set(link, state="down")
+    def set_state(self, link: sysfs.Link, is_up: bool) -> None:
+        state = "up" if is_up else "down"
+        with self._step(f"set {state}", link.name):
+            self._set(link, state=state)
 
     def inject(self, name: str, bridge: sysfs.Link, frame: bytes) -> None:
         """Send a frame into a bridge, from a tap that then goes away.
@@ -210,7 +211,7 @@ def _new_tap(name: str, flags: int) -> Iterator[BinaryIO]:
 
 def _last_request(wanted: Mapping[str, Any]) -> dict[str, Any]:
     request: dict[str, Any] = {
-        "flags": sysfs.IFF_UP | sysfs.IFF_NOARP,
+        "flags": sysfs.IFF_UP * wanted.get("up", True) | sysfs.IFF_NOARP,
         "change": sysfs.IFF_UP | sysfs.IFF_NOARP,
     }
     if "alias" in wanted:

@@ -9,23 +9,27 @@ Each request is idempotent. Its last argument is the deadline.
 from __future__ import annotations
 
 from collections.abc import Sequence
+import dataclasses
 import functools
 import threading
 
 from oslo_privsep import capabilities
 
-from os_vif_xenbridge import exceptions, openflow
+from os_vif_xenbridge import appctl, exceptions, openflow
 from os_vif_xenbridge.backend import InUseError, StaleSnapshotError
 from os_vif_xenbridge.conf import opts, stock_ovs
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.linux import firewall, plan, snapshot, sysfs
+from os_vif_xenbridge.linux import agent, firewall, plan, snapshot, sysfs
 from os_vif_xenbridge.linux.privsep import links, worker
 from os_vif_xenbridge.linux.privsep.context import CONTEXT
 from os_vif_xenbridge.linux.snapshot import KernelSnapshot, Links
 from os_vif_xenbridge.model import differences, marks, naming, rarp
-from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge.model.proof import KernelEvidence
+from os_vif_xenbridge.model.wiring import OPEN, SHUT, Wiring
 
 _RULES_LOCK = threading.Lock()
+_TRACES = {"ofproto/trace": 2, "ofproto/trace-packet-out": 3}
+"""The number of arguments of each."""
 
 
 @CONTEXT.entrypoint
@@ -39,9 +43,13 @@ def probe(give_up_at: float) -> None:
 
 
 @CONTEXT.entrypoint
-def apply_wiring(mark: str, give_up_at: float) -> None:
-    """Create and configure the devices that a wiring lacks, once."""
-    wiring = marks.decode(mark)
+def apply_wiring(mark: str, is_open: bool | None, give_up_at: float) -> None:
+    """Create and configure the devices that a wiring lacks, once.
+
+    :param is_open: its gate. None leaves that as it is.
+    """
+    gate = {True: OPEN, False: SHUT, None: None}[is_open]
+    wiring = dataclasses.replace(marks.decode(mark), gate=gate)
     worker.change(
         Deadline(give_up_at), functools.partial(_apply_wiring, wiring)
     )
@@ -121,14 +129,34 @@ def lower_local_port(port_id: str, give_up_at: float) -> None:
             f"device {link.name} is not that of port {port_id}'s OVS interim "
             f"bridge: its MAC address is {link.address}"
         )
-    worker.change(Deadline(give_up_at), lambda writer: writer.lower(link))
+    worker.change(Deadline(give_up_at), lambda w: w.set_state(link, False))
 
 
 @CONTEXT.entrypoint
-def lower_inner_end(port_id: str, give_up_at: float) -> None:
+def set_gate(port_id: str, is_open: bool, give_up_at: float) -> None:
     link = sysfs.link(naming.device_name("xbi", port_id))
     if link and plan.owns(port_id, link):
-        worker.change(Deadline(give_up_at), lambda writer: writer.lower(link))
+        worker.change(
+            Deadline(give_up_at), lambda w: w.set_state(link, is_open)
+        )
+
+
+@CONTEXT.entrypoint
+def agent_evidence(name: str, give_up_at: float) -> KernelEvidence:
+    return agent.evidence(agent.Agent(name), Deadline(give_up_at))
+
+
+@CONTEXT.entrypoint
+def trace(
+    requests: Sequence[appctl.AppctlCommand], give_up_at: float
+) -> list[str | None]:
+    """Ask ovs-vswitchd what it would do with frames. None is sent."""
+    for command, *arguments in requests:
+        # A further argument could be a packet, which has side effects.
+        if _TRACES.get(command) != len(arguments):
+            raise exceptions.UsageError(f"{command!r} is not a trace")
+    directory = stock_ovs.socket().parent
+    return appctl.ask(directory, requests, Deadline(give_up_at))
 
 
 @CONTEXT.entrypoint
@@ -192,7 +220,8 @@ def _configure(wiring: Wiring, writer: links.Writer) -> None:
     if settings.pop(plan.shared_bridge(wiring), None) is not None:
         writer.finish_shared_bridge(found[wiring.linux_bridge])
     for name, wanted in settings.items():
-        writer.configure(found[name], wanted)
+        is_up = plan.should_be_up(wiring, found[name])
+        writer.configure(found[name], wanted | {"up": is_up})
 
 
 def _checked_plan(wiring: Wiring) -> tuple[Links, list[plan.DeviceChange]]:

@@ -22,7 +22,7 @@ from ovs import jsonrpc
 from os_vif_xenbridge import exceptions, sockets
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.ovs.jsonrpc import MessageBuffer, NotJsonError
+from os_vif_xenbridge.jsonrpc import MessageBuffer, NotJsonError
 
 _NOTHING_YET = (TimeoutError, BlockingIOError, ssl.SSLWantReadError)
 _TLS_HANG_UPS = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)

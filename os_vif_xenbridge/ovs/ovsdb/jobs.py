@@ -169,6 +169,15 @@ class Revert(_Planned):
         return None
 
 
+class Write(_Planned):
+    """Apply plans until none has changes. Do not wait for ovs-vswitchd."""
+
+    def advance(self, snapshot: OvsSnapshot) -> Sequence[RowChange] | None:
+        changes = self._planner(snapshot).changes
+        self.finished = not changes
+        return changes or None
+
+
 class Probe(_Confirmed):
     """Check that ovs-vswitchd is alive, without changing a row."""
 

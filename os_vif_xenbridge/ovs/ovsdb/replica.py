@@ -13,6 +13,7 @@ from ovsdbapp.backend.ovs_idl import connection, idlutils
 
 from os_vif_xenbridge.model import marks
 from os_vif_xenbridge.model.snapshot import OvsChanges
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
 from os_vif_xenbridge.ovs.ovsdb import channel, flood_vlans
 from os_vif_xenbridge.ovs.snapshot import COLUMNS, Bridge, Port, Qos, Record
 
@@ -20,7 +21,7 @@ _YIELD_EVERY_SECONDS = 0.01
 _STRUCTURE = {
     "Open_vSwitch": ["bridges", "cur_cfg", "external_ids", "next_cfg"],
     "Bridge": ["mirrors", "ports"],
-    "Port": ["interfaces"],
+    "Port": ["interfaces", "other_config"],
 }
 """The columns that we need and that no record has."""
 
@@ -63,6 +64,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         self._changed_names: set[str] = set()
         self._has_shared_change = self._is_loaded = False
         self.next_cfg = self.cur_cfg = 0
+        self.ovn_bridge: str | None = None
 
         self._flooding = {
             vlan: self._monitor(vlan) for vlan in flood_vlans.SAMPLES
@@ -154,6 +156,7 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         table = row._table.name
         if table == "Open_vSwitch":
             self.next_cfg, self.cur_cfg = row.next_cfg, row.cur_cfg
+            self.ovn_bridge = _ovn_bridge(row.external_ids)
         # An older IDL also reports the rows of the server's own database.
         if table not in COLUMNS:
             return
@@ -179,6 +182,8 @@ class Replica(connection.OvsdbIdl):  # type: ignore[misc]
         }
         if table == "QoS":
             values["name"] = _owner(values) or str(row.uuid)
+        elif table == "Port":
+            values["network_type"] = row.other_config.get("network_type", "")
         self._values[row.uuid] = values
         for key in _keys(table, values):
             self._index.setdefault(key, {})[row.uuid] = table
@@ -330,6 +335,15 @@ def _plain(datum: Any) -> Any:
     if datum.type.n_max > 1:
         return tuple(sorted(values))
     return values[0] if values else None
+
+
+def _ovn_bridge(ids: dict[str, str]) -> str | None:
+    def option(name: str) -> str | None:
+        return ids.get(f"{name}-{ids.get('system-id')}") or ids.get(name)
+
+    if not option("ovn-remote"):
+        return None
+    return option("ovn-bridge") or DEFAULT_BRIDGE
 
 
 def _owner(values: dict[str, Any]) -> str | None:

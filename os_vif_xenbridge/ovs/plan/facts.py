@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.proof import Manager
 from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
     LinkState,
@@ -11,8 +12,8 @@ from os_vif_xenbridge.model.snapshot import (
     OtherDevices,
     Uplink,
 )
-from os_vif_xenbridge.model.wiring import DEAD_VLAN, Kind, Wiring
-from os_vif_xenbridge.ovs.plan import claims, ownership
+from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.ovs.plan import claims, gate, ownership
 from os_vif_xenbridge.ovs.snapshot import BACKEND_KEY, OvsSnapshot, Port
 
 
@@ -38,28 +39,18 @@ def described(nic: Nic, snapshot: OvsSnapshot) -> Nic:
 def _link_state(wiring: Wiring, snapshot: OvsSnapshot) -> LinkState:
     row = snapshot.port(wiring.uplink)
     patch = row if row and row.needs_device else None
+    manager = gate.manager(wiring.integration_bridge, snapshot)
     return LinkState(
         uplink=uplink(row) if row else None,
-        has_agent=has_agent(wiring, snapshot),
-        is_cut_off=is_cut_off(wiring, snapshot),
+        manager=manager,
+        gate=gate.of_row(snapshot.port(wiring.inner_end)),
+        is_patch_under_ovn=manager is Manager.OVN
+        and bool(row and row.type == "patch"),
         local_port_is_up=local_port_is_up(wiring, snapshot),
         has_limit_on_patch=bool(patch and patch.has_limit),
         has_mirror_on_patch=bool(patch and patch.is_mirrored),
         is_hidden_from_mirror=bool(row and row.hides_from_mirror),
     )
-
-
-def has_agent(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
-    """Return True if neutron's OVS agent will wire the uplink."""
-    if wiring.is_trunk:
-        return snapshot.has_controller
-    bridge = snapshot.bridge(wiring.integration_bridge)
-    return bool(bridge and bridge.controller)
-
-
-def is_cut_off(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
-    inner_end = snapshot.port(wiring.inner_end)
-    return bool(inner_end and inner_end.trunks == (DEAD_VLAN,))
 
 
 def local_port_is_up(wiring: Wiring, snapshot: OvsSnapshot) -> bool:
@@ -89,7 +80,8 @@ def _elsewhere(wiring: Wiring, snapshot: OvsSnapshot) -> list[Port]:
 def uplink(row: Port) -> Uplink:
     if row.is_bound_by_ovn:
         return Uplink(row.name, needs_no_tag=True)
-    return Uplink(row.name, row.tag, naming.is_trunk_bridge(row.bridge))
+    is_on_trunk = naming.is_trunk_bridge(row.bridge)
+    return Uplink(row.name, row.tag, is_on_trunk, row.network_type)
 
 
 def device(row: Port) -> GuestDevice:

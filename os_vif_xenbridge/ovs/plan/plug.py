@@ -12,13 +12,20 @@ from typing import Any
 
 from os_vif_xenbridge.model import marks, naming
 from os_vif_xenbridge.model.differences import Code
+from os_vif_xenbridge.model.proof import Manager
 from os_vif_xenbridge.model.wiring import (
     DEFAULT_BRIDGE,
     Kind,
     LinkType,
     Wiring,
 )
-from os_vif_xenbridge.ovs.plan import conflicts, guest_ports, ownership, trunks
+from os_vif_xenbridge.ovs.plan import (
+    conflicts,
+    gate,
+    guest_ports,
+    ownership,
+    trunks,
+)
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
     ALL_VLANS,
@@ -57,8 +64,6 @@ class Context:
     """
     stale: Collection[str] = ()
     """The rows whose names have passed to another guest's devices."""
-    is_cut_off: bool = False
-    """The guest must not reach its uplink yet."""
 
 
 def plan(wiring: Wiring, context: Context, snapshot: OvsSnapshot) -> Plan:
@@ -97,7 +102,7 @@ def relevant_rows(wiring: Wiring, snapshot: OvsSnapshot) -> FrozenSnapshot:
         rows += filter(None, [snapshot.bridge(name)])
         if name == wiring.interim_bridge or naming.is_trunk_bridge(name):
             rows += *snapshot.ports_on(name), *trunks.far_ends(name, snapshot)
-    return FrozenSnapshot(rows, snapshot.bridge_count)
+    return FrozenSnapshot(rows, snapshot.bridge_count, snapshot.ovn_bridge)
 
 
 class _Planner:
@@ -114,6 +119,7 @@ class _Planner:
         self.local = snapshot.port(wiring.interim_bridge)
         self.inner = snapshot.port(wiring.inner_end)
         self.uplink = snapshot.port(wiring.uplink)
+        self.gate = wiring.gate or gate.of_row(self.inner)
         self.ifindexes = {
             name: {_IFINDEX: str(index)}
             for name, index in context.ifindexes.items()
@@ -298,7 +304,7 @@ class _Planner:
             self.mark,
             bridge=self.wiring.interim_bridge,
             **self._link_to(self.wiring.uplink),
-            **(ON_DEAD_VLAN if self.context.is_cut_off else ON_EVERY_VLAN),
+            **gate.settings(self.gate),
         )
 
     def _uplink(self) -> None:
@@ -313,7 +319,17 @@ class _Planner:
             wanted.update(ON_DEAD_VLAN)
         elif found and found.hides_from_mirror:
             wanted.update(ON_EVERY_VLAN)
+        if self._awaits_agent():
+            wanted["other_config"] = gate.PENDING
         self._ensure_port(found, wiring.uplink, ids, **wanted)
+
+    def _awaits_agent(self) -> bool:
+        if self.uplink is None:
+            bridge = self.wiring.integration_bridge
+            return gate.manager(bridge, self.snapshot) is Manager.AGENT
+        return self.inner is not None and gate.outdates_agents_work(
+            self.gate, self.inner, self.uplink
+        )
 
     def _since(self, found: Record | None) -> dict[str, str]:
         """Return a new timestamp for a new row or a new instance."""

@@ -9,7 +9,7 @@ the pairs down when a port with that note is deleted.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port
@@ -26,9 +26,17 @@ def has_note(port: Port) -> bool:
     return naming.is_trunk_bridge(port.external_ids.get("bridge_name", ""))
 
 
-def has_every_subport(port: Port) -> bool:
+def has_every_subport(uplink: Port | None, ends: Iterable[Port]) -> bool:
     """The agent lists the subports once it has made all of their pairs."""
-    return "subport_ids" in port.external_ids
+    listed = uplink.external_ids.get("subport_ids") if uplink else None
+    present = {end.iface_id for end in ends}
+    return listed is not None and present >= {*naming.UUID.findall(listed)}
+
+
+def vlan_of(far_end: Port, snapshot: OvsSnapshot) -> int:
+    """Return the guest's VLAN that a pair carries. The parent's is 0."""
+    near = snapshot.port(far_end.options["peer"])
+    return (near and near.tag) or 0
 
 
 def is_parents_link(port: Port) -> bool:

@@ -8,8 +8,9 @@ import dataclasses
 
 from os_vif_xenbridge.backend import InUseError
 from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model.proof import Manager
 from os_vif_xenbridge.model.wiring import Kind, Wiring
-from os_vif_xenbridge.ovs.plan import ownership, trunks
+from os_vif_xenbridge.ovs.plan import gate, ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import (
     ON_DEAD_VLAN,
@@ -75,19 +76,11 @@ def hide_uplink(port_id: str, snapshot: OvsSnapshot) -> Plan:
     return plan
 
 
-def cut_off(wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
-    plan = Plan()
-    row = snapshot.port(wiring.inner_end)
-    if row and row.owner == wiring.port_id:
-        plan.adjust(row, {}, **ON_DEAD_VLAN)
-    return plan
-
-
 def remove_uplink(wiring: Wiring, snapshot: OvsSnapshot) -> Plan:
     plan = Plan()
     row = snapshot.port(wiring.uplink)
     if row and row.owner == wiring.port_id:
-        plan.remove(row, "known to neutron's agent as another host's")
+        plan.remove(row, "a port that neutron's agent has once refused")
     return plan
 
 
@@ -186,4 +179,16 @@ def _reverse(change: RowChange, snapshot: OvsSnapshot) -> list[RowChange]:
     }
     if not (found and restored):
         return []
+    if "bridge" in restored and _has_lost_its_firewall(old, snapshot):
+        restored |= ON_DEAD_VLAN
     return [RowChange(found, dataclasses.replace(found, **restored))]
+
+
+def _has_lost_its_firewall(device: Record, snapshot: OvsSnapshot) -> bool:
+    """A device that returns gets a new ofport, which the agent must wire."""
+    return (
+        isinstance(device, Port)
+        and gate.manager(device.bridge, snapshot) is Manager.AGENT
+        and not naming.is_trunk_bridge(device.bridge)
+        and snapshot.cur_cfg >= snapshot.next_cfg
+    )

@@ -20,6 +20,7 @@ _Rule = Callable[[Facts, Sequence[Difference]], Action | None]
 
 _RULES: dict[Role, Sequence[_Rule]] = {
     Role.DAEMON: (
+        upkeep.gate,
         upkeep.announce,
         upkeep.restore,
         moves.libvirt_start,
@@ -27,16 +28,15 @@ _RULES: dict[Role, Sequence[_Rule]] = {
         moves.departure,
         moves.follow_vm,
         moves.release,
-        upkeep.reconnect,
-        upkeep.limit_or_mirror,
+        upkeep.link_type,
         upkeep.repair,
         upkeep.refresh_answer,
         upkeep.keep_notes,
     ),
-    Role.PLUGIN: (upkeep.announce, upkeep.limit_or_mirror),
+    Role.PLUGIN: (upkeep.gate, upkeep.announce, upkeep.link_type),
     Role.SCRIPT: (),
     Role.OPERATOR: (upkeep.restore, upkeep.repair_on_request),
-    Role.MOVER: (moves.arrival,),
+    Role.MOVER: (upkeep.gate, moves.arrival),
 }
 
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 import dataclasses
 
-from os_vif_xenbridge.backend import Reason, Reconnect
+from os_vif_xenbridge.backend import Reason
 from os_vif_xenbridge.model.differences import Difference
 from os_vif_xenbridge.model.pool import PoolGuest
-from os_vif_xenbridge.model.snapshot import Nic, Wired
+from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.client import NeutronPort
 from os_vif_xenbridge.neutron.view import Answer
@@ -24,7 +24,6 @@ from os_vif_xenbridge.reconcile.actions import (
     CancelArrival,
     CancelDeparture,
     ChangeNotes,
-    CutOff,
     Plug,
     Take,
     Unplug,
@@ -74,7 +73,7 @@ def arrival(facts: Facts, findings: _Findings) -> Action | None:
     if (nic := facts.nic) is None:
         return None if facts.lost else ChangeNotes(forget=note)
     # That is all that the guest needs, if its port is wired already.
-    if not (facts.is_announced or nic.link.is_cut_off):
+    if facts.is_gate_open and not facts.is_announced:
         return Announce(nic.wiring)
     answer = facts.current_answer
     if not (answer and answer.has_live_agent):
@@ -177,16 +176,10 @@ def _finish_arrival(
     if port is None or (bound_for is not None and port.host != answer.host):
         # Someone has deleted the port, or given it to another host since.
         return ChangeNotes(forget=note)
-    is_safe = _is_safe(facts, port)
     if bound_for is None:
-        # The agent opens a port before it gives it a firewall.
-        if not (is_safe or nic.link.is_cut_off):
-            return CutOff(nic.wiring)
         return Take(port.id, note)
     if answer.bound_here and (plug := _plug_as_bound(facts, nic, port)):
         return plug
-    if nic.link.is_cut_off and is_safe:
-        return Plug(nic.wiring, reconnect=Reconnect.NOW)
     return _await_active(facts, note, nic, port, bound_for)
 
 
@@ -196,7 +189,7 @@ def _await_active(
     is_active = port.status == "ACTIVE" or not port.is_enabled
     if not is_active and bound_for > _SECONDS_TO_BECOME_ACTIVE:
         return Take(port.id, note)
-    if not _is_safe(facts, port):
+    if port.is_enabled and not facts.is_gate_open:
         return waits.again(facts, "neutron has not wired and filtered it")
     if not is_active:
         return waits.for_neutron(facts, f"it is still {port.status}")
@@ -204,12 +197,6 @@ def _await_active(
     if facts.announcement_age > facts.answer_age:
         return Announce(nic.wiring)
     return ChangeNotes(forget=note, summary="its move is finished")
-
-
-def _is_safe(facts: Facts, port: NeutronPort) -> bool:
-    """Return True if no frame would pass that the port's groups forbid."""
-    enough = min(Wired.needed_by(port.has_port_security), Wired.FLOWS_UNSEEN)
-    return not port.is_enabled or (facts.wired or Wired.UNTAGGED) >= enough
 
 
 def _plug_as_bound(facts: Facts, nic: Nic, port: NeutronPort) -> Plug | None:
@@ -222,7 +209,7 @@ def _plug_as_bound(facts: Facts, nic: Nic, port: NeutronPort) -> Plug | None:
         plug = Plug(dataclasses.replace(found, integration_bridge=bridge))
     if plug.wiring == found and (nic.link.uplink or not found.needs_ovs):
         return None
-    return dataclasses.replace(plug, reconnect=Reconnect.LATER)
+    return dataclasses.replace(plug, opens_later=True)
 
 
 def _plug_for_vm(
@@ -238,5 +225,5 @@ def _plug_for_vm(
     plug = wanted.choose(request, None, port, facts.firewall, facts.settings)
     # As a repair, it also puts a running guest's devices back.
     return dataclasses.replace(
-        plug, repairs=(), reconnect=Reconnect.LATER, summary="plugged again"
+        plug, repairs=(), opens_later=True, summary="plugged again"
     )

@@ -6,31 +6,59 @@ from __future__ import annotations
 import dataclasses
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.backend import Reconnect
 from os_vif_xenbridge.model import differences
 from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.reconcile import notes, wanted
-from os_vif_xenbridge.reconcile.actions import Attach, Plug, Refuse
-from os_vif_xenbridge.reconcile.facts import Facts, Role
+from os_vif_xenbridge.reconcile.actions import Attach, Plug, Refuse, Take
+from os_vif_xenbridge.reconcile.facts import Facts
 from os_vif_xenbridge.reconcile.start import Start
 from os_vif_xenbridge.xen.guest_config import BridgeKey
 
 
 def attach(facts: Facts, start: Start) -> Attach | Refuse:
     try:
+        _require_usable_port(start)
         plug = _checked_plug(facts, start)
         _require_free(facts, start, plug.wiring)
         _require_network_after_move(facts, start)
     except exceptions.XenbridgeError as error:
         return Refuse(error)
-    is_daemon = facts.role is Role.DAEMON
     plug = dataclasses.replace(
         plug,
         wiring=_with_guest(facts, start, plug.wiring),
         seeks_devices=False,
-        reconnect=Reconnect.LATER if is_daemon else Reconnect.AFTER_WAITING,
+        opens_later=facts.role.opens_gates,
+        expects_guest=True,
     )
     return Attach(plug, start.device, start.first_name, _note(start))
+
+
+def binding(start: Start) -> Take | None:
+    """Bind a guest's port that no host has. Its move binds any other."""
+    answer = start.answer
+    port = answer.port if answer and answer.has_live_agent else None
+    is_free = port and not port.host and not port.obstacle
+    if port and is_free and port.mac == start.device.mac:
+        return Take(port.id)
+    return None
+
+
+def _require_usable_port(start: Start) -> None:
+    if (answer := start.answer) is None:
+        return
+    port_id = start.key.port_id
+    if (port := answer.port) is None:
+        raise exceptions.ConflictError(
+            f"neutron has no port {port_id}: correct the guest's bridge=, or "
+            "make a new port"
+        )
+    if obstacle := port.obstacle:
+        raise exceptions.ConflictError(f"port {port_id} {obstacle}")
+    if port.host == answer.host and not port.can_be_wired:
+        raise exceptions.ConflictError(
+            f"neutron cannot bind port {port_id} to {port.host}: see that "
+            "this host is connected to the port's network"
+        )
 
 
 def _checked_plug(facts: Facts, start: Start) -> Plug:

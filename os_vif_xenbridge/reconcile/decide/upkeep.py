@@ -7,11 +7,9 @@ from collections.abc import Sequence
 import dataclasses
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.backend import Reconnect
-from os_vif_xenbridge.model import snapshot
 from os_vif_xenbridge.model.differences import Code, Difference
-from os_vif_xenbridge.model.snapshot import Nic, Wired
-from os_vif_xenbridge.model.wiring import Kind, Wiring
+from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.wiring import SHUT, Kind, LinkType, Wiring
 from os_vif_xenbridge.reconcile import notes, wanted
 from os_vif_xenbridge.reconcile.actions import (
     Action,
@@ -19,6 +17,7 @@ from os_vif_xenbridge.reconcile.actions import (
     ChangeNotes,
     Plug,
     Refuse,
+    SetGate,
     Wait,
 )
 from os_vif_xenbridge.reconcile.decide import waits
@@ -32,6 +31,7 @@ _Findings = Sequence[Difference]
 # Xen's scripts take no lock of ours, and their steps look like damage.
 _SECONDS_OF_LASTING_DAMAGE = 0.2
 _SECONDS_FOR_AN_ANSWER = 8
+_SECONDS_WITHOUT_RULES = 0.5
 # Someone has taken the port from its guest on purpose.
 _DELIBERATE = (Code.PORT_DELETED, Code.NOT_BOUND_HERE, Code.DETACHED)
 # An idle port may be half unplugged, so only these are worth a plug.
@@ -48,31 +48,39 @@ def announce(facts: Facts, findings: _Findings) -> Action | None:
     runs elsewhere.
     """
     nic = facts.nic
-    if facts.has_come_up and nic and nic.devices and not nic.link.is_cut_off:
+    if facts.has_come_up and nic and nic.devices and nic.link.gate != SHUT:
         return Announce(nic.wiring)
     return None
 
 
-def reconnect(facts: Facts, findings: _Findings) -> Action | None:
-    """Give a guest its link back, once its new uplink has a firewall."""
+def gate(facts: Facts, findings: _Findings) -> Action | None:
+    """Let a guest's frames pass only while neutron filters its port."""
     nic = facts.nic
-    if not (nic and nic.link.is_cut_off) or facts.notes.arrival:
+    if not (nic and nic.proof):
         return None
-    limit = snapshot.MAX_CUT_OFF_SECONDS
-    if facts.wired is Wired.FLOWS_UNSEEN:
-        limit = snapshot.FIREWALL_SECONDS
-    if facts.wired is Wired.FILTERED or not nic.link.has_agent:
-        limit = 0
-    if nic.is_in_use and facts.unchanged_for < limit:
-        return waits.again(facts, "its uplink has no firewall yet")
-    # A plug that also makes the uplink must cut the guest off again.
-    when = Reconnect.NOW if nic.link.uplink else Reconnect.LATER
-    is_possible = nic.is_in_use and _can_be_plugged(facts, nic)
-    return Plug(nic.wiring, reconnect=when) if is_possible else None
+    if nic.proof.gate != nic.link.gate and _has_gate(nic):
+        return SetGate(nic.wiring, nic.proof.gate)
+    if nic.proof.needs_new_uplink and _can_be_plugged(facts, nic):
+        # An agent that is starting may be just about to write its rules.
+        left = _SECONDS_WITHOUT_RULES - facts.unchanged_for
+        if left > 0:
+            return Wait(left, nic.proof.lack)
+        return _repair(facts, nic.wiring, [port.gate_shut(nic)])
+    if nic.wiring.has_port_security and not facts.answer:
+        return waits.for_neutron(facts, "neutron has not answered yet")
+    return None
 
 
-def limit_or_mirror(facts: Facts, findings: _Findings) -> Action | None:
-    """Neutron can set either at any time. Neither works on a patch port."""
+def _has_gate(nic: Nic) -> bool:
+    name = nic.wiring.inner_end
+    return not any(
+        each.code is Code.MISSING and each.subject.endswith(name)
+        for each in nic.differences
+    )
+
+
+def link_type(facts: Facts, findings: _Findings) -> Action | None:
+    """A limit, a mirror and OVN need a veth. Any of them can come later."""
     if facts.nic is None or facts.settings.is_remote:
         return None
     link = facts.nic.link
@@ -80,19 +88,26 @@ def limit_or_mirror(facts: Facts, findings: _Findings) -> Action | None:
         link.has_limit_on_patch
         or link.has_mirror_on_patch
         or link.is_hidden_from_mirror
+        or (link.is_patch_under_ovn and _may_choose_link(facts))
     )
     is_damaged = facts.role is Role.DAEMON and _due(facts, facts.nic, findings)
-    if is_due and not (link.is_cut_off or is_damaged):
-        return Plug(facts.nic.wiring, reconnect=_reconnection(facts))
+    if is_due and not is_damaged:
+        return Plug(facts.nic.wiring, opens_later=True)
     return None
+
+
+def _may_choose_link(facts: Facts) -> bool:
+    # Nova plugs each of its ports as it starts, and may have no helper.
+    is_chosen = facts.settings.link_type == LinkType.PATCH
+    return facts.role is Role.DAEMON and not is_chosen
 
 
 def repair(facts: Facts, findings: _Findings) -> Action | None:
     """Make the repairs that are safe with no operator present."""
     nic = facts.nic
-    if nic is None or (nic.link.is_cut_off and nic.link.uplink):
+    if nic is None or facts.notes.arrival:
         return None
-    if facts.notes.arrival or not (due := _due(facts, nic, findings)):
+    if not (due := _due(facts, nic, findings)):
         return None
     return _after_settling(facts) or _repair(facts, _right(facts, nic), due)
 
@@ -186,16 +201,13 @@ def _after_settling(facts: Facts) -> Wait | None:
     return Wait(left, "it has only just changed") if left > 0 else None
 
 
-def _reconnection(facts: Facts) -> Reconnect:
-    is_daemon = facts.role is Role.DAEMON
-    return Reconnect.LATER if is_daemon else Reconnect.AFTER_WAITING
-
-
 def _repair(facts: Facts, wiring: Wiring, findings: _Findings) -> Plug:
+    proof = facts.nic.proof if facts.nic else None
     return Plug(
         wiring,
         repairs=tuple(findings),
-        reconnect=_reconnection(facts),
+        opens_later=facts.role.opens_gates,
+        renews_uplink=bool(proof and proof.needs_new_uplink),
         summary="repaired: " + ". ".join(map(str, findings)),
     )
 

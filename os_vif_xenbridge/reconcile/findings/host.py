@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from os_vif_xenbridge.model import differences
 from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.proof import Manager
 from os_vif_xenbridge.model.snapshot import HostSnapshot
 
 
@@ -36,7 +37,7 @@ def shared_bridge_faults(
             f"bridge {name}",
             "flows",
             "none",
-            "restart neutron's agent, or ovn-controller",
+            f"restart {(snapshot.manager or Manager.AGENT).value}",
         )
         for name in sorted(snapshot.flowless)
         if only in (None, name)

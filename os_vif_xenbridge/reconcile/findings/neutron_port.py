@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.model.differences import Code, Difference
 from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.client import NeutronPort
 from os_vif_xenbridge.neutron.view import View
 from os_vif_xenbridge.reconcile import kinds, wanted
@@ -32,7 +33,7 @@ def host_faults(view: View) -> list[Difference]:
     return [
         Difference(
             Code.AGENT_DOWN,
-            f"the {agent.type} on {agent.host}",
+            f"{agent.name} on {agent.host}",
             "alive",
             "dead, according to neutron",
             "start it, and see that it can reach the controller",
@@ -100,13 +101,15 @@ def _not_bound(port: NeutronPort, host: str) -> Difference:
     found = f"bound to {port.host}" if port.host else "unbound"
     if port.host == host:
         found = f"of binding:vif_type {port.vif_type}"
+    # DHCP and routing ignore a port that has no owner.
+    owner = "" if port.device_owner else f"--device-owner {bindings.OWNER} "
     return Difference(
         Code.NOT_BOUND_HERE,
         f"port {port.id}",
         f"bound to {host}",
         found,
         f"if its guest belongs here, run 'openstack port set --host {host} "
-        f"{port.id}'; otherwise run 'xenbridge unplug {port.id}'",
+        f"{owner}{port.id}'; otherwise run 'xenbridge unplug {port.id}'",
     )
 
 

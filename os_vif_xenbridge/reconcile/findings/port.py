@@ -5,10 +5,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.model import differences, naming
 from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.proof import Manager
 from os_vif_xenbridge.model.snapshot import Nic
-from os_vif_xenbridge.model.wiring import DEAD_VLAN, Kind
+from os_vif_xenbridge.model.wiring import DEAD_VLAN, OPEN, SHUT, Kind, LinkType
 from os_vif_xenbridge.reconcile.facts import Facts
 from os_vif_xenbridge.reconcile.findings import devices, neutron_port
 
@@ -27,7 +29,8 @@ def findings(facts: Facts) -> list[Difference]:
         ),
         *nic.faults,
         *neutron_port.findings(facts),
-        *(() if disabled else _dead_vlan(nic)),
+        *(() if disabled else (*_not_wired(nic), *gate_faults(nic))),
+        *_patch_under_ovn(nic, facts.settings),
         *_link_faults(nic, is_remote),
         *device_faults(nic),
     ]
@@ -60,15 +63,81 @@ def _is_uplink_down(difference: Difference, nic: Nic) -> bool:
     )
 
 
-def _dead_vlan(nic: Nic) -> Iterator[Difference]:
-    if nic.devices and nic.vlan == DEAD_VLAN:
+def _not_wired(nic: Nic) -> Iterator[Difference]:
+    subject, uplink = f"port {nic.wiring.uplink}", nic.link.uplink
+    if not (nic.devices and uplink):
+        return
+    if nic.link.manager is Manager.OVN:
+        if not uplink.needs_no_tag:
+            yield Difference(
+                Code.NOT_WIRED,
+                subject,
+                "bound by ovn-controller, since the guest is running",
+                "not",
+                _see_neutron(nic),
+            )
+    elif uplink.vlan == DEAD_VLAN:
         yield Difference(
             Code.DEAD_VLAN,
-            f"port {nic.wiring.uplink}",
+            subject,
             "on the network's VLAN, since the guest is running",
             f"on the dead VLAN, {DEAD_VLAN}",
-            "see that neutron's agent is running, and that the port is "
-            "enabled and bound to this host",
+            _see_neutron(nic),
+        )
+
+
+def gate_faults(nic: Nic) -> Iterator[Difference]:
+    """Report a guest that waits at its gate, or that has no firewall."""
+    proof, gate = nic.proof, nic.link.gate
+    if gate != OPEN and (nic.devices or (proof and not proof.lack)):
+        yield gate_shut(nic)
+    is_unfiltered = proof and proof.is_known and proof.is_wired and proof.lack
+    if proof and is_unfiltered and nic.devices and gate == OPEN:
+        yield Difference(
+            Code.FIREWALL_OFF,
+            f"port {nic.wiring.port_id}",
+            "a firewall, since its guest is running",
+            f"none, since {proof.lack}",
+            f"{_see_neutron(nic)}. Start the daemon, which holds such a guest "
+            "at its gate",
+        )
+
+
+def gate_shut(nic: Nic) -> Difference:
+    wiring, proof = nic.wiring, nic.proof
+    is_proven = proof is not None and not proof.lack
+    if is_proven and wiring.kind is not Kind.OVS:
+        return Difference(
+            Code.DOWN, f"device {wiring.inner_end}", "up", "down"
+        )
+    state = "shut" if nic.link.gate == SHUT else "shut for some VLANs"
+    is_repairable = is_proven or (proof and proof.needs_new_uplink)
+    return Difference(
+        Code.GATE_SHUT,
+        f"the gate of port {wiring.port_id}",
+        "open",
+        f"{state}, since {proof.lack}" if proof and proof.lack else state,
+        "" if is_repairable else _see_neutron(nic),
+    )
+
+
+def _see_neutron(nic: Nic) -> str:
+    program = (nic.link.manager or Manager.AGENT).value
+    return (
+        f"see that {program} is running, and that the port is enabled and "
+        "bound to this host"
+    )
+
+
+def _patch_under_ovn(nic: Nic, settings: Settings) -> Iterator[Difference]:
+    if nic.link.is_patch_under_ovn and not settings.is_remote:
+        is_chosen = settings.link_type == LinkType.PATCH
+        yield Difference(
+            Code.PATCH_UNDER_OVN,
+            f"port {nic.wiring.uplink}",
+            "a veth, since each new patch port makes OVN recompute all flows",
+            "a patch port",
+            "remove link_type from the configuration" if is_chosen else "",
         )
 
 

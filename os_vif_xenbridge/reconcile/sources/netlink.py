@@ -13,8 +13,6 @@ from os_vif_xenbridge.reconcile.memory import Memory
 from os_vif_xenbridge.reconcile.queue import ALL_PORTS, Queue
 from os_vif_xenbridge.xen import xenstore
 
-TICK = 0.25
-"""The longest wait, and so the pace of the other tasks in this thread."""
 # One change of a device brings several events.
 _SECONDS_TO_GATHER = 0.1
 
@@ -41,7 +39,8 @@ class NetlinkSource(threads.Task):
         if self._events is None:
             self._events = LinkEvents()
             self._queue.add(ALL_PORTS)
-        tick = wait = Deadline.after(TICK)
+        # This sets the pace of the other tasks in this thread.
+        tick = wait = Deadline.after(self._memory.tick)
         while not tick.expired() and (event := self._events.read(wait)):
             self._handle(*event)
             wait = Deadline.after(0)

@@ -10,7 +10,7 @@ from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model.snapshot import OvsChanges
 from os_vif_xenbridge.reconcile import threads
-from os_vif_xenbridge.reconcile.sources.netlink import TICK
+from os_vif_xenbridge.reconcile.memory import Memory
 
 
 class OvsdbSource(threads.Task):
@@ -24,9 +24,13 @@ class OvsdbSource(threads.Task):
     purpose = "follow OVSDB"
 
     def __init__(
-        self, hosts: Sequence[Host], on_change: Callable[[OvsChanges], None]
+        self,
+        hosts: Sequence[Host],
+        memory: Memory,
+        on_change: Callable[[OvsChanges], None],
     ) -> None:
         self._hosts = hosts
+        self._memory = memory
         self._on_change = on_change
         self._next_read = Deadline.after(0)
 
@@ -35,7 +39,7 @@ class OvsdbSource(threads.Task):
             # No netlink source sets this thread's pace.
             time.sleep(self._next_read.remaining())
         if self._next_read.expired():
-            self._next_read = Deadline.after(TICK)
+            self._next_read = Deadline.after(self._memory.tick)
             changes, *_ = [host.ovs_changes() for host in self._hosts]
             if any(changes):
                 self._on_change(changes)

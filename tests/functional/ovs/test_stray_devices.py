@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """Curing a running guest, and leaving other guests' devices alone."""
 
-from concurrent import futures
-
 import pytest
 
 from os_vif_xenbridge import exceptions
@@ -29,29 +27,6 @@ def test_devices_move_in_the_plugs_transaction(
     for device in nic.devices:
         nic.use(device)
         assert nic.ping(router.address) == 3
-
-
-def test_a_tag_that_the_agent_sets_as_the_device_moves_is_taken_back(
-    ovs, port, nic, router
-):
-    nic.attach(ovs, "br-int", {"iface-id": port.id})
-    ovs.vsctl(
-        "set-controller", "br-int", f"punix:{ovs.directory}/br-int.agent"
-    )
-    ovs.drop_dead_vlan()
-
-    with futures.ThreadPoolExecutor() as pool:
-        plug = pool.submit(port.plug)
-        ovs.vsctl("wait-until", "Interface", f"xbu{port.id[:11]}", "ofport>0")
-        # The end of the round that found the device, and then the next round.
-        ovs.tag(nic.tap.name, 3)
-        ovs.bind(port.id, 3)
-        firewall = f"in_port=xbu{port.id[:11]},actions=load:1->reg5[],normal"
-        ovs.ofctl("add-flow", "br-int", firewall)
-        plug.result()
-
-    ovs.settle()
-    assert nic.ping(router.address) == 3
 
 
 def test_a_move_succeeds_while_the_agent_is_stopped(ovs, plugin, port, nic):

@@ -4,6 +4,7 @@
 import dataclasses
 
 from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.proof import Manager, Proof
 from os_vif_xenbridge.model.snapshot import GuestDevice, LinkState, Nic, Uplink
 from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.client import NeutronPort
@@ -38,13 +39,16 @@ POOL = loading.settings(xenapi_url="unix:/run/xapi")
 
 def link(**fields):
     return LinkState(
-        **{"uplink": Uplink("xbu", 5), "has_agent": True} | fields
+        **{"uplink": Uplink("xbu", 5), "manager": Manager.AGENT} | fields
     )
 
 
 def nic(**fields):
     """A port on which a guest runs."""
-    return Nic(WIRING, **{"devices": [DEVICE], "link": link()} | fields)
+    return Nic(
+        WIRING,
+        **{"devices": [DEVICE], "link": link(), "proof": Proof()} | fields,
+    )
 
 
 def idle(**fields):

@@ -6,10 +6,10 @@ import math
 
 import pytest
 
-from os_vif_xenbridge.backend import Reconnect
 from os_vif_xenbridge.model.pool import PoolGuest
-from os_vif_xenbridge.model.snapshot import AgentFirewall, Wired, XapiState
-from os_vif_xenbridge.model.wiring import Kind
+from os_vif_xenbridge.model.proof import AgentFirewall, Driver, Proof
+from os_vif_xenbridge.model.snapshot import XapiState
+from os_vif_xenbridge.model.wiring import SHUT, Kind
 from os_vif_xenbridge.reconcile import actions, wanted
 from os_vif_xenbridge.reconcile.decide import decide
 from os_vif_xenbridge.reconcile.facts import Domain, Role
@@ -23,7 +23,17 @@ OLD_ANSWER = {"answer_age": 200}
 OUTAGE = {"is_neutron_down": True}
 NOT_ANNOUNCED = {"announcement_age": math.inf}
 DAMAGED = {"nic": nic(differences=[f.MISSING])}
-CUT_OFF = {"nic": nic(link=link(is_cut_off=True))}
+NO_PROOF = Proof(SHUT, "it has no firewall")
+UNFILTERED = {"nic": nic(proof=NO_PROOF)}
+WAITING = {"nic": nic(link=link(gate=SHUT), proof=NO_PROOF)}
+PROVEN = {"nic": nic(link=link(gate=SHUT))}
+REFUSED_ONCE = {
+    "nic": nic(
+        link=link(gate=SHUT),
+        proof=Proof(SHUT, "it has no rules", needs_new_uplink=True),
+    )
+}
+PATCH_UNDER_OVN = {"nic": nic(link=link(is_patch_under_ovn=True))}
 LOST = {"nic": None, "lost": [f.DEVICE]}
 ELSEWHERE = {"answer": answer(host="xen2")}
 TWIN = dataclasses.replace(f.DEVICE, name="vif8.0", domain_uuid="another")
@@ -32,8 +42,8 @@ TWIN = dataclasses.replace(f.DEVICE, name="vif8.0", domain_uuid="another")
 def in_words(action):
     if isinstance(action, actions.Wait):
         return "ask neutron" if action.asks_neutron else "wait"
-    if isinstance(action, actions.Plug) and action.reconnect is Reconnect.NOW:
-        return "reconnect"
+    if isinstance(action, actions.SetGate):
+        return "shut" if action.gate == SHUT else "open"
     if isinstance(action, actions.ChangeNotes):
         verb = "write" if action.write else "forget"
         return f"{verb} {(action.write or action.forget).kind.name}"
@@ -76,11 +86,26 @@ test_a_port_that_stays = table(
         "nothing",
     ),
     limit=({"nic": nic(link=link(has_limit_on_patch=True))}, "Plug"),
-    tagged_only=(
-        CUT_OFF | {"wired": Wired.TAGGED, "unchanged_for": 1},
-        "wait",
+    patch_under_ovn=(PATCH_UNDER_OVN, "Plug"),
+    patch_by_choice=(
+        PATCH_UNDER_OVN
+        | {"settings": dataclasses.replace(f.XL, link_type="patch")},
+        "nothing",
     ),
-    filtered=(CUT_OFF | {"wired": Wired.FILTERED}, "reconnect"),
+)
+
+test_the_gate = table(
+    {},
+    unfiltered=(UNFILTERED, "shut"),
+    unfiltered_in_an_outage=(UNFILTERED | OUTAGE, "shut"),
+    idle_and_unfiltered=({"nic": idle(proof=NO_PROOF)}, "shut"),
+    waiting_for_a_day=(WAITING | {"unchanged_for": 86400}, "nothing"),
+    no_rarp_while_shut=(WAITING | {"has_come_up": True}, "nothing"),
+    proven=(PROVEN | {"has_come_up": True}, "open"),
+    proven_under_nova=(PROVEN | {"role": Role.PLUGIN}, "open"),
+    not_read=({"nic": nic(link=link(gate=SHUT), proof=None)}, "nothing"),
+    refused_once=(REFUSED_ONCE, "Plug"),
+    refused_a_moment_ago=(REFUSED_ONCE | {"unchanged_for": 0}, "wait"),
 )
 
 test_the_plugin = table(
@@ -127,7 +152,6 @@ test_an_arrival = table(
     {
         "notes": PortNotes(arrival=f.ARRIVAL),
         "domain": Domain.RUNNING,
-        "wired": Wired.FILTERED,
     }
     | ELSEWHERE,
     runs=({}, "Take"),
@@ -143,14 +167,8 @@ test_an_arrival = table(
         {"answer": answer(host="xen2", has_live_agent=False)},
         "wait",
     ),
-    not_filtered=({"wired": Wired.TAGGED}, "CutOff"),
-    no_port_security=(
-        {
-            "wired": Wired.TAGGED,
-            "answer": answer(host="xen2", has_port_security=False),
-        },
-        "Take",
-    ),
+    not_filtered=(UNFILTERED, "shut"),
+    at_its_gate=(WAITING | NOT_ANNOUNCED, "Take"),
     deleted=({"answer": f.DELETED}, "forget ARRIVAL"),
     rebooting=({"domain": Domain.ABSENT, "unchanged_for": 1}, "wait"),
     never_came=({"domain": Domain.ABSENT, "nic": idle()}, "Unplug"),
@@ -165,12 +183,11 @@ test_an_arrival_that_is_bound = table(
     {
         "notes": PortNotes(arrival=f.ARRIVAL, bound_for=1),
         "domain": Domain.RUNNING,
-        "wired": Wired.FILTERED,
     },
     active=({}, "forget ARRIVAL"),
     announced_before_that=({"announcement_age": 5}, "Announce"),
-    filtered=(CUT_OFF, "reconnect"),
-    never_filtered=(CUT_OFF | {"wired": Wired.TAGGED}, "wait"),
+    filtered=(PROVEN, "open"),
+    never_filtered=(WAITING, "wait"),
     down=({"answer": answer(status="DOWN")}, "wait"),
     down_for_long=(
         {
@@ -238,6 +255,12 @@ test_a_start = table(
     second_guest=({"users": [TWIN]}, "Refuse"),
     wrong_mac=(start(answer=answer(mac="fa:16:3e:00:00:99")), "Refuse"),
     wrong_kind=(start(f"{f.PORT}:linux/brq1"), "Refuse"),
+    deleted=(start(answer=f.DELETED), "Refuse"),
+    not_a_guests=(start(answer=answer(device_owner="network:dhcp")), "Refuse"),
+    cannot_be_bound=(
+        start(answer=answer(vif_type="binding_failed")),
+        "Refuse",
+    ),
     outage=(start(is_neutron_down=True) | {"nic": None}, "Attach"),
     move_in_an_outage=(INCOMING_IN_AN_OUTAGE | {"nic": None}, "Refuse"),
     the_same_but_wired=(INCOMING_IN_AN_OUTAGE, "Attach"),
@@ -257,7 +280,10 @@ def test_neutrons_facts_win_over_the_mark():
     [
         ({}, Kind.OVS),
         ({"answer": answer(vif_details={"ovs_hybrid_plug": 1})}, Kind.HYBRID),
-        (OUTAGE | {"firewall": AgentFirewall(True, "of rules")}, Kind.HYBRID),
+        (
+            OUTAGE | {"firewall": AgentFirewall(Driver.IPTABLES, "of rules")},
+            Kind.HYBRID,
+        ),
     ],
 )
 def test_a_restored_port_gets_the_kind_that_its_firewall_needs(given, kind):

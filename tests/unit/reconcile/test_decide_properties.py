@@ -7,9 +7,10 @@ import math
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from os_vif_xenbridge.backend import Reconnect
 from os_vif_xenbridge.model.pool import PoolGuest
-from os_vif_xenbridge.model.snapshot import Wired, XapiState
+from os_vif_xenbridge.model.proof import Proof
+from os_vif_xenbridge.model.snapshot import XapiState
+from os_vif_xenbridge.model.wiring import OPEN, SHUT
 from os_vif_xenbridge.reconcile import actions
 from os_vif_xenbridge.reconcile.decide import decide
 from os_vif_xenbridge.reconcile.facts import Domain, Role
@@ -34,7 +35,8 @@ answers = st.builds(
 nics = st.builds(
     f.nic,
     devices=one_of([f.DEVICE], []),
-    link=st.builds(f.link, is_cut_off=st.booleans()),
+    link=st.builds(f.link, gate=one_of(OPEN, SHUT)),
+    proof=one_of(Proof(), Proof(), Proof(SHUT, "it has no firewall"), None),
     xapi=st.builds(XapiState, runs_here=st.booleans()),
     differences=one_of([], [f.MISSING]),
 )
@@ -44,7 +46,6 @@ any_facts = st.builds(
     settings=one_of(f.XL, f.POOL, f.NOVA),
     nic=nics | st.none(),
     lost=one_of([], [f.DEVICE]),
-    wired=one_of(*Wired, None),
     notes=one_of(
         PortNotes(used=f.USED),
         PortNotes(arrival=f.ARRIVAL),
@@ -113,11 +114,13 @@ def test_a_port_goes_only_with_its_guest(facts):
 
 
 @many
-@given(any_facts, one_of(Wired.UNTAGGED, Wired.TAGGED, None))
-def test_an_arriving_guest_is_not_connected_without_a_firewall(facts, wired):
-    arriving = PortNotes(arrival=f.ARRIVAL, bound_for=facts.notes.bound_for)
-    action = action_for(facts, notes=arriving, wired=wired)
-    assert getattr(action, "reconnect", None) is not Reconnect.NOW
+@given(any_facts)
+def test_a_gate_follows_its_proof_and_nothing_else(facts):
+    action, nic = action_for(facts), facts.nic
+    if isinstance(action, actions.SetGate):
+        assert action.gate == nic.proof.gate
+    elif nic and nic.proof and facts.role.opens_gates and not nic.differences:
+        assert nic.link.gate == nic.proof.gate
 
 
 @many

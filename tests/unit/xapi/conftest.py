@@ -9,7 +9,9 @@ import pytest
 from os_vif_xenbridge import backend, host, vifs
 from os_vif_xenbridge.backend import Part
 from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.host import gates
 from os_vif_xenbridge.model import naming, wiring
+from os_vif_xenbridge.model.proof import SwitchEvidence
 from os_vif_xenbridge.model.snapshot import HostSnapshot, Nic
 from os_vif_xenbridge.testing import loading, ports
 from os_vif_xenbridge.xapi.backend import XapiBackend
@@ -24,6 +26,9 @@ class PaperSwitch:
 
     def holds(self, nic):
         return True
+
+    def evidence(self, nics, deadline):
+        return dict.fromkeys(nics, SwitchEvidence(manager=None))
 
     def plug(self, nic, call):
         if nic.interim_bridge not in self._bridges:
@@ -57,10 +62,9 @@ class Member:
         self.host = host.Host(self.settings)
         self.backend = XapiBackend(self.settings, self.xapi.dial)
         self.host._xapi = self.backend
-        self.host.backends = {
-            Part.OVS: PaperSwitch(self.dom0),
-            Part.XAPI: self.backend,
-        }
+        switch = PaperSwitch(self.dom0)
+        self.host._gates = gates.Gates(switch, None)
+        self.host.backends = {Part.OVS: switch, Part.XAPI: self.backend}
 
     def nic(self, port):
         return vifs.wiring_for(port.vif, port.instance, self.settings)
