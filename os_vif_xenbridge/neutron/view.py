@@ -44,6 +44,7 @@ class Answer:
         port = self.port
         return bool(
             port
+            and port.host
             and port.can_be_wired
             and not hostname.is_same_host(port.host, self.host)
         )

@@ -168,7 +168,7 @@ def test_each_wrong_setting_is_told_and_set(field):
 
 @given(st.data())
 def test_applying_the_plans_leaves_nothing_to_plan(data):
-    nic = nic_of("hybrid")
+    nic = nic_of("hybrid", gate=wiring.OPEN)
     whole = healthy(nic)
     found = {}
     for name in data.draw(st.sets(st.sampled_from(sorted(whole)))):
