@@ -13,6 +13,23 @@ groups:
         annotations:
           summary: "{{ $labels.instance }}: {{ $labels.code }}: run 'xenbridge check'"
 
+      # Neutron filters a port within seconds of its guest's start.
+      - alert: XenbridgeGuestAtGate
+        expr: xenbridge_port_findings{code="gate-shut",severity="error"} > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }}: run 'xenbridge why {{ $labels.port }}'"
+
+      - alert: XenbridgeGuestWithoutFirewall
+        expr: xenbridge_port_findings{code="firewall-off"} > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }}: run 'xenbridge why {{ $labels.port }}'"
+
       - alert: XenbridgeWarning
         expr: xenbridge_findings{severity="warning"} > 0
         for: 1h

@@ -7,6 +7,7 @@ The real xenstored crashes at the first write unless it runs on a hypervisor.
 import contextlib
 import os
 import posixpath
+import shutil
 import socketserver
 import struct
 import threading
@@ -82,3 +83,4 @@ def serving(run="/run"):
             yield server
         finally:
             server.shutdown()
+            shutil.rmtree(f"{run}/xenstored")

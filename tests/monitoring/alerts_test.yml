@@ -11,6 +11,10 @@ tests:
         values: 0 1 1 0x70
       - series: xenbridge_findings{instance="b",code="exposed",severity="warning"}
         values: 0 1x70
+      - series: xenbridge_port_findings{instance="e",port="1",code="gate-shut",severity="error"}
+        values: 0 1x70
+      - series: xenbridge_port_findings{instance="e",port="2",code="firewall-off",severity="error"}
+        values: 0 1x70
       - series: xenbridge_check_success{instance="a"}
         values: 1x70
       - series: xenbridge_check_success{instance="c"}
@@ -26,6 +30,17 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, code: no-flows, severity: critical}
             exp_annotations: {summary: "a: no-flows: run 'xenbridge check'"}
+      - {eval_time: 2m, alertname: XenbridgeGuestAtGate, exp_alerts: []}
+      - eval_time: 4m
+        alertname: XenbridgeGuestAtGate
+        exp_alerts:
+          - exp_labels: {instance: e, port: "1", code: gate-shut, severity: critical}
+            exp_annotations: {summary: "e: run 'xenbridge why 1'"}
+      - eval_time: 3m
+        alertname: XenbridgeGuestWithoutFirewall
+        exp_alerts:
+          - exp_labels: {instance: e, port: "2", code: firewall-off, severity: critical}
+            exp_annotations: {summary: "e: run 'xenbridge why 2'"}
       - {eval_time: 30m, alertname: XenbridgeWarning, exp_alerts: []}
       - eval_time: 65m
         alertname: XenbridgeWarning

@@ -57,7 +57,7 @@ def test_a_plug_does_not_reopen_a_port_that_is_administratively_down(net):
     traffic.await_ping_on_each_device(nic, net.peer)
 
 
-def test_nothing_passes_before_the_agent_binds(neutron, net, plugin):
+def test_nothing_passes_before_the_agent_binds(neutron, ovs, net, xenbridge):
     port, second_port, open_port = net.port(), net.port(), net.port()
     net.await_active()
     peer, vlan = net.peer, net.local_vlan(net.peer.name)
@@ -75,13 +75,14 @@ def test_nothing_passes_before_the_agent_binds(neutron, net, plugin):
     with neutron.agent_stopped():
         port.plug()
         second_port.plug()
-        plugin(isolate_vif=False)
-        open_port.plug()
+        unguarded = "--port", open_port.id, "--mac", open_port.mac, "--hotplug"
+        xenbridge.configure(ovsdb_connection=ovs.connection, isolate_vif=False)
+        xenbridge("plug", *unguarded)
         nic, second, exposed = map(
             net.start_guest, (port, second_port, open_port)
         )
 
-        # This is what isolate_vif is there to prevent.
+        # This is what isolate_vif prevents where nobody shuts the gate.
         traffic.delivery(exposed.tap, peer, traffic.arp(open_port, vlan))
         traffic.delivery(peer, exposed.tap, traffic.arp(peer))
         for device in nic.devices:

@@ -58,10 +58,26 @@ def test_a_plug_without_credentials_is_hybrid_too(net, xenbridge):
     assert ":linux/qbr" in xenbridge(*plug, "--print", "xl").stdout
 
     nic = net.start_guest(port)
-    # Pings pass a moment before the agent has written its iptables rules.
+    # With no daemon, the command has left the gate open.
     net.await_active(port)
     traffic.await_ping(nic, net.peer)
     assert traffic.breaches(nic.tap, port, net.peer) == {}
+
+
+def test_a_port_that_the_agent_once_refused_gets_its_rules(net):
+    port = net.port()
+    port.update(**{"binding:host_id": "elsewhere"})
+    port.plug()
+    nic = net.start_guest(port)
+    with traffic.Forbidden(nic.tap, port, net.peer) as frames:
+        net.await_agent()
+        port.update(**{"binding:host_id": "dom0"})
+        frames.await_network()
+    assert frames.passed == 0
+
+
+def test_a_port_without_port_security_opens(net):
+    traffic.await_ping(net.boot(net.open_port()), net.peer)
 
 
 def test_a_new_qvo_lets_nothing_in_before_its_rules(net):
@@ -86,8 +102,8 @@ def test_a_plain_port_is_an_error_that_one_command_converts(
     nic = net.nic(port)
     nic.attach(ovs, port.bridge)
     net.await_active(port)
-    assert traffic.breaches(nic.tap, port, net.peer) != {}
-    assert xenbridge.codes() == {"wrong-kind": "error"}
+    assert nic.ping(net.peer.address) == 0
+    assert xenbridge.codes() == {"wrong-kind": "error", "gate-shut": "error"}
     assert "as hybrid" in xenbridge.cause(port.id, "--from-neutron")
 
     xenbridge(*cure.split(), port.id)

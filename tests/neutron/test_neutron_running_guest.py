@@ -61,3 +61,10 @@ def test_a_port_that_went_down_with_the_tap_comes_up(net, ovs):
     port.plug()
 
     assert_cured(net, ovs, port, nic)
+
+
+def test_an_undo_says_that_the_gate_is_gone(net, xenbridge):
+    port = net.port()
+    net.boot(port)
+    (row,) = xenbridge.json("adopt", "--undo", port.id)
+    assert "neutron's alone" in row["detail"]

@@ -33,7 +33,7 @@ def test_a_port_that_is_disabled_or_bound_elsewhere(net, xenbridge):
     assert "administratively down" in xenbridge.cause(
         port.id, "--from-neutron"
     )
-    assert xenbridge.codes() == {"dead-vlan": "error"}
+    assert xenbridge.codes()["dead-vlan"] == "error"
 
     port.update(**{"binding:host_id": "other"})
     assert "bound to other" in xenbridge.cause(port.id, "--from-neutron")
@@ -61,6 +61,17 @@ def test_br_int_has_lost_its_flows(neutron, net, ovs, xenbridge):
     with neutron.agent_stopped():
         ovs.ofctl("del-flows", "br-int", "-O", "OpenFlow13")
         assert "br-int should have flows" in xenbridge.cause(port.id)
-        assert xenbridge.codes() == {"no-flows": "error"}
+        assert xenbridge.codes()["no-flows"] == "error"
     traffic.await_ping(nic, net.peer)
     xenbridge.why(port.id, status=0)
+
+
+def test_the_networks_flows_are_lost(net, ovs, xenbridge):
+    port = net.port()
+    traffic.await_ping(net.boot(port), net.peer)
+    assert xenbridge.why(port.id, status=0)["other-hosts"][0] == "ok"
+    vlan = tenants.call("GET", f"networks/{net.id}")[
+        "provider:segmentation_id"
+    ]
+    ovs.ofctl("del-flows", "br-int", f"table=0,dl_vlan={vlan}")
+    assert "reaches only this host" in xenbridge.cause(port.id)

@@ -4,7 +4,7 @@
 import contextlib
 
 from os_vif_xenbridge.testing import commands, guests, ports
-from tests.support import services, traffic
+from tests.support import services, traffic, uplinks
 
 _ACLS = [
     ("from-lport", 1001, "inport == @secured && ip", "drop"),
@@ -96,6 +96,7 @@ class Ovn:
     def boot(self, port):
         port.plug()
         self.await_up(port)
+        uplinks.await_gate(self._ovs, port, is_open=True)
         return self.start_guest(port)
 
     def is_up(self, port):

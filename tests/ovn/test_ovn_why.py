@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """``xenbridge why`` on the flows that ovn-controller writes."""
 
-from tests.support import traffic
+import re
+
+from tests.support import traffic, uplinks
 
 
 def test_port_security(ovn, ovs, peer, link_type, xenbridge):
@@ -10,7 +12,8 @@ def test_port_security(ovn, ovs, peer, link_type, xenbridge):
     traffic.await_ping(nic, peer)
     steps = xenbridge.why(port.id, status=0)
     assert [k for k, (state, _) in steps.items() if state != "ok"] == ["guest"]
-    assert xenbridge.codes() == {}
+    is_patch = not uplinks.is_veth(ovs, port)
+    assert list(xenbridge.codes()) == ["patch-under-ovn"] * is_patch
 
     nic.tap.disuse()
     nic.tap.use("192.0.2.99")
@@ -44,7 +47,17 @@ def test_a_port_that_ovn_has_not_bound(ovn, xenbridge):
     ovn.sync()
     port.plug()
     ovn.start_guest(port)
-    assert xenbridge.cause(port.id).startswith("uplink: ")
+    cause, findings = xenbridge.cause(port.id), xenbridge("check", status=1)
+    assert cause.startswith("uplink: ")
+    assert xenbridge.codes().keys() == {"not-wired", "gate-shut"}
+    assert not re.search("agent|VLAN|4095", cause + findings.stdout)
+
+
+def test_a_group_that_lets_nothing_out_is_no_fault(ovn, xenbridge):
+    port = ovn.add_port("net", 1)
+    ovn.nbctl("acl-add", "secured", "from-lport", 1003, "ip", "drop")
+    ovn.boot(port)
+    xenbridge.why(port.id, status=0)
 
 
 def test_br_int_has_lost_its_flows(ovn, ovs, xenbridge):
@@ -52,7 +65,7 @@ def test_br_int_has_lost_its_flows(ovn, ovs, xenbridge):
     ovn.boot(port)
     ovs.ofctl("del-flows", "br-int")
     assert "br-int should have flows" in xenbridge.cause(port.id)
-    assert xenbridge.codes() == {"no-flows": "error"}
+    assert xenbridge.codes()["no-flows"] == "error"
 
 
 def test_a_port_whose_dhcp_ovn_answers_is_healthy(ovn, ovs, xenbridge):

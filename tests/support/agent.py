@@ -41,6 +41,16 @@ def add_ingress_firewall(ovs, mac, vlan):
     _add(ovs, f"{match},actions=load:1->reg5[],normal")
 
 
+def add_firewall(ovs, name, port, closed_port):
+    """Let out only the port's addresses, and let in all but one UDP port."""
+    own = f"in_port={name},dl_src={port.mac}"
+    for match in (f"ip,nw_src={port.address}", f"arp,arp_spa={port.address}"):
+        _add(ovs, f"table=71,{own},{match},actions=normal")
+    _add(ovs, f"priority=40000,udp,tp_dst={closed_port},actions=drop")
+    _add(ovs, f"in_port={name},actions=load:1->reg5[],resubmit(,71)")
+    add_ingress_firewall(ovs, port.mac, 3)
+
+
 def add_anti_spoofing(ovs, name, mac):
     _add(ovs, f"table=25,in_port={name},dl_src={mac},actions=normal")
     _add(ovs, f"priority=9,in_port={name},actions=resubmit(,25)")

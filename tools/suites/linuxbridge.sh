@@ -5,5 +5,6 @@
 source tools/lib.sh
 
 need_rig
+need_packages conntrack
 need_venv linuxbridge --editable '.[test]' 'neutron==25.2.3' 'pyroute2<0.8'
 pytest_in_sandbox -q tests/linuxbridge "$@"

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 import functools
 
 from os_vif_xenbridge.health import check
@@ -55,10 +55,11 @@ def nic_path(
         seen_on = wiring.integration_bridge, [wiring.uplink]
     if wiring.kind is not Kind.OVS or _firewall_faults(nic):
         path["firewall"] = functools.partial(_firewall, nic)
-    gate = functools.partial(_gate, nic)
-    if not wiring.needs_ovs:
-        return path | {"gate": gate}
-    return path | _through(switch, *seen_on, gate=gate)
+    if wiring.needs_ovs:
+        path |= _into(switch)
+    # The steps before it name the usual causes of a shut gate.
+    path["gate"] = functools.partial(_gate, nic)
+    return path | (_through(switch, *seen_on) if wiring.needs_ovs else {})
 
 
 def stray_path(
@@ -87,22 +88,20 @@ def stray_path(
     )
     path["ovs-vswitchd"] = switch.vswitchd
     path["wiring"] = functools.partial(_stray_wiring, stray, snapshot)
-    return path | _through(switch, stray.bridge, stray.devices)
+    return path | _into(switch) | _through(switch, stray.bridge, stray.devices)
 
 
-def _through(
-    switch: Switch,
-    seen_on: str,
-    seen_from: list[str],
-    **before_port_security: Callable[[], StepResult],
-) -> Path:
-    """The gate comes after the steps that name a cause of its being shut."""
-    return {
-        "uplink": switch.tag,
-        "integration-bridge": switch.flows,
-        **before_port_security,
-        "port-security": lambda: switch.port_security(seen_on, seen_from),
+def _into(switch: Switch) -> Path:
+    return {"uplink": switch.tag, "integration-bridge": switch.flows}
+
+
+def _through(switch: Switch, seen_on: str, seen_from: list[str]) -> Path:
+    path: Path = {
+        "port-security": lambda: switch.port_security(seen_on, seen_from)
     }
+    if switch.has_other_hosts:
+        path["other-hosts"] = switch.other_hosts
+    return path
 
 
 def _nic_devices(nic: Nic, snapshot: HostSnapshot) -> StepResult:

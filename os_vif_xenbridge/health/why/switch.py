@@ -67,8 +67,7 @@ class Switch:
         frame = f"{'a frame' if is_ovn else 'a DHCP request'} from {self.mac}"
         trace = self.host.trace(self.bridge, self.uplink.name, sender)
         if trace.is_forwarded:
-            accepts = OK, f"{trace.bridge} accepts {frame}"
-            return self._lost_network(self.uplink) or accepts
+            return OK, f"{trace.bridge} accepts {frame}"
         remedy = f"restart {self._manager.value}"
         if not self.asks_neutron:
             remedy = (
@@ -81,21 +80,28 @@ class Switch:
             f"its flows are lost; {remedy}"
         )
 
-    def _lost_network(self, uplink: Uplink) -> StepResult | None:
-        """The agent may not restore them after ovs-vswitchd restarts."""
-        if not uplink.vlan or uplink.network_type in ("", "local"):
-            return None
+    @property
+    def has_other_hosts(self) -> bool:
+        """Return True if the agent has said that the network has some."""
+        return bool(
+            self.uplink and self.uplink.network_type not in ("", "local")
+        )
+
+    def other_hosts(self) -> StepResult:
+        """The agent may not restore these flows when ovs-vswitchd restarts."""
+        uplink = self.uplink
+        assert uplink
+        network = f"VLAN {uplink.vlan} to its {uplink.network_type} network"
         bridges = [self.bridge]
         if uplink.network_type not in ("vlan", "flat"):
             # The agent's tunnel bridge can have any name.
             shared = self.snapshot.datapaths
             bridges = [name for name in shared if not name.startswith("xbr")]
-        if self.host.reaches_other_hosts(bridges, uplink.vlan):
-            return None
+        if self.host.reaches_other_hosts(bridges, uplink.vlan or 0):
+            return OK, f"flows join {network}"
         return BROKEN, (
-            f"{self.bridge} lacks the flows that join VLAN {uplink.vlan} to "
-            f"its {uplink.network_type} network, so the guest reaches only "
-            "this host; restart neutron's agent"
+            f"no flows join {network}, so the guest reaches only this host; "
+            "restart neutron's agent"
         )
 
     def port_security(self, bridge: str, devices: list[str]) -> StepResult:

@@ -32,7 +32,7 @@ def test_a_working_guest(xenbridge, ovs, link_type, boot, router, unchanged):
     assert states(steps) == {
         "guest": "unknown",
         **dict.fromkeys(("device", "ovs-vswitchd", "wiring"), "ok"),
-        **dict.fromkeys(("interim-bridge", "uplink"), "ok"),
+        **dict.fromkeys(("interim-bridge", "uplink", "gate"), "ok"),
         **dict.fromkeys(("integration-bridge", "port-security"), "ok"),
     }
     assert f"10.0.3.11 at {port.mac}" in steps["port-security"][1]

@@ -47,15 +47,15 @@ def migrating(source, guest):
 
 @contextlib.contextmanager
 def undisturbed(guest, peer):
-    """A TCP connection survives, and nothing reaches a closed port."""
+    """A TCP connection survives, and no forbidden frame passes."""
     with (
         guests.connection(guest, peer) as exchange,
-        traffic.Knocking(guest.device, peer) as knocking,
+        traffic.Forbidden(guest.device, guest.port, peer) as frames,
     ):
         yield
         exchange()
-    assert knocking.heard[traffic.OPEN_PORT] > 0
-    assert knocking.heard[traffic.CLOSED_PORT] == 0
+        frames.await_network()
+    assert frames.passed == 0
 
 
 def is_wired(host, port):

@@ -11,6 +11,7 @@ import threading
 
 import pytest
 
+from os_vif_xenbridge.testing import commands
 from tests.neutron import tenants
 from tests.neutron.migration import checks, guests
 from tests.neutron.migration.checks import migrate
@@ -105,6 +106,48 @@ def test_a_plain_migration_ends_well(net, boot, source, target, toolstack):
         source.run(toolstack, *words[toolstack])
         checks.assert_at_rest(guest, target, source, net.peer, patience=90)
         traffic.await_ping(near, guest)
+
+
+if IS_OVN:
+
+    def test_a_recompute_on_the_target_lets_nothing_out(
+        net, boot, source, target, api
+    ):
+        """Ovn-controller then drops an arriving port's port security."""
+        api.role, guest = "service", boot()
+        with (
+            checks.undisturbed(guest, net.peer),
+            source.held_at("copying") as await_stage,
+            checks.migrating(source, guest) as command,
+        ):
+            await_stage()
+            (control,) = target.root.glob("ovn-controller.*.ctl")
+            commands.run("ovs-appctl", "-t", control, "inc-engine/recompute")
+            commands.wait_until(
+                lambda: (
+                    f"arp_sha={guest.port.mac}"
+                    not in target.ovs.ofctl("dump-flows", "br-int")
+                ),
+                "OVN to drop the flows",
+            )
+            api.is_cut = True
+            source.release("copying")
+            command.rows(status=1)
+            target.daemon.await_log("has no port security")
+            api.is_cut = False
+            checks.assert_at_rest(guest, target, source, net.peer, patience=90)
+
+else:
+
+    def test_a_guest_arrives_while_the_agent_is_stuck(
+        net, boot, source, target
+    ):
+        guest = boot()
+        with checks.undisturbed(guest, net.peer):
+            with target.agent.frozen():
+                source.run("xl", "migrate", guest.name, "xen2")
+                target.daemon.await_log(f"gate of port {guest.port.id} should")
+            checks.assert_at_rest(guest, target, source, net.peer, patience=90)
 
 
 @soak_under_ovn
