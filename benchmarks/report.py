@@ -258,6 +258,33 @@ def report_migration(arguments):
         )
 
 
+def report_gate(arguments):
+    def median(runs, name):
+        return statistics.median(each[name] for each in runs)
+
+    command = ["benchmarks.gate", str(arguments.rounds)]
+    results = json.loads(run(arguments.neutron_python, command))
+    table(
+        f"Forbidden frames in {arguments.rounds} runs, and the median seconds "
+        "until allowed ones pass",
+        ["", "Ours", "Stock port", "Seconds: ours", "Stock port"],
+        [
+            [
+                event,
+                *(str(sum(r[n] for r in runs)) for n in ("ours", "stock")),
+                *(
+                    f"{median(runs, n + '_seconds'):.2f}"
+                    for n in ("our", "stock")
+                ),
+            ]
+            for event, runs in results["events"].items()
+        ],
+    )
+    print(
+        f"\nFrom a proof to the first frames: {max(results['opening']):.2f} s at worst"
+    )
+
+
 def plot(by_count, path):
     figure, panels = pyplot.subplots(
         1, len(PHASES), figsize=(14, 3.2), sharey=True
@@ -293,6 +320,7 @@ def main():
         "ovn": report_ovn,
         "restart": report_restart,
         "migration": report_migration,
+        "gate": report_gate,
     }
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument(

@@ -66,11 +66,10 @@ class OvsChanges(NamedTuple):
 
 
 class Sender(NamedTuple):
-    """The source of a frame."""
+    """The source of a frame. With no IPv4 address, of a DHCP request."""
 
     mac: str
-    address: str | None = ""
-    """Empty for a DHCP request, and None for a frame that is not IP."""
+    address: str = ""
 
     def __str__(self) -> str:
         return f"{self.address} at {self.mac}" if self.address else self.mac
@@ -82,6 +81,8 @@ class Trace(NamedTuple):
     bridge: str
     is_forwarded: bool
     where: str = ""
+    tables: frozenset[int] = frozenset()
+    """Those that a dropped frame has visited."""
 
 
 class Layout(enum.Enum):

@@ -44,7 +44,7 @@ class Datapath:
     ) -> Trace:
         frame = flows.frame(port, sender)
         trace = self._ask(by, "ofproto/trace", bridge, frame)
-        return flows.parse_trace(bridge, trace, is_dhcp=sender.address == "")
+        return flows.parse_trace(bridge, trace, is_dhcp=not sender.address)
 
     def reaches_other_hosts(
         self, bridges: Collection[str], vlan: int, by: Deadline

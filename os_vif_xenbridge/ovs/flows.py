@@ -10,7 +10,6 @@ from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.snapshot import Sender, Trace
 
 _BROADCAST = "ff:ff:ff:ff:ff:ff"
-_EXPERIMENTAL = "0x88b5"
 _BRIDGE = re.compile(r'^\s*bridge\("(.*)"\)$', re.MULTILINE)
 _TABLE = re.compile(r"^\s*(\d+)\. ", re.MULTILINE)
 # Neutron's agent ends in NORMAL, and OVN chooses an output port in reg15.
@@ -45,8 +44,6 @@ def _first_table(dump: str) -> list[str]:
 def frame(port: str, sender: Sender) -> str:
     """Describe a frame that port security allows from the right sender."""
     start = f"in_port={port},dl_src={sender.mac},dl_dst={_BROADCAST}"
-    if sender.address is None:
-        return f"{start},dl_type={_EXPERIMENTAL}"
     if not sender.address:
         return (
             f"{start},udp,nw_src=0.0.0.0,nw_dst=255.255.255.255,nw_ttl=64,"
@@ -76,10 +73,12 @@ def parse_trace(bridge: str, trace: str, is_dhcp: bool) -> Trace:
         return Trace(judge, False, refusal[0].removeprefix(">> "))
     if _FORWARDED.search(text):
         return Trace(judge, True)
-    table = ["0", *_TABLE.findall(text)][-1]
+    *_, table = tables = ["0", *_TABLE.findall(text)]
     if is_dhcp and table != _AGENT_DROP_TABLE and _is_answered(text):
         return Trace(judge, True)
-    return Trace(judge, False, f"in table {table}")
+    return Trace(
+        judge, False, f"in table {table}", frozenset(map(int, tables))
+    )
 
 
 def first_bridge(trace: str) -> tuple[str, set[int]]:

@@ -30,7 +30,8 @@ firewall = iptables_firewall.IptablesFirewallDriver()
 firewall.iptables.apply()
 print(flush=True)
 for line in sys.stdin:
-    firewall.prepare_port_filter(json.loads(line))
+    with firewall.defer_apply():
+        firewall.prepare_port_filter(json.loads(line))
     print(flush=True)
 """
 
@@ -62,7 +63,7 @@ def test_a_guest_waits_for_its_rules(filter_port, load_plugin):
             assert nic.ping(peer.address) == frames.passed == 0
             filter_port(
                 device=port.vif.vif_name,
-                network_id="net",
+                network_id="1",
                 device_owner="compute:xen",
                 mac_address=port.mac,
                 fixed_ips=[port.address],

@@ -45,7 +45,7 @@ class Pair:
     """Each attribute that ends in `_frames` is a `traffic.Forbidden`."""
 
     def __init__(self, ovs, net, xl):
-        self._ovs, self._net, self._xl = ovs, net, xl
+        self._ovs, self.net, self._xl = ovs, net, xl
         self.port, self.stock_port = net.port(), net.port()
         self.stock = net.nic(self.stock_port).tap
         self.domain = None
@@ -77,11 +77,14 @@ class Pair:
                 f'external_ids:attached-mac="{port.mac}"',
             )
 
+    def stop_stock(self):
+        self._ovs.vsctl("del-port", self.stock.name)
+
     def boot(self):
         self.create()
         self.start()
-        self._net.await_active(self.port, self.stock_port)
-        traffic.await_ping(self.domain.nic.tap, self._net.peer)
+        self.net.await_active(self.port, self.stock_port)
+        traffic.await_ping(self.domain.nic.tap, self.net.peer)
 
     def power_off(self):
         """End both guests, with no script run."""
@@ -92,7 +95,7 @@ class Pair:
     @contextlib.contextmanager
     def sending(self):
         """At its end, both guests have a network and a firewall."""
-        peer, device = self._net.peer, self.domain.nic.tap
+        peer, device = self.net.peer, self.domain.nic.tap
         with (
             traffic.Forbidden(device, self.port, peer) as self.our_frames,
             traffic.Forbidden(
@@ -100,7 +103,7 @@ class Pair:
             ) as self.stock_frames,
         ):
             yield
-            self._net.await_agent()
+            self.net.await_agent()
             self.our_frames.await_network()
             self.stock_frames.await_network()
 

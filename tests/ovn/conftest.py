@@ -38,3 +38,4 @@ def peer(ovn):
 @pytest.fixture(params=["patch", "veth"])
 def link_type(request, plugin):
     plugin(link_type=request.param)
+    return request.param

@@ -38,7 +38,7 @@ def test_plugging_again_loses_no_ping(ovn, ovs, plugin, peer, link_type):
     before = ovs.reconfigurations()
 
     with traffic.PingStream(nic.tap, peer) as stream:
-        plugin()
+        plugin(link_type=link_type)
         port.plug()
         ovn.sync()
 

@@ -14,6 +14,8 @@ from os_vif_xenbridge.model.wiring import DEAD_VLAN
 from os_vif_xenbridge.reconcile.findings import host as host_findings
 
 _MAX_SENDERS = 8
+# OVN's logical pipeline begins at table 8, with two stages for port security.
+_PAST_PORT_SECURITY = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,13 +63,17 @@ class Switch:
             return broken
         if not (self.uplink and self.mac):
             return UNKNOWN, "nothing records the NIC's MAC address"
-        # Under OVN, a group's egress rules may drop even a DHCP request.
-        is_ovn = self._manager is Manager.OVN
-        sender = Sender(self.mac, None if is_ovn else "")
-        frame = f"{'a frame' if is_ovn else 'a DHCP request'} from {self.mac}"
-        trace = self.host.trace(self.bridge, self.uplink.name, sender)
+        frame = f"a DHCP request from {self.mac}"
+        trace = self.host.trace(
+            self.bridge, self.uplink.name, Sender(self.mac)
+        )
         if trace.is_forwarded:
             return OK, f"{trace.bridge} accepts {frame}"
+        if (
+            self._manager is Manager.OVN
+            and _PAST_PORT_SECURITY in trace.tables
+        ):
+            return OK, f"port security accepts {frame}; its groups do not"
         remedy = f"restart {self._manager.value}"
         if not self.asks_neutron:
             remedy = (
