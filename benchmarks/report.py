@@ -280,9 +280,8 @@ def report_gate(arguments):
             for event, runs in results["events"].items()
         ],
     )
-    print(
-        f"\nFrom a proof to the first frames: {max(results['opening']):.2f} s at worst"
-    )
+    slowest = max(results["opening"])
+    print(f"\nFrom a proof to the first frames: {slowest:.2f} s at worst")
 
 
 def plot(by_count, path):
