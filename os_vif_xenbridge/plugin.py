@@ -128,5 +128,6 @@ class XenBridgePlugin(plugin.PluginBase):
 
 def _at_exit(pid: int, reconciler: weakref.ref[Reconciler]) -> None:
     """The caller may be a script that plugs a port, and then ends."""
-    if (own := reconciler()) and pid == os.getpid():
+    own = reconciler() if pid == os.getpid() else None
+    if own and not own.threads.stopped.is_set():
         own.hand_over_gates()

@@ -192,6 +192,7 @@ def test_probe_finds_a_helper_without_its_capability(load_plugin, tmp_path):
 def test_cycles_and_restarts_leak_nothing(load_plugin):
     load_plugin()
     port = ports.port(1, "linuxbridge")
+    port.unplug()  # This starts the plugin's one thread.
     before = descriptors(os.getpid()), threading.active_count()
     for _ in range(2):
         port.plug()
