@@ -85,6 +85,8 @@ class Pair:
         self.start()
         self.net.await_active(self.port, self.stock_port)
         traffic.await_ping(self.domain.nic.tap, self.net.peer)
+        # Or after a restart, the agent would filter the peer a round later.
+        self.net.await_agent()
 
     def power_off(self):
         """End both guests, with no script run."""

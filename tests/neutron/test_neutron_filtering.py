@@ -57,7 +57,7 @@ def test_a_plug_does_not_reopen_a_port_that_is_administratively_down(net):
     traffic.await_ping_on_each_device(nic, net.peer)
 
 
-def test_nothing_passes_before_the_agent_binds(neutron, ovs, net, xenbridge):
+def test_nothing_passes_before_the_agent_binds(neutron, ovs, net):
     port, second_port, open_port = net.port(), net.port(), net.port()
     net.await_active()
     peer, vlan = net.peer, net.local_vlan(net.peer.name)
@@ -75,14 +75,11 @@ def test_nothing_passes_before_the_agent_binds(neutron, ovs, net, xenbridge):
     with neutron.agent_stopped():
         port.plug()
         second_port.plug()
-        unguarded = "--port", open_port.id, "--mac", open_port.mac, "--hotplug"
-        xenbridge.configure(ovsdb_connection=ovs.connection, isolate_vif=False)
-        xenbridge("plug", *unguarded)
-        nic, second, exposed = map(
-            net.start_guest, (port, second_port, open_port)
-        )
+        nic, second = map(net.start_guest, (port, second_port))
+        exposed = net.nic(open_port)
+        exposed.tap.attach(ovs, "br-int")
 
-        # This is what isolate_vif prevents where nobody shuts the gate.
+        # This is what a port does that nobody has isolated.
         traffic.delivery(exposed.tap, peer, traffic.arp(open_port, vlan))
         traffic.delivery(peer, exposed.tap, traffic.arp(peer))
         for device in nic.devices:
