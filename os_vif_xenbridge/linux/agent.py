@@ -43,10 +43,8 @@ class Agent(str, enum.Enum):
             f"/etc/neutron/conf.d/{self.program}",
         ]
 
-    @property
-    def chain(self) -> str:
-        """Return the iptables chain that has a rule for each of its ports."""
-        return f"{self.program[:16]}-FORWARD"
+    def chain(self, name: str) -> str:
+        return f"{self.program[:16]}-{name}"
 
 
 def evidence(agent: Agent, deadline: Deadline) -> KernelEvidence:
@@ -56,14 +54,21 @@ def evidence(agent: Agent, deadline: Deadline) -> KernelEvidence:
     remain after the agent is removed. At boot, guests start before the agent.
     """
     found = max(_from_processes(agent), default=None)
+    groups = agent.chain("sg-chain")
+    if (
+        not found
+        and firewall.can_read()
+        and firewall.rules_in(groups, deadline)
+    ):
+        found = AgentFirewall(
+            Driver.IPTABLES, f"iptables has the chain {groups}"
+        )
+    found = found or _from_files(pathlib.Path("/"), agent.default_files)
     rules = None
-    if firewall.can_read() and (found is None or found.needs_hybrid):
-        rules = firewall.rules_in(agent.chain, deadline)
-    if found is None and rules is not None:
-        source = f"iptables has the chain {agent.chain}"
-        found = AgentFirewall(Driver.IPTABLES, source)
+    if found and found.needs_hybrid and firewall.can_read():
+        rules = firewall.rules_in(agent.chain("FORWARD"), deadline)
     return KernelEvidence(
-        found or _from_files(pathlib.Path("/"), agent.default_files),
+        found,
         {dev: to != "ACCEPT" for dev, to in _RULE.findall(rules or "")},
     )
 

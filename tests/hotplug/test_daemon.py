@@ -14,7 +14,7 @@ import pytest
 
 from os_vif_xenbridge import host
 from os_vif_xenbridge.testing import commands, loading, ports
-from tests.hotplug import networks, toolstack
+from tests.hotplug import toolstack
 from tests.hotplug.networks import PORT
 from tests.support import daemon as daemons
 from tests.support import traffic, uplinks
@@ -53,11 +53,8 @@ def test_without_a_daemon_the_script_does_the_work(xl, net):
     assert "Plugged port" in toolstack.LOG.read_text()
 
 
-@pytest.mark.parametrize("kind", ["patch", "linuxbridge"])
-def test_of_two_guests_at_once_exactly_one_starts(
-    request, xl, kind, either_way
-):
-    net = networks.Network(kind, request)
+@pytest.mark.parametrize("net", ["patch", "linuxbridge"], indirect=True)
+def test_of_two_guests_at_once_exactly_one_starts(xl, net, either_way):
     with futures.ThreadPoolExecutor() as pool:
         for _ in range(3):
             rivals = [xl.create(net.key, PORT.mac, name=n) for n in "ab"]

@@ -8,6 +8,7 @@ import pytest
 from os_vif_xenbridge.testing import commands
 from tests.hotplug import networks, toolstack
 from tests.hotplug.networks import PORT, QBR
+from tests.support import agent
 
 pytestmark = pytest.mark.usefixtures("served")
 
@@ -21,10 +22,6 @@ def configure_agent(driver):
     path.write_text(f"[securitygroup]\nfirewall_driver = {driver}\n")
 
 
-def add_agents_chain():
-    commands.run("iptables", "-N", "neutron-openvswi-sg-chain")
-
-
 def close_group():
     for side in ("in", "out"):
         rule = (
@@ -35,7 +32,7 @@ def close_group():
 
 @pytest.mark.parametrize(
     "show_hybrid",
-    [add_agents_chain, lambda: configure_agent("iptables_hybrid")],
+    [agent.add_chains, lambda: configure_agent("iptables_hybrid")],
     ids=["chain", "file"],
 )
 def test_the_short_line_gets_a_hybrid_port(xl, ovs_net, show_hybrid):

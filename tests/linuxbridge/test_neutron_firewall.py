@@ -27,7 +27,8 @@ cfg.CONF.set_override("enable_ipset", False, "SECURITYGROUP")
 cfg.CONF.set_override("lock_path", sys.argv[1], "oslo_concurrency")
 common.setup_privsep()
 firewall = iptables_firewall.IptablesFirewallDriver()
-firewall.iptables.apply()
+with firewall.defer_apply():
+    pass
 print(flush=True)
 for line in sys.stdin:
     with firewall.defer_apply():

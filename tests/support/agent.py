@@ -60,14 +60,15 @@ def finish(ovs, name):
     ovs.vsctl("clear", "Interface", name, "other_config")
 
 
-def add_chain(chain=CHAIN):
-    commands.run("iptables", "-N", chain)
+def add_chains():
+    for chain in (CHAIN, "neutron-openvswi-sg-chain"):
+        commands.run("iptables", "-N", chain)
 
 
-def add_rule(device, has_port_security=True, chain=CHAIN):
+def add_rule(device, has_port_security=True):
     target = "RETURN" if has_port_security else "ACCEPT"
     match = "-m", "physdev", "--physdev-in", device, "--physdev-is-bridged"
-    commands.run("iptables", "-A", chain, *match, "-j", target)
+    commands.run("iptables", "-A", CHAIN, *match, "-j", target)
 
 
 def add_trunk_pair(ovs, bridge, kind, port_id, vlan):

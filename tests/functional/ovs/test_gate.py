@@ -120,7 +120,7 @@ def test_the_noop_firewall_needs_only_the_tag(
 
 @pytest.fixture
 def hybrid(ovs, plugin, router):
-    agent.add_chain()
+    agent.add_chains()
     port = ports.port(7, "hybrid")
     port.plug()
     nic = guests.start(ovs, port, 7, "10.0.3.7")
