@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Count forbidden frames around a guest's start, and print them as JSON.
 
-Usage, in the sandbox: gate ROUNDS
+Usage, in the sandbox: gate ROUNDS PYTHON_OF_THE_RELEASE_BEFORE_THE_GATE
 """
 
 import contextlib
@@ -123,7 +123,7 @@ def repeat(step, rounds, neutron, xl, service):
     return results
 
 
-def main(rounds):
+def main(rounds, old_python):
     with contextlib.ExitStack() as stack:
         start = stack.enter_context
         start(contextlib.redirect_stdout(sys.stderr))
@@ -131,18 +131,22 @@ def main(rounds):
         neutron = start(deployment.WithAgent(directory).running())
         neutron.configure_agent(NEUTRONS_DEFAULT)
         start(loading.loaded_plugin(ovsdb_connection=neutron.ovs.connection))
-        xl = start(gate.dom0(neutron.ovs))
-        rig = (
-            int(rounds),
-            neutron,
-            xl,
-            start(daemon.Daemon(command.Command(None))),
-        )
-        events = {
-            name: repeat(functools.partial(measure, event), *rig)
-            for name, event in EVENTS.items()
-        }
-        return {"events": events, "opening": repeat(opening, *rig)}
+        results = {}
+        for name, python in ("before", old_python), ("ours", sys.executable):
+            with (
+                gate.dom0(neutron.ovs, python) as xl,
+                daemon.Daemon(
+                    command.Command(None, [python, "-I"])
+                ) as service,
+            ):
+                rig = int(rounds), neutron, xl, service
+                results[name] = {
+                    title: repeat(functools.partial(measure, event), *rig)
+                    for title, event in EVENTS.items()
+                }
+                if name == "ours":
+                    results["opening"] = repeat(opening, *rig)
+        return results
 
 
 if __name__ == "__main__":

@@ -259,25 +259,28 @@ def report_migration(arguments):
 
 
 def report_gate(arguments):
-    def median(runs, name):
-        return statistics.median(each[name] for each in runs)
+    def frames(runs, name="ours"):
+        return str(sum(each[name] for each in runs))
 
-    command = ["benchmarks.gate", str(arguments.rounds)]
+    def seconds(runs, name="our_seconds"):
+        return f"{statistics.median(each[name] for each in runs):.2f}"
+
+    old_python = f"{os.environ['XENBRIDGE_RELEASES']}/2.0.0/venv/bin/python"
+    command = ["benchmarks.gate", str(arguments.rounds), old_python]
     results = json.loads(run(arguments.neutron_python, command))
+    before = results["before"]
     table(
         f"Forbidden frames in {arguments.rounds} runs, and the median seconds "
         "until allowed ones pass",
-        ["", "Ours", "Stock port", "Seconds: ours", "Stock port"],
+        ["", "Frames", "2.0.0", "Stock", "Seconds", "2.0.0", "Stock"],
         [
             [
                 event,
-                *(str(sum(r[n] for r in runs)) for n in ("ours", "stock")),
-                *(
-                    f"{median(runs, n + '_seconds'):.2f}"
-                    for n in ("our", "stock")
-                ),
+                *(frames(runs), frames(before[event]), frames(runs, "stock")),
+                *(seconds(runs), seconds(before[event])),
+                seconds(runs, "stock_seconds"),
             ]
-            for event, runs in results["events"].items()
+            for event, runs in results["ours"].items()
         ],
     )
     slowest = max(results["opening"])

@@ -19,6 +19,7 @@ from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.health import check
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model.outcomes import FAILED
+from os_vif_xenbridge.model.proof import Manager
 from os_vif_xenbridge.model.snapshot import HostSnapshot
 from os_vif_xenbridge.model.wiring import Kind, LinkType
 from os_vif_xenbridge.reconcile.findings import host as host_findings
@@ -95,7 +96,8 @@ def _check_ovs(
 
 def _check_bridge(snapshot: HostSnapshot, bridge: str) -> _PartResult:
     if bridge not in snapshot.datapaths:
-        return FAILED, f"{bridge} is missing: start neutron's agent"
+        program = (snapshot.manager or Manager.AGENT).value
+        return FAILED, f"{bridge} is missing: start {program}"
     if difference := host_findings.fail_mode_fault(snapshot):
         return FAILED, str(difference)
     return "ok", f"{bridge}, on the {snapshot.datapaths[bridge]} datapath"

@@ -41,11 +41,13 @@ class Gates:
     ) -> dict[str, Proof]:
         """Return them by port id. The ports share each slow read."""
 
+        may_start_helper = any(each.needs_helper for each in wirings)
+
         @functools.cache
         def kernel(has_ovs: bool = True) -> KernelEvidence:
             if self.linux is None:
                 return KernelEvidence()
-            return self.linux.evidence(has_ovs, deadline)
+            return self.linux.evidence(has_ovs, may_start_helper, deadline)
 
         on_ovs = [each for each in wirings if each.needs_ovs]
         switch = self.ovs.evidence(on_ovs, deadline) if on_ovs else {}

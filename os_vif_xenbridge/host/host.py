@@ -9,6 +9,7 @@ import copy
 import dataclasses
 import functools
 import logging
+import os
 import socket
 from typing import TYPE_CHECKING, Any, cast
 
@@ -376,11 +377,11 @@ class Host:
             nic.wiring
             for nic in host.nics.values()
             if not (nic.wiring.needs_ovs and host.vswitchd_fault)
+            # Looking starts no helper.
+            and (os.geteuid() == 0 or not nic.wiring.needs_helper)
         ]
-        # A user who cannot start the helper can still check all the rest.
-        with contextlib.suppress(exceptions.UnavailableError):
-            for port_id, proof in self.proofs(wirings).items():
-                host.update(host.nics[port_id], proof=proof)
+        for port_id, proof in self.proofs(wirings).items():
+            host.update(host.nics[port_id], proof=proof)
 
     def with_unused_networks(self, host: HostSnapshot) -> HostSnapshot:
         """Add XAPI's empty networks. That reads those of the whole pool."""

@@ -191,10 +191,12 @@ class LinuxBackend:
     def agent_firewall(self, deadline: Deadline) -> AgentFirewall | None:
         return self._evidence[agent.Agent.OVS](deadline).firewall
 
-    def evidence(self, has_ovs: bool, deadline: Deadline) -> KernelEvidence:
+    def evidence(
+        self, has_ovs: bool, may_start_helper: bool, deadline: Deadline
+    ) -> KernelEvidence:
         """Return what the host shows of the OVS or the linuxbridge agent."""
         which = agent.Agent.OVS if has_ovs else agent.Agent.LINUX_BRIDGE
-        if firewall.can_read():
+        if firewall.can_read() or not may_start_helper:
             return self._evidence[which](deadline)
         found, rules = self._helper.call(
             "neutron's firewall", deadline, "agent_evidence", which.value

@@ -98,7 +98,8 @@ class Proof:
     lack: str = ""
     """What is missing. Empty if the port is filtered, or never will be."""
     is_wired: bool = True
-    is_known: bool = True
+    would_leak: bool = False
+    """It is known that an open gate would let unfiltered frames pass."""
     needs_new_uplink: bool = False
     is_on_uplink: bool = False
     """It holds only for as long as the port keeps its uplink."""
@@ -118,7 +119,7 @@ def of_linux_bridge_port(wiring: Wiring, kernel: KernelEvidence) -> Proof:
         kernel.firewall and kernel.firewall.driver is not Driver.NOOP
     )
     if has_firewall and wiring.vif_name not in kernel.rules:
-        return Proof(SHUT, _no_rules(wiring))
+        return Proof(SHUT, _no_rules(wiring), would_leak=True)
     return Proof()
 
 
@@ -142,12 +143,16 @@ def of_ovs_port(
     passing = (port.vlan for port, lack in lacks.items() if lack is None)
     gate = Gate(tuple(sorted(passing)))
     text, is_known, needs_new_uplink = missing[0]
+    would_leak = any(
+        lack and lack.is_known and port.flows not in (None, Flows.LOST)
+        for port, lack in lacks.items()
+    )
     is_blind = all(port.flows is None for port in switch.ports)
     # An idle gate costs nothing when shut, if we can see when to open it.
     if not is_known and (switch.has_guest or is_blind):
         gate = switch.gate
     return Proof(
-        gate, text, is_wired, is_known, needs_new_uplink, is_on_uplink
+        gate, text, is_wired, would_leak, needs_new_uplink, is_on_uplink
     )
 
 

@@ -186,6 +186,11 @@ class Wiring:
         )
 
     @property
+    def needs_helper(self) -> bool:
+        """Return True if only root can read the proof of its firewall."""
+        return self.needs_netlink or self.is_trunk
+
+    @property
     def makes_tap(self) -> bool:
         return self.create in (Create.TAP, Create.MULTIQUEUE_TAP)
 

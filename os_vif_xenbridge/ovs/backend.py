@@ -283,7 +283,7 @@ class OvsBackend:
             except appctl.NoSocketError:
                 # A plain patch port needs no helper: it has `gate.PENDING`.
                 if self._kernel is None or not any(
-                    each.is_trunk or each.needs_netlink for each in wirings
+                    each.needs_helper for each in wirings
                 ):
                     raise
                 return self._kernel.trace_as_root(requests, limit)

@@ -25,7 +25,7 @@ class StartError(Exception):
 
 
 @contextlib.contextmanager
-def dom0():
+def dom0(python=sys.executable):
     """Give this mount namespace Xen's scripts, ours, and a xenstore."""
     tools = pathlib.Path(os.environ["XENBRIDGE_XEN_SCRIPTS"])
     with contextlib.ExitStack() as stack:
@@ -35,7 +35,7 @@ def dom0():
             _cover(stack, "/dev/log", "--bind", "/dev/null")
         LOG.parent.mkdir()
         shutil.copytree(tools / "etc/xen", "/etc/xen", dirs_exist_ok=True)
-        commands.run(sys.executable, "-m", "os_vif_xenbridge.cli", "install")
+        commands.run(python, "-Im", "os_vif_xenbridge.cli", "install")
         server = stack.enter_context(xenstore.serving())
         write("/local/domain/0", domid=0)
         yield Toolstack(server)

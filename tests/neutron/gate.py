@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import pathlib
+import sys
 
 from os_vif_xenbridge.testing import commands
 from tests.hotplug import toolstack
@@ -20,11 +21,11 @@ _domids = itertools.count(900)
 
 
 @contextlib.contextmanager
-def dom0(ovs):
+def dom0(ovs, python=sys.executable):
     """Yield a toolstack on a host that has only the default options."""
     os.symlink(ovs.directory, "/run/openvswitch")
     try:
-        with toolstack.dom0() as xl:
+        with toolstack.dom0(python) as xl:
             _write("/etc/xenbridge/xenbridge.conf", "[DEFAULT]\nhost = dom0\n")
             use_neutron_at("http://127.0.0.1:9696")
             yield xl

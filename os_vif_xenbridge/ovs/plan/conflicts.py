@@ -5,8 +5,9 @@ from __future__ import annotations
 
 from os_vif_xenbridge.model import differences, naming
 from os_vif_xenbridge.model.differences import Code
+from os_vif_xenbridge.model.proof import Manager
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
-from os_vif_xenbridge.ovs.plan import claims, ownership, trunks
+from os_vif_xenbridge.ovs.plan import claims, gate, ownership, trunks
 from os_vif_xenbridge.ovs.plan.changes import Plan
 from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port
 
@@ -32,12 +33,14 @@ class Conflicts:
             if shared is None:
                 return wiring.datapath_type or "system"
         if shared is None:
+            manager = gate.manager(wiring.integration_bridge, self.snapshot)
+            program = manager or Manager.AGENT
             self.plan.note(
                 Code.NO_INTEGRATION_BRIDGE,
                 f"integration bridge {wiring.integration_bridge}",
                 "present",
                 "missing",
-                "start neutron's agent, which creates it",
+                f"start {program.value}, which creates it",
             )
             return ""
         if shared.owner and not wiring.is_trunk:
@@ -54,7 +57,7 @@ class Conflicts:
                 shared.label,
                 f"datapath type {wiring.datapath_type}",
                 shared.datapath,
-                "make the datapath_type of neutron's agent match the bridge's",
+                "make neutron's datapath_type match the bridge's",
             )
         return shared.datapath
 

@@ -91,8 +91,7 @@ def gate_faults(nic: Nic) -> Iterator[Difference]:
     proof, gate = nic.proof, nic.link.gate
     if gate != OPEN and (nic.devices or (proof and not proof.lack)):
         yield gate_shut(nic)
-    is_unfiltered = proof and proof.is_known and proof.is_wired and proof.lack
-    if proof and is_unfiltered and nic.devices and gate == OPEN:
+    if proof and proof.would_leak and nic.devices and gate == OPEN:
         yield Difference(
             Code.FIREWALL_OFF,
             f"port {nic.wiring.port_id}",

@@ -11,6 +11,7 @@ from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.testing import commands, guests, openvswitch, ports
 from tests.functional.linux import rig
+from tests.support import agent
 
 ETH_P_RARP = 0x8035
 
@@ -96,3 +97,29 @@ def test_a_kvm_device_is_not_announced(ovs, make_tenant, plugin):
         come_up(ovs, kvm.port, naming.guest_device_name(kvm.port.id))
         come_up(ovs, xen.port, "vif1.0")
         assert announced(raw) == xen.port.mac
+
+
+def test_an_unprivileged_caller_opens_each_gate_and_then_announces(
+    ovs, sudo_for_nobody, start_worker
+):
+    """The helper reads the flows and iptables for it."""
+    agent.take_over(ovs)
+    agent.add_chains()
+    nova = start_worker(
+        "native", "nobody", ovsdb_connection="tcp:127.0.0.1:6640"
+    )
+    router = guests.neighbour(ovs, 3, "10.0.3.1")
+    for number, kind in enumerate(("ovs", "hybrid"), 1):
+        port = ports.port(number, kind)
+        nova.call("plug", [number], kind=kind)
+        (uplink,) = ovs.carriers(port.id)
+        with listening(router) as raw:
+            come_up(ovs, port, f"vif{number}.0")
+            ovs.tag(uplink, 3)
+            if kind == "hybrid":
+                agent.add_rule(port.vif.vif_name)
+            assert select.select([raw], [], [], 1)[0] == []
+            agent.add_anti_spoofing(ovs, uplink, port.mac)
+            if kind == "ovs":
+                agent.finish(ovs, uplink)
+            assert announced(raw) == port.mac
