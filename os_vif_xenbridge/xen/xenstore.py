@@ -69,9 +69,12 @@ def backend_path(device: str) -> str | None:
     if nic_id := xen_names.nic_id(device):
         return "backend/vif/" + nic_id.replace(".", "/")
     # The kernel's device for a renamed one is still vif-<domid>-<n>.
-    parent = os.path.realpath(
-        f"/sys/class/net/{xen_names.nic_key(device)}/device"
-    )
+    try:
+        parent = os.readlink(
+            f"/sys/class/net/{xen_names.nic_key(device)}/device"
+        )
+    except OSError:
+        return None  # It is virtual, or has just gone.
     match = re.fullmatch(r"vif-(\d+)-(\d+)", os.path.basename(parent))
     return f"backend/vif/{match[1]}/{match[2]}" if match else None
 

@@ -98,6 +98,8 @@ def test_a_mirror_sees_the_frames(ovs, net, watched):
         with measuring_loss(nic, net):
             sensor = stack.enter_context(uplinks.mirror(ovs, port))
             uplinks.await_veth(ovs, port)
+            # Under OVN it is a veth already, and must leave the dead VLAN.
+            ovs.vsctl("wait-until", "Port", uplinks.name(port), "tag!=4095")
         ovs.settle()
         traffic.delivery(nic.tap, sensor, traffic.udp(port, net.peer))
         traffic.delivery(net.peer, sensor, traffic.udp(net.peer, port))
