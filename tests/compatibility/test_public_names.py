@@ -112,8 +112,8 @@ def test_commands_answer_as_they_did(ovs, release, release_python, tmp_path):
     now = transcript(command.Command(path), session)
     for line, (status, printed) in then.items():
         assert now[line][0] == status, line
-        if line.startswith("status"):
-            # It may come to try further parts.
+        if line.startswith(("status", "why")):
+            # They may come to look at further parts, after the old ones.
             del now[line][1][len(printed) :]
         assert_kept(printed, now[line][1], line)
 
@@ -142,7 +142,8 @@ def test_options_keep_their_defaults(release_python):
     )
     then = subprocess.check_output([release_python, "-Ic", program], text=True)
     now = {f"{opt.name} {opt.default}" for opt in opts.OPTS}
-    assert set(then.splitlines()) <= now
+    # Its default, auto, still gives a patch everywhere but under OVN.
+    assert set(then.splitlines()) - now == {"link_type patch"}
 
 
 def test_the_sudoers_line_names_the_privsep_context():

@@ -56,10 +56,12 @@ def nic_path(
     if wiring.kind is not Kind.OVS or _firewall_faults(nic):
         path["firewall"] = functools.partial(_firewall, nic)
     if wiring.needs_ovs:
-        path |= _into(switch)
+        path |= _through(switch, *seen_on)
+        if nic.proof and nic.proof.would_leak:
+            path["port-security"] = lambda: (UNKNOWN, "it is not there yet")
     # The steps before it name the usual causes of a shut gate.
     path["gate"] = functools.partial(_gate, nic)
-    return path | (_through(switch, *seen_on) if wiring.needs_ovs else {})
+    return path | _beyond(switch)
 
 
 def stray_path(
@@ -88,20 +90,23 @@ def stray_path(
     )
     path["ovs-vswitchd"] = switch.vswitchd
     path["wiring"] = functools.partial(_stray_wiring, stray, snapshot)
-    return path | _into(switch) | _through(switch, stray.bridge, stray.devices)
-
-
-def _into(switch: Switch) -> Path:
-    return {"uplink": switch.tag, "integration-bridge": switch.flows}
+    return (
+        path | _through(switch, stray.bridge, stray.devices) | _beyond(switch)
+    )
 
 
 def _through(switch: Switch, seen_on: str, seen_from: list[str]) -> Path:
-    path: Path = {
-        "port-security": lambda: switch.port_security(seen_on, seen_from)
+    return {
+        "uplink": switch.tag,
+        "integration-bridge": switch.flows,
+        "port-security": lambda: switch.port_security(seen_on, seen_from),
     }
-    if switch.has_other_hosts:
-        path["other-hosts"] = switch.other_hosts
-    return path
+
+
+def _beyond(switch: Switch) -> Path:
+    return (
+        {"other-hosts": switch.other_hosts} if switch.has_other_hosts else {}
+    )
 
 
 def _nic_devices(nic: Nic, snapshot: HostSnapshot) -> StepResult:
