@@ -47,23 +47,25 @@ def choose(word: str | None) -> list[Guest]:
 
     A guest whose move is unfinished counts, even if it has left.
     """
+    present = domains.guests()
     known = {
-        note.uuid: (note.name, {note.name, note.uuid})
+        Guest(note.uuid, note.name): {note.name}
         for note in notes.departures()
+        if all(each.uuid != note.uuid for each in present)
     } | {
-        each.uuid: (each.guest, {each.guest, each.uuid, str(each.domid)})
-        for each in domains.guests()
+        Guest(each.uuid, each.guest): {each.guest, str(each.domid)}
+        for each in present
     }
     chosen = [
-        Guest(uuid, name)
-        for uuid, (name, words) in known.items()
-        if word is None or word in words or word.lower() == uuid
+        guest
+        for guest, words in known.items()
+        if word is None or word in words or word.lower() == guest.uuid
     ]
     if word is not None and not chosen:
         raise exceptions.UsageError(
             f"no guest on this host has the name, UUID or domid {word!r}"
         )
-    if word is not None and len(chosen) > 1:
+    if word is not None and len({guest.uuid for guest in chosen}) > 1:
         raise exceptions.UsageError(
             f"{word!r} fits guests {chosen[0].uuid} and {chosen[1].uuid}: "
             "give the UUID"
@@ -130,12 +132,19 @@ class Mover:
             failure = target.run_toolstack(command, lock)
             if failure and (left := domains.find(guest.uuid)):
                 return self._stay(left, note, target, failure)
-            # Until then the agent hands this host's frames to the uplink.
-            # OVN sends them to both hosts, and needs the old one meanwhile.
+            self._release_early(nics)
+            return self._conclude(note, target)
+
+    def _release_early(self, nics: Sequence[Nic]) -> None:
+        """Until then the agent hands this host's frames to the uplink.
+
+        OVN sends them to both hosts, and needs the old one meanwhile.
+        """
+        # The guest has left, so a failure is `_conclude`'s to report.
+        with contextlib.suppress(exceptions.XenbridgeError):
             for nic in nics:
                 if not _is_bound_by_ovn(nic):
                     ports.release(self.host, nic.wiring.port_id)
-            return self._conclude(note, target)
 
     def _await_ready(self, target: link.Link, note: notes.Departure) -> None:
         LOG.info("%s: preparing %s", note.name, self.target)
@@ -220,6 +229,7 @@ class Mover:
             return bool(again.reply(self._patience).get("runs_here"))
 
     def _movable_nics(self, domain: Domain) -> list[Nic]:
+        domains.require_own_uuid(domain)
         if not domain.is_running:
             raise exceptions.ConflictError(_undecided(domain))
         nics = ports.of_guest(

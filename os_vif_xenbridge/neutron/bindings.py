@@ -45,7 +45,8 @@ def share(neutron: Neutron, port: NeutronPort) -> bool:
     if not port.device_owner.startswith(_COMPUTE):
         return any(each.type == _OVS_AGENT for each in neutron.agents())
     try:
-        neutron.add_binding(port.id, neutron.host)
+        # Each binding has a profile of its own.
+        neutron.add_binding(port.id, neutron.host, port.profile)
     except ForbiddenError:
         return _share_as_admin(neutron, port)
     profile = {**port.profile, _MIGRATING_TO: neutron.host}

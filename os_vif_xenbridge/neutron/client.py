@@ -224,9 +224,9 @@ class Neutron:
                 if each["status"] == "INACTIVE"
             ]
 
-    def add_binding(self, port_id: str, host: str) -> None:
+    def add_binding(self, port_id: str, host: str, profile: _Json) -> None:
         with _asking(f"bind port {port_id} to {host}"):
-            body = {"binding": {"host": host}}
+            body = {"binding": {"host": host, "profile": profile}}
             _body(self._api.post(f"/ports/{port_id}/bindings", json=body))
 
     def activate_binding(self, port_id: str, host: str) -> None:

@@ -25,6 +25,7 @@ SSH = (
 
 _VIRSH = ("virsh", "--connect", "xen:///system")
 _RUNNING_UNDER_LIBVIRT = pathlib.Path("/run/libvirt/libxl")
+_XENSTORES_DOMID = "/tool/xenstored/domid"
 _MAX_SECONDS = 30
 # xl pastes the host into a shell command, and virsh into a URI.
 _HOST = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|[0-9a-f]*:[0-9a-f:.]+)", re.ASCII)
@@ -51,6 +52,11 @@ class Domain:
         return self.state[2] == "p"
 
     @property
+    def is_dead(self) -> bool:
+        """Return True for a destroyed domain whose memory is still in use."""
+        return self.state[5] == "d" and self.name == "(null)"
+
+    @property
     def is_running(self) -> bool:
         """Return False also for either end of an unfinished migration."""
         return self.state[2:] == "----" and self.name == self.guest
@@ -64,9 +70,25 @@ class Domain:
 
 
 def guests() -> list[Domain]:
-    """Return every domain but dom0 and the stub domains."""
+    """Leave out dom0, service domains, and what is left of ended guests."""
     lines = _run("xl", "list", "-v").splitlines()[1:]
-    return [d for d in map(_domain, lines) if d.domid and not _is_stub(d)]
+    store = xenstore.read(_XENSTORES_DOMID, Deadline.after(_MAX_SECONDS))
+    return [
+        domain
+        for domain in map(_domain, lines)
+        if str(domain.domid) not in ("0", store)
+        and not (domain.is_dead or _is_stub(domain))
+    ]
+
+
+def require_own_uuid(domain: Domain) -> None:
+    """Xl lets two guests have one ``uuid=``, and we know a guest by that."""
+    for other in guests():
+        if other.uuid == domain.uuid and other.guest != domain.guest:
+            raise exceptions.ConflictError(
+                f"guests {domain.guest!r} and {other.guest!r} have the same "
+                f"UUID, {domain.uuid}: give one another uuid=, and restart it"
+            )
 
 
 def find(uuid: str) -> Domain | None:

@@ -11,7 +11,7 @@ from unittest import mock
 from nova.tests.fixtures import libvirt as fakelibvirt
 import pytest
 
-from os_vif_xenbridge.nova.xen import host, live_migration
+from os_vif_xenbridge.nova.xen import host, live_migration, moves
 from os_vif_xenbridge.testing import commands
 from tests.nova import cloud, libxl, xen, xen_guest
 
@@ -120,6 +120,29 @@ class TestLiveMigration(TwoHosts):
         bindings = self.neutron._port_bindings[self.port["id"]]
         assert list(bindings) == [self.alpha.name]
         self.connection(self.beta)._vms.clear()
+        self.computes[self.beta.name].driver.unplug_vifs(
+            self.instance(), self.instance().get_network_info()
+        )
+
+    def test_a_failure_that_libvirt_cannot_explain_is_no_success(self):
+        self.patch_in(f"{moves.__name__}._SECONDS_FOR_LIBVIRT", 0.5)
+        lookup = mock.patch.object(
+            self.connection(self.alpha),
+            "lookupByUUIDString",
+            side_effect=libxl.error("libvirtd has gone"),
+        )
+
+        def fail(*args, **kwargs):
+            lookup.start()
+            raise libxl.error("libvirtd has gone")
+
+        self.guest.migrateToURI3 = fail
+        self.request("os-migrateLive", self.live)
+        self._wait_for_migration_status(self.server, ["error"])
+        lookup.stop()
+        self.assert_owner_reads(self.server, "which host has the guest")
+        assert self.instance().host == self.alpha.name
+        assert len(self.domains_on(self.alpha)) == 1
         self.computes[self.beta.name].driver.unplug_vifs(
             self.instance(), self.instance().get_network_info()
         )

@@ -33,6 +33,10 @@ NO_CONTROL = (
     "five passes over the memory"
 )
 NOT_RESUMED = "Libvirt did not resume the guest afterwards: do a hard reboot"
+UNKNOWN_END = (
+    "The live migration failed, and libvirt does not say which host has the "
+    "guest: compare 'virsh list --all' on both"
+)
 
 # Even an idle guest has a timer that is due sooner.
 _SECONDS_TO_RUN = 10.0
@@ -135,13 +139,14 @@ def is_stuck(guest: Any) -> bool:
 
     After a failure in the last pass, libvirt may call it running all the same.
     """
-    if not guest.is_active():
-        return False
-    used = _cpu_time(guest)
-    return all(
-        _cpu_time(guest) == used
-        for _ in Deadline.after(_SECONDS_TO_RUN).polling(_MAX_PAUSE)
-    )
+    # An error here must not keep nova from its rollback.
+    with contextlib.suppress(libvirt_host.libvirt.libvirtError):
+        used = _cpu_time(guest) if guest.is_active() else None
+        return used is not None and all(
+            _cpu_time(guest) == used
+            for _ in Deadline.after(_SECONDS_TO_RUN).polling(_MAX_PAUSE)
+        )
+    return False
 
 
 def _cpu_time(guest: Any) -> int:

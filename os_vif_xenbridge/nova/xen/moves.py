@@ -10,6 +10,7 @@ from nova import exception, objects
 from nova.compute import power_state, vm_states
 from oslo_config import cfg
 
+from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.nova import libvirt, reasons
 from os_vif_xenbridge.nova.xen import (
     live_migration,
@@ -18,6 +19,9 @@ from os_vif_xenbridge.nova.xen import (
     saving,
     snapshot,
 )
+
+# It may be restarting, which is one cause of a failed migration.
+_SECONDS_FOR_LIBVIRT = 30.0
 
 
 class Moves(libvirt.LibvirtDriver):
@@ -119,17 +123,35 @@ class Moves(libvirt.LibvirtDriver):
             )
         except Exception as error:
             # Libvirt undefines the source only once the destination has it.
-            if self.instance_exists(instance):
-                self._note_failure(instance, error)
+            if guest := self._guest_left_here(instance):
+                self._note_failure(instance, guest, error)
                 # Raising would put an instance that runs well in ERROR.
                 recover_method(context, instance, dest, migrate_data)
                 return
         post_method(context, instance, dest, block_migration, migrate_data)
 
-    def _note_failure(self, instance: Any, error: Exception) -> None:
+    def _guest_left_here(self, instance: Any) -> Any:
+        """Return None if it is gone. Raise if libvirt does not say.
+
+        Nova then sets the instance to ERROR, and touches neither host. Its
+        own ``instance_exists`` would take libvirt's failure for "gone".
+        """
+        for _ in Deadline.after(_SECONDS_FOR_LIBVIRT).polling(1):
+            try:
+                return self._host.get_guest(instance)
+            except exception.InstanceNotFound:
+                return None
+            except exception.NovaException as error:
+                failure = error
+        reasons.record(instance, live_migration.UNKNOWN_END)
+        raise failure
+
+    def _note_failure(
+        self, instance: Any, guest: Any, error: Exception
+    ) -> None:
         reason = "The live migration failed"
         reasons.record(instance, reason, f"{reason}: {error}")
-        if live_migration.is_stuck(self._host.get_guest(instance)):
+        if live_migration.is_stuck(guest):
             reasons.record(instance, live_migration.NOT_RESUMED)
             instance.vm_state = vm_states.ERROR
             instance.save()

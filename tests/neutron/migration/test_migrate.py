@@ -151,6 +151,26 @@ else:
 
 
 @soak_under_ovn
+def test_the_profile_moves_too_and_a_lost_ovsdb_hides_no_move(
+    net, boot, source, target, api
+):
+    api.role, guest = "service", boot()
+    profile = {"port": {"binding:profile": {"kept": 1}}}
+    tenants.call("PUT", f"ports/{guest.port.id}", profile, token="service")
+    with (
+        source.held_at("committed") as await_stage,
+        checks.migrating(source, guest) as command,
+    ):
+        await_stage()
+        with source.ovs.server.frozen():
+            source.release("committed")
+            result, why = command.rows(status=1)[guest.name]
+    assert (result, why[:20]) == ("failed", "it has left for xen2")
+    assert migrate(source, "--all", "xen2") == {guest.name: MOVED}
+    assert checks.in_neutron(guest.port)["profile"] == {"kept": 1}
+
+
+@soak_under_ovn
 def test_a_guest_reboots_while_neutron_is_silent(net, boot, source, api):
     guest = boot()
     with api.silent():

@@ -10,7 +10,7 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.migration import departure, link
 from os_vif_xenbridge.reconcile import notes
 from os_vif_xenbridge.reconcile.wanted import PlugRequest
-from os_vif_xenbridge.xen import domains
+from os_vif_xenbridge.xen import domains, xenstore
 
 A, B, C = (f"{n * 8}-0000-4000-8000-000000000000" for n in "abc")
 XL_LIST = f"""\
@@ -19,6 +19,8 @@ Domain-0                                     0   512    12     r-----  9268651.1
 my 2 web                                     7  8192     6     -b----      65.3 {A}        -                -
 7                                           12   256     1     --p---       0.0 {B}        -                -
 db--migratedaway                            13   256     1     ---ss-       3.0 {C}        2                -
+Xenstore                                     1    31     1     -b----       0.4 {"1" * 8}{A[8:]}        -                -
+(null)                                       5     0     1     --p--d       9.0 {A}        -                -
 """  # noqa: E501
 
 
@@ -29,6 +31,9 @@ def xl(tmp_path, monkeypatch):
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(notes, "_TOP", tmp_path / "notes")
+    keys = {"/tool/xenstored/domid": "1"}
+    monkeypatch.setattr(xenstore, "read", lambda path, _: keys.get(path))
+    return program
 
 
 def test_only_a_domain_that_is_not_held_runs(xl):
@@ -38,6 +43,16 @@ def test_only_a_domain_that_is_not_held_runs(xl):
         ("7", 12, False),
         ("db", 13, False),
     ]
+
+
+def test_neither_of_two_guests_with_one_uuid_moves(xl):
+    clone = f"clone 20 256 1 -b---- 1.0 {A} - -"
+    xl.write_text(xl.read_text().replace("END\n", f"{clone}\nEND\n"))
+    mover = departure.Mover(None, None, "xen2", dry_run=True)
+    for name in ("clone", "my 2 web"):
+        ((guest, result, why),) = mover.move_all(departure.choose(name))
+        assert (guest, result) == (name, "skipped")
+        assert "have the same UUID" in why
 
 
 def test_a_word_means_one_guest(xl):
