@@ -92,13 +92,13 @@ def test_a_rejected_change_fails_only_its_own_caller(ovs, queue):
 
 
 def test_a_caller_past_its_deadline_is_not_committed_later(ovs, queue):
-    (leader, _) = everyone = callers(2)
+    (leader, _), patient = everyone = callers(2)
     *calls, late = queue(*everyone, (Caller("late"), 0.2))
     with pytest.raises(exceptions.TimedOutError):
         late.result(timeout=30)
     leader.may_go.set()
     assert [call.result() for call in calls] == [None, None]
-    assert ovs.ports("br-int") == [leader.name[0].name]
+    assert ovs.ports("br-int") == [leader.name, patient[0].name]
 
 
 def test_the_others_go_on_when_the_leader_runs_out_of_time(ovs, queue):
