@@ -40,7 +40,6 @@ class Gates:
         self, wirings: Collection[Wiring], deadline: Deadline
     ) -> dict[str, Proof]:
         """Return them by port id. The ports share each slow read."""
-
         may_start_helper = any(each.needs_helper for each in wirings)
 
         @functools.cache

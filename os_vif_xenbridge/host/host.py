@@ -127,12 +127,8 @@ class Host:
             self._apply(gated, call, deadline, last_step if is_alone else None)
             if needs_veth:
                 self._replace_patch(wiring, deadline)
-            if (
-                must_open
-                and not is_alone
-                and (expects_guest or self.read_nic(wiring).devices)
-            ):
-                self._gates.open_on_proof(wiring, call)
+            if must_open and not is_alone:
+                self._await_gate(wiring, call, expects_guest)
         return gate
 
     def release_names(self, wiring: Wiring, names: Collection[str]) -> bool:
@@ -193,13 +189,20 @@ class Host:
             steps.clear()
         _log("Plugged", wiring.instance_id, call)
 
+    def _await_gate(
+        self, wiring: Wiring, call: Call, expects_guest: bool
+    ) -> bool:
+        """Open it on proof. Return False at once if it has no guest."""
+        has_guest = expects_guest or bool(self.read_nic(wiring).devices)
+        if has_guest:
+            self._gates.open_on_proof(wiring, call)
+        return has_guest
+
     def _leave_open(
         self, wiring: Wiring, call: Call, expects_guest: bool = False
     ) -> None:
         """Open a gate that no other process would open."""
-        if expects_guest or self.read_nic(wiring).devices:
-            self._gates.open_on_proof(wiring, call)
-        else:
+        if not self._await_gate(wiring, call, expects_guest):
             # A toolstack may attach a guest without asking us.
             self._gates.set(wiring, OPEN, call)
 

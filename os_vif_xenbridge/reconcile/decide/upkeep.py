@@ -32,6 +32,7 @@ _Findings = Sequence[Difference]
 _SECONDS_OF_LASTING_DAMAGE = 0.2
 _SECONDS_FOR_AN_ANSWER = 8
 _SECONDS_WITHOUT_RULES = 0.5
+_SECONDS_AT_A_GATE = 30
 # Someone has taken the port from its guest on purpose.
 _DELIBERATE = (Code.PORT_DELETED, Code.NOT_BOUND_HERE, Code.DETACHED)
 # An idle port may be half unplugged, so only these are worth a plug.
@@ -68,6 +69,9 @@ def gate(facts: Facts, findings: _Findings) -> Action | None:
         return _repair(facts, nic.wiring, [port.gate_shut(nic)])
     if nic.wiring.has_port_security and not facts.answer:
         return waits.for_neutron(facts, "neutron has not answered yet")
+    if nic.proof.lack and not facts.is_gate_open:
+        # A new proof ends this wait. An unplug may leave the proof as it is.
+        return Wait(_SECONDS_AT_A_GATE, nic.proof.lack)
     return None
 
 
