@@ -131,7 +131,7 @@ def arrivals(sender, receiver, control=None, **probes):
         # Listening for one frame discards the others.
         wires = {name: stack.enter_context(receiver.wire()) for name in probes}
         for frame in probes.values():
-            _send(sender, frame)
+            send(sender, frame)
         if control:
             delivery(sender, receiver, control)
         else:
@@ -146,7 +146,7 @@ def arrivals(sender, receiver, control=None, **probes):
 def delivery(sender, receiver, frame):
     """Send a frame that must arrive, and return its VLAN; 0 is untagged."""
     with receiver.wire() as wire:
-        _send(sender, frame)
+        send(sender, frame)
         vlan = wire.hear(frame.token, timeout=30)
     if vlan is None:
         raise commands.RigError(
@@ -208,18 +208,35 @@ class PingStream:
         return {int(sequence): float(when) for when, sequence in found}
 
 
-class Knocking:
+class _InBackground:
+    """Calls `_turn` after each `PING_INTERVAL`, all through a block."""
+
+    def __enter__(self):
+        self._stack = contextlib.ExitStack()
+        self._done = threading.Event()
+        self._open(self._stack.enter_context)
+        self._thread = threading.Thread(target=self._run)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._done.set()
+        self._thread.join()
+        self._stack.close()
+
+    def _run(self):
+        while not self._done.wait(PING_INTERVAL):
+            self._turn()
+
+
+class Knocking(_InBackground):
     """Sends datagrams to an open and a closed port, all through a block."""
 
     def __init__(self, receiver, *senders):
         self.heard = dict.fromkeys([OPEN_PORT, CLOSED_PORT], 0)
         self._receiver, self._senders = receiver, senders
-        self._stack = contextlib.ExitStack()
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._knock)
 
-    def __enter__(self):
-        keep = self._stack.enter_context
+    def _open(self, keep):
         self._ears, self._mouths = {}, []
         for number in self.heard:
             with self._receiver.guest.entered():
@@ -232,27 +249,18 @@ class Knocking:
                 mouth = keep(socket.socket(type=socket.SOCK_DGRAM))
             mouth.setblocking(False)
             self._mouths.append(mouth)
-        self._thread.start()
-        return self
 
-    def __exit__(self, *exception):
-        self._done.set()
-        self._thread.join()
-        self._stack.close()
-
-    def _knock(self):
-        while not self._done.is_set():
-            time.sleep(PING_INTERVAL)
-            for number, ear in self._ears.items():
-                for mouth in self._mouths:
-                    with contextlib.suppress(BlockingIOError):
-                        mouth.sendto(b"?", (self._receiver.address, number))
+    def _turn(self):
+        for number, ear in self._ears.items():
+            for mouth in self._mouths:
                 with contextlib.suppress(BlockingIOError):
-                    while ear.recv(1):
-                        self.heard[number] += 1
+                    mouth.sendto(b"?", (self._receiver.address, number))
+            with contextlib.suppress(BlockingIOError):
+                while ear.recv(1):
+                    self.heard[number] += 1
 
 
-class Forbidden:
+class Forbidden(_InBackground):
     """Sends what a firewall must drop, all through a block, and counts it.
 
     The guest forges its IP and MAC addresses, and the peer sends to a closed
@@ -271,25 +279,15 @@ class Forbidden:
             (device, peer, udp(port, peer), True),
             (peer, device, udp(peer, port), True),
         ]
-        self._stack = contextlib.ExitStack()
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._run)
 
-    def __enter__(self):
+    def _open(self, keep):
         self._sockets = {}
         for device in self._allowed_at:
             with device.guest.entered():
-                raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-            self._sockets[device] = self._stack.enter_context(raw)
+                raw = keep(socket.socket(socket.AF_PACKET, socket.SOCK_RAW))
             raw.bind(("eth0", 0x0800))
             raw.setblocking(False)
-        self._thread.start()
-        return self
-
-    def __exit__(self, *exception):
-        self._done.set()
-        self._thread.join()
-        self._stack.close()
+            self._sockets[device] = raw
 
     def await_network(self, since=None):
         """Return the time by which an allowed frame had passed each way."""
@@ -304,16 +302,15 @@ class Forbidden:
         commands.wait_until(lambda: all(first_times()), "the network", 120)
         return max(first_times())
 
-    def _run(self):
-        while not self._done.wait(PING_INTERVAL):
-            for sender, _, frame, _ in self._frames:
-                # A device may be down, or on its way to another host.
-                with contextlib.suppress(OSError):
-                    self._sockets[sender].send(frame.header + frame.payload)
-            for device, raw in self._sockets.items():
-                with contextlib.suppress(OSError):
-                    while True:
-                        self._count(device, raw.recv(2000))
+    def _turn(self):
+        for sender, _, frame, _ in self._frames:
+            # A device may be down, or on its way to another host.
+            with contextlib.suppress(OSError):
+                self._sockets[sender].send(frame.header + frame.payload)
+        for device, raw in self._sockets.items():
+            with contextlib.suppress(OSError):
+                while True:
+                    self._count(device, raw.recv(2000))
 
     def _count(self, device, heard):
         for _, receiver, frame, is_allowed in self._frames:
@@ -324,7 +321,7 @@ class Forbidden:
                     self.passed += 1
 
 
-def _send(sender, frame):
+def send(sender, frame):
     with sender.guest.entered():
         raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
     with raw:

@@ -8,6 +8,7 @@ import os
 import socket
 import uuid
 
+from os_vif_xenbridge.model import rarp
 from os_vif_xenbridge.testing import commands, guests
 from tests.neutron import tenants
 from tests.support import traffic
@@ -64,19 +65,48 @@ class Guest:
 
 
 @contextlib.contextmanager
-def neighbour(net, host):
-    """Yield an ordinary machine of the network, on one of the hosts."""
-    port = bound_port(net, host)
+def stock_device(host, port):
+    """Yield a device that is directly on a host's br-int, as under KVM."""
     device = guests.Device(
         f"near{next(_numbers)}", port.mac, port.address, host=host.namespace
     )
     device.attach(host.ovs, "br-int", {"iface-id": port.id})
     try:
-        tenants.await_status("ACTIVE", port)
         yield device
     finally:
         host.ovs.vsctl("del-port", device.name)
         device.vanish()
+
+
+@contextlib.contextmanager
+def neighbour(net, host):
+    """Yield an ordinary machine of the network, on one of the hosts."""
+    port = bound_port(net, host)
+    with stock_device(host, port) as device:
+        tenants.await_status("ACTIVE", port)
+        yield device
+
+
+@contextlib.contextmanager
+def stock_arrival(net, source, target):
+    """Move a stock port as nova does. Yield a wait for it to leak."""
+    port = bound_port(net, source)
+    path, profile = f"ports/{port.id}", {"migrating_to": target.name}
+    body = {"binding": {"host": target.name}}
+    tenants.call("POST", f"{path}/bindings", body, token="service")
+    body = {"port": {"binding:profile": profile}}
+    tenants.call("PUT", path, body, token="service")
+    with (
+        stock_device(target, port) as device,
+        traffic.Forbidden(device, port, net.peer) as frames,
+    ):
+
+        def has_leaked():
+            # OVN waits for the RARP that QEMU sends.
+            traffic.send(device, traffic.Frame(rarp.frame(port.mac), b""))
+            return frames.passed
+
+        yield lambda: commands.wait_until(has_leaked, "a stock port's leak")
 
 
 @contextlib.contextmanager

@@ -116,6 +116,7 @@ if IS_OVN:
         """Ovn-controller then drops an arriving port's port security."""
         api.role, guest = "service", boot()
         with (
+            guests.stock_arrival(net, source, target) as await_stock_leak,
             checks.undisturbed(guest, net.peer),
             source.held_at("copying") as await_stage,
             checks.migrating(source, guest) as command,
@@ -130,6 +131,7 @@ if IS_OVN:
                 ),
                 "OVN to drop the flows",
             )
+            await_stock_leak()
             api.is_cut = True
             source.release("copying")
             command.rows(status=1)
@@ -143,10 +145,14 @@ else:
         net, boot, source, target
     ):
         guest = boot()
-        with checks.undisturbed(guest, net.peer):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(checks.undisturbed(guest, net.peer))
             with target.agent.frozen():
+                stock = guests.stock_arrival(net, source, target)
+                await_stock_leak = stack.enter_context(stock)
                 source.run("xl", "migrate", guest.name, "xen2")
                 target.daemon.await_log(f"gate of port {guest.port.id} should")
+            await_stock_leak()
             checks.assert_at_rest(guest, target, source, net.peer, patience=90)
 
 
