@@ -47,29 +47,30 @@ class Agent(str, enum.Enum):
         return f"{self.program[:16]}-{name}"
 
 
-def evidence(agent: Agent, deadline: Deadline) -> KernelEvidence:
-    """Return the best evidence for the agent's firewall, and its rules.
+def firewall_on_host(agent: Agent, deadline: Deadline) -> AgentFirewall | None:
+    """Return the best evidence, or None if the host has none.
 
     A running agent is best: chains remain after a change of driver, and files
     remain after the agent is removed. At boot, guests start before the agent.
     """
-    found = max(_from_processes(agent), default=None)
-    groups = agent.chain("sg-chain")
-    if (
-        not found
-        and firewall.can_read()
-        and firewall.rules_in(groups, deadline)
-    ):
-        found = AgentFirewall(
-            Driver.IPTABLES, f"iptables has the chain {groups}"
+    if running := list(_from_processes(agent)):
+        return max(running)
+    chain = agent.chain("sg-chain")
+    if firewall.can_read() and firewall.rules_in(chain, deadline):
+        return AgentFirewall(
+            Driver.IPTABLES, f"iptables has the chain {chain}"
         )
-    found = found or _from_files(pathlib.Path("/"), agent.default_files)
-    rules = None
-    if found and found.needs_hybrid and firewall.can_read():
-        rules = firewall.rules_in(agent.chain("FORWARD"), deadline)
+    return _from_files(pathlib.Path("/"), agent.default_files)
+
+
+def evidence(agent: Agent, deadline: Deadline) -> KernelEvidence:
+    """Return the agent's firewall, with its iptables rules if it has any."""
+    found = firewall_on_host(agent, deadline)
+    if not (found and found.needs_hybrid and firewall.can_read()):
+        return KernelEvidence(found)
+    rules = firewall.rules_in(agent.chain("FORWARD"), deadline) or ""
     return KernelEvidence(
-        found,
-        {dev: to != "ACCEPT" for dev, to in _RULE.findall(rules or "")},
+        found, {device: to != "ACCEPT" for device, to in _RULE.findall(rules)}
     )
 
 
@@ -94,10 +95,8 @@ def _of_process(
     agent: Agent, process: str, command: str
 ) -> Iterator[AgentFirewall]:
     # Through its root, since it may run in a container.
-    root, named = (
-        pathlib.Path(process, "root"),
-        _CONFIG_ARGUMENT.findall(command),
-    )
+    root = pathlib.Path(process, "root")
+    named = _CONFIG_ARGUMENT.findall(command)
     if found := _from_files(root, named or agent.default_files):
         yield found
     elif named and all(os.access(f"{root}{path}", os.R_OK) for path in named):

@@ -53,6 +53,9 @@ class LinuxBackend:
     def __init__(self, settings: Settings) -> None:
         self._holdoff = settings.replug_holdoff
         self._helper = helper.Helper()
+        self._agent_firewall = SharedRead(
+            functools.partial(agent.firewall_on_host, agent.Agent.OVS)
+        )
         self._evidence = {
             each: SharedRead(functools.partial(agent.evidence, each))
             for each in agent.Agent
@@ -168,10 +171,8 @@ class LinuxBackend:
 
     def set_gate(self, wanted: Gate, call: Call) -> None:
         if self.gate(call.port_id) != wanted:
-            name, is_open = (
-                naming.device_name("xbi", call.port_id),
-                wanted == OPEN,
-            )
+            name = naming.device_name("xbi", call.port_id)
+            is_open = wanted == OPEN
             change = f"set device {name} {'up' if is_open else 'down'}"
             self._apply(call, [change], "set_gate", call.port_id, is_open)
 
@@ -189,7 +190,7 @@ class LinuxBackend:
         return host.lost
 
     def agent_firewall(self, deadline: Deadline) -> AgentFirewall | None:
-        return self._evidence[agent.Agent.OVS](deadline).firewall
+        return self._agent_firewall(deadline)
 
     def evidence(
         self, has_ovs: bool, may_start_helper: bool, deadline: Deadline

@@ -132,9 +132,8 @@ class Reconciler:
     def hand_over_gates(self) -> None:
         """Call it as the process ends, since it will open no more gates."""
         host = self.host.until(Deadline.after(self.host.settings.timeout))
-        for port_id in {*self.queue.keys(), *self._memory.at_gate} - {
-            ALL_PORTS
-        }:
+        keys = {*self.queue.keys(), *self._memory.at_gate}
+        for port_id in keys - {ALL_PORTS}:
             try:
                 host.hand_over_gate(port_id)
             except exceptions.XenbridgeError as error:
