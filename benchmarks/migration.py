@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Measure the gap that a migration makes in pings, and print it as JSON.
 
-Usage, in the sandbox: migration agent|ovn ROUNDS [CONTENDER...]
+Usage, in the sandbox: migration agent|vxlan|ovn ROUNDS [CONTENDER...]
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from tests.neutron.migration import checks, guests, hosts
 from tests.support import traffic
 
 NEUTRONS_DEFAULT = "[agent]\npolling_interval = 2"
-COPY_SECONDS = 3
+COPY_SECONDS = 30
 SECONDS_TO_SETTLE = 5
 # On a busy machine, a shorter silence may be only a late reply.
 SHORTEST_SILENCE = 0.1
@@ -174,7 +174,11 @@ def measure(contender, net, pair, neighbours, rounds):
 
 
 def main(driver, rounds, *names):
-    kind = {"agent": deployment.WithAgent, "ovn": deployment.WithOvn}[driver]
+    kind = {
+        "agent": deployment.WithAgent,
+        "vxlan": deployment.WithL2Population,
+        "ovn": deployment.WithOvn,
+    }[driver]
     with contextlib.ExitStack() as stack:
         start = stack.enter_context
         neutron = start(kind(pathlib.Path(tempfile.mkdtemp())).running())

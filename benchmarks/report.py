@@ -240,7 +240,11 @@ def report_migration(arguments):
         values = [move[name] for move in moves]
         return f"{statistics.median(values):.2f} ({max(values):.2f})"
 
-    for driver, title in ("agent", "the OVS agent"), ("ovn", "OVN"):
+    for driver, title in (
+        ("agent", "the OVS agent"),
+        ("vxlan", "VXLAN and l2_population"),
+        ("ovn", "OVN"),
+    ):
         command = ["benchmarks.migration", driver, str(arguments.rounds)]
         results = json.loads(run(arguments.neutron_python, command))
         table(

@@ -12,8 +12,9 @@ from typing import Any
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
 from os_vif_xenbridge.health import metrics
-from os_vif_xenbridge.install import apparmor, scripts, units
+from os_vif_xenbridge.install import apparmor, old_autostart, scripts, units
 from os_vif_xenbridge.model.outcomes import FAILED, SKIPPED
+from os_vif_xenbridge.xen import domains
 
 
 class Install(base.Table):
@@ -57,16 +58,21 @@ class Install(base.Table):
         is_live = args.root is None and not args.dry_run
         if is_live:
             units.stop(with_daemon=args.remove)
+        is_new_to_libvirt = not (root / scripts.LIBVIRT_HOOK).exists()
         files = scripts.files() + units.files(daemon)
         outcomes = scripts.apply(files, root, args.remove, args.dry_run)
         outcomes += scripts.apply(
             units.old_files(root), root, remove=True, dry_run=args.dry_run
         )
         outcomes += apparmor.apply(root, args.remove, args.dry_run, is_live)
+        if args.root is None and not args.remove:
+            outcomes += old_autostart.put_back(args.dry_run)
         if is_live:
             units.systemctl("daemon-reload")
             if not args.remove:
                 outcomes.append(units.start(daemon))
+                if is_new_to_libvirt and domains.has_libvirt():
+                    units.restart_libvirt()
         if any(each.result in (FAILED, SKIPPED) for each in outcomes):
             self.status = exits.TROUBLE
         return outcomes

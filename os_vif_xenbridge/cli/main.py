@@ -29,6 +29,7 @@ _COMMANDS = {
     "repair": "repair:Repair",
     "show": "list:Show",
     "status": "status:Status",
+    "take-over": "take_over:TakeOver",
     "unplug": "unplug:Unplug",
     "why": "why:Why",
 }

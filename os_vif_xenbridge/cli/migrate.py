@@ -24,12 +24,15 @@ class Migrate(base.Table):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "guest",
-            nargs="?",
             metavar="GUEST",
-            help="The guest's name, UUID or domid.",
+            help="The guest's name, UUID or domid. Leave it out with --all.",
         )
         parser.add_argument(
-            "host", metavar="HOST", help="The target, as ssh knows it."
+            "hosts",
+            nargs="*",
+            metavar="HOST",
+            help="The target, as ssh knows it. Of several, each guest goes to "
+            "the one with the most free memory.",
         )
         parser.add_argument(
             "--all", action="store_true", help="Every guest on this host."
@@ -37,16 +40,24 @@ class Migrate(base.Table):
         base.add_dry_run(parser)
 
     def rows(self, args: argparse.Namespace) -> list[departure.Outcome]:
-        if args.all == (args.guest is not None):
+        guest = None if args.all else args.guest
+        hosts = [args.guest, *args.hosts] if args.all else args.hosts
+        if not hosts:
             raise exceptions.UsageError("give GUEST HOST, or --all HOST")
-        domains.require_host_name(args.host)
+        for host in hosts:
+            domains.require_host_name(host)
         if self.host.settings.xenapi_url:
             raise exceptions.UsageError(
                 "XAPI manages this host: migrate its VMs with xe"
             )
         neutron = functools.cache(lambda: self.neutron(or_only_cloud=True))
-        mover = departure.Mover(self.host, neutron, args.host, args.dry_run)
-        outcomes = mover.move_all(departure.choose(args.guest))
+        guests = departure.choose(guest)
+        if args.all and (named := {g.name for g in guests} & {*hosts}):
+            raise exceptions.UsageError(
+                f"{min(named)} is a guest: give GUEST HOST, or --all HOST"
+            )
+        mover = departure.Mover(self.host, neutron, hosts, args.dry_run)
+        outcomes = mover.move_all(guests)
         if any(outcome.is_trouble for outcome in outcomes):
             self.status = exits.TROUBLE
         return outcomes

@@ -262,6 +262,10 @@ class Host:
         sender.announce(wiring, self._deadline())
         LOG.debug("Port %s: announced %s", wiring.port_id, wiring.mac)
 
+    def detour(self, wiring: Wiring, seconds: int) -> None:
+        """Send local frames for the port to the network. 0 seconds ends it."""
+        self._ovs.detour(wiring, seconds, self._deadline())
+
     def port_behind(self, device: str) -> str | None:
         """Return the port of the interim bridge that a device is on."""
         mark = self._linux.mark_behind(device) if self._linux else None

@@ -9,11 +9,13 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.conf import stock_ovs
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.hotplug.request import Request
+from os_vif_xenbridge.migration import handover
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.snapshot import GuestDevice
+from os_vif_xenbridge.reconcile import notes
 from os_vif_xenbridge.reconcile.reconciler import Reconciler
 from os_vif_xenbridge.reconcile.start import Start
-from os_vif_xenbridge.xen import domains, xenstore
+from os_vif_xenbridge.xen import domains, moved, xenstore
 from os_vif_xenbridge.xen.guest_config import BridgeKey
 
 
@@ -27,7 +29,7 @@ def local(settings: Settings) -> Settings:
 def handle(request: Request, reconciler: Reconciler) -> str:
     """Return the answer, which docs/host-format.md specifies."""
     wiring, is_clean = reconciler.starts.attach(
-        _start(request), request.deadline
+        _start(request), handover.ask_for_start, request.deadline
     )
     rows = "checked" if is_clean else "unchecked"
     return f"{wiring.kind.value} {wiring.interim_bridge} {wiring.mtu} {rows}"
@@ -40,8 +42,13 @@ def _start(request: Request) -> Start:
             f"xenstore has no NIC at {request.backend}"
         )
     key = BridgeKey.parse(backend.bridge)
-    # Nova moves its own ports.
-    may_move = not naming.is_guest_device_name(request.device)
+    guest = backend.guest
+    is_coming_by_libvirt = not naming.is_guest_device_name(
+        request.device
+    ) and (
+        moved.is_coming_by_libvirt(guest.name)
+        or (domains.has_libvirt() and notes.is_expected(guest.uuid))
+    )
     return Start(
         key=dataclasses.replace(key, mtu=backend.mtu)
         if key.mtu is None
@@ -49,12 +56,11 @@ def _start(request: Request) -> Start:
         device=GuestDevice(
             request.device,
             None,
-            instance_name=backend.guest.name,
+            instance_name=guest.name,
             mac=backend.mac,
-            domain_uuid=backend.guest.uuid,
+            domain_uuid=guest.uuid,
             backend=backend.path,
         ),
         first_name=request.first_name,
-        is_incoming=backend.is_incoming,
-        may_be_incoming=may_move and domains.has_libvirt(),
+        is_incoming=backend.is_incoming or is_coming_by_libvirt,
     )

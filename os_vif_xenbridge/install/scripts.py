@@ -18,6 +18,7 @@ from os_vif_xenbridge.xen import guest_config
 SIGNATURE = "# Written by 'xenbridge install', which overwrites it."
 SCRIPT = f"etc/xen/scripts/{guest_config.SCRIPT}"
 HOOK = "etc/xen/scripts/vif-post.d/xenbridge.hook"
+LIBVIRT_HOOK = "etc/libvirt/hooks/libxl.d/xenbridge"
 _TEMPLATES = resources.files("os_vif_xenbridge.hotplug")
 
 UNITS = "etc/systemd/system"
@@ -46,22 +47,24 @@ class FileOutcome(NamedTuple):
 
 
 def script() -> File:
-    template = _TEMPLATES / guest_config.SCRIPT
-    text = template.read_text().replace(
-        "@PYTHON@", shlex.quote(sys.executable)
-    )
-    return File(SCRIPT, text, 0o755)
+    return _program(SCRIPT, guest_config.SCRIPT)
 
 
 def hook() -> File:
-    template = _TEMPLATES / os.path.basename(HOOK)
-    return File(HOOK, template.read_text(), 0o755)
+    return _program(HOOK, "xenbridge.hook")
+
+
+def _program(path: str, template: str) -> File:
+    text = (_TEMPLATES / template).read_text()
+    python = shlex.quote(sys.executable)
+    return File(path, text.replace("@PYTHON@", python), 0o755)
 
 
 def files() -> list[File]:
     return [
         script(),
         hook(),
+        _program(LIBVIRT_HOOK, "libvirt.hook"),
         *(
             File(f"{UNITS}/{unit}.service.d/xenbridge.conf", _AFTER_OVS)
             for unit in STARTERS

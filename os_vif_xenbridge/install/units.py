@@ -114,6 +114,12 @@ def start(daemon: Sequence[str]) -> FileOutcome:
     return FileOutcome(SERVICE, "running")
 
 
+def restart_libvirt() -> None:
+    """It looks for hooks as it starts. A reload would also start guests."""
+    # Unlike a name, a pattern is no error where there is no such unit.
+    systemctl("try-restart", "libvirt[d].service", "virtxen[d].service")
+
+
 def systemctl(*arguments: str) -> None:
     if not has_systemd():
         return

@@ -285,12 +285,10 @@ class LinuxBackend:
             self._apply(call, [change], "lower_local_port", port_id)
 
     def announce_on_ovs(
-        self, wiring: Wiring, ofport: int, deadline: Deadline
+        self, port_id: str, source: rarp.Source, ofport: int, by: Deadline
     ) -> None:
-        arguments = wiring.port_id, wiring.mac, ofport
-        self._helper.call(
-            f"port {wiring.port_id}", deadline, "announce_on_ovs", *arguments
-        )
+        arguments = port_id, *source, ofport
+        self._helper.call(f"port {port_id}", by, "announce_on_ovs", *arguments)
 
     def _converge(self, wiring: Wiring, deadline: Deadline) -> None:
         """Apply changes until one read finds every device right and ready.

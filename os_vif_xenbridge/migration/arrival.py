@@ -6,17 +6,17 @@ The reconciler finishes the move, once the guest runs here.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from concurrent import futures
 import dataclasses
 import logging
-from typing import TypeVar
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.health import daemon_status
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.install import script_status
 from os_vif_xenbridge.migration import ports
+from os_vif_xenbridge.migration.files import Delivery
+from os_vif_xenbridge.migration.link import Request
 from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.access import Access
 from os_vif_xenbridge.neutron.client import Neutron
@@ -26,9 +26,6 @@ from os_vif_xenbridge.xen import domains
 
 LOG = logging.getLogger(__name__)
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 
 @dataclasses.dataclass(frozen=True)
 class Arrival:
@@ -37,32 +34,37 @@ class Arrival:
     host: Host
     access: Access
     uuid: str
+    delivery: Delivery = dataclasses.field(default_factory=Delivery)
 
     @property
     def _neutron(self) -> Neutron:
         return self.access.client()
 
-    def check(
-        self, name: str, is_libvirts: bool, nics: Sequence[wanted.PlugRequest]
-    ) -> None:
-        """Raise if the guest could not run here with its network."""
+    def check(self, request: Request) -> int | None:
+        """Raise if the guest could not run here. Return the free MiB."""
         for domain in domains.guests():
-            if domain.uuid == self.uuid or domain.guest == name:
+            if domain.uuid == self.uuid or domain.guest == request.name:
                 raise exceptions.ConflictError(
                     f"it already has a domain {domain.name!r}, with UUID "
                     f"{domain.uuid}"
                 )
-        if is_libvirts:
+        if (room := domains.room()) is not None and room < request.memory:
+            raise exceptions.ConflictError(
+                f"it has {room} MiB free, and the guest needs {request.memory}"
+            )
+        if request.is_libvirts:
             domains.require_libvirt()
-        if nics:
+        if request.nics or (request.file and request.file.autostarts):
             _require_ok("the hotplug script", *script_status.status())
+        if request.nics:
             _require_ok("the daemon", *daemon_status.status())
-        for request in nics:
-            self._check_port(request)
+        for nic in request.nics:
+            self._check_port(nic)
+        return room
 
     def _check_port(self, request: wanted.PlugRequest) -> None:
         port = binding.existing(self._neutron, request.port_id)
-        bindings.require_reachable(self._neutron, port)
+        bindings.require_bindable(self._neutron, port)
         plug = wanted.plug_for(self.host, request)
         nic = self.host.read_nic(plug.found or plug.wiring)
         if nic.is_in_use:
@@ -71,10 +73,16 @@ class Arrival:
             )
         plug.dry_run(self.host)
 
-    def prepare(self, nics: Sequence[wanted.PlugRequest]) -> bool:
+    def prepare(self, request: Request) -> bool:
         """Plug the ports. Return True if neutron has wired them all."""
-        notes.expect(self.uuid, [request.port_id for request in nics])
-        return all(_side_by_side(self._prepare_port, nics))
+        port_ids = [nic.port_id for nic in request.nics]
+        notes.expect(self.uuid, port_ids)
+        if request.file:
+            keys = port_ids or [self.uuid]
+            self.delivery.make(request.name, request.file, keys)
+        # Each port waits for neutron, so let them do it at once.
+        with futures.ThreadPoolExecutor(len(port_ids) or 1) as pool:
+            return all(list(pool.map(self._prepare_port, request.nics)))
 
     def _prepare_port(self, request: wanted.PlugRequest) -> bool:
         # The agent gives its firewall only to a port that is new to it.
@@ -96,6 +104,7 @@ class Arrival:
 
     def undo(self) -> None:
         """Take back `prepare`. Call it only when no domain is here."""
+        self.delivery.undo()
         arrivals = notes.arrivals(self.uuid)
         # First, since an empty uplink takes frames from this host's guests.
         for note in arrivals:
@@ -103,12 +112,6 @@ class Arrival:
         for note in arrivals:
             actions.CancelArrival(note).run(self._neutron)
         notes.forget_guest(self.uuid)
-
-
-def _side_by_side(step: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Each of a guest's ports waits for neutron, so let them do it at once."""
-    with futures.ThreadPoolExecutor(len(items) or 1) as pool:
-        return list(pool.map(step, items))
 
 
 def _require_ok(part: str, state: str, detail: str) -> None:

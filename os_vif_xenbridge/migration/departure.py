@@ -4,16 +4,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 import contextlib
 import dataclasses
 import logging
 import shlex
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.migration import link, ports
+from os_vif_xenbridge.migration import files, link, ports
 from os_vif_xenbridge.model.outcomes import FAILED, SKIPPED
 from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.neutron import view
@@ -21,7 +22,7 @@ from os_vif_xenbridge.neutron.client import Neutron
 from os_vif_xenbridge.ports import binding
 from os_vif_xenbridge.reconcile import actions, notes
 from os_vif_xenbridge.reconcile.wanted import PlugRequest
-from os_vif_xenbridge.xen import autostart, domains
+from os_vif_xenbridge.xen import domains
 from os_vif_xenbridge.xen.domains import Domain
 from os_vif_xenbridge.xen.guest_config import BridgeKey
 from os_vif_xenbridge.xen.xenstore import Guest
@@ -30,6 +31,7 @@ LOG = logging.getLogger(__name__)
 
 # The target waits `timeout` for the lock, for neutron and for each port.
 _TIMEOUTS_FOR_A_REPLY = 4
+_CHECKS_AT_ONCE = 8
 
 
 class Outcome(NamedTuple):
@@ -47,7 +49,8 @@ def choose(word: str | None) -> list[Guest]:
 
     A guest whose move is unfinished counts, even if it has left.
     """
-    present = domains.guests()
+    # The largest go first, while the targets have the most room.
+    present = sorted(domains.guests(), key=lambda each: -each.memory)
     known = {
         Guest(note.uuid, note.name): {note.name}
         for note in notes.departures()
@@ -77,7 +80,7 @@ def choose(word: str | None) -> list[Guest]:
 class Mover:
     host: Host
     neutron: Callable[[], Neutron]
-    target: str
+    targets: Sequence[str]
     dry_run: bool
 
     def move_all(self, guests: Sequence[Guest]) -> list[Outcome]:
@@ -85,7 +88,7 @@ class Mover:
         for number, guest in enumerate(guests, 1):
             LOG.info("%s: guest %d of %d", guest.name, number, len(guests))
             outcomes.append(Outcome(guest.name, *self._attempt(guest)))
-            LOG.info("%s: %s", guest.name, outcomes[-1].result)
+            LOG.info("%s: %s: %s", *outcomes[-1])
         return outcomes
 
     def _attempt(self, guest: Guest) -> tuple[str, str]:
@@ -101,18 +104,26 @@ class Mover:
         if (domain := domains.find(guest.uuid)) is None:
             return "would-migrate", "it has left: finish the move of its ports"
         request = self._request(domain, self._movable_nics(domain))
-        check = dataclasses.replace(request, verb="check")
-        with link.opened(self.target, check) as target:
-            target.reply(self._patience)
-        return "would-migrate", "; ".join(self._steps(domain, request))
+        steps = _steps(domain, request, self._roomiest(request))
+        return "would-migrate", "; ".join(steps)
 
-    def _steps(self, domain: Domain, request: link.Request) -> Iterator[str]:
-        port_ids = [nic.port_id for nic in request.nics]
-        yield from (f"plug port {p} on {self.target}" for p in port_ids)
-        command = domains.migration_command(domain, self.target)
-        yield f"run {shlex.join(command)}"
-        for port_id in port_ids:
-            yield f"bind port {port_id} there, announce it, and unplug it here"
+    def _roomiest(self, request: link.Request) -> str:
+        """Return the target with the most room, of those that pass."""
+        check = dataclasses.replace(request, verb="check")
+        with futures.ThreadPoolExecutor(_CHECKS_AT_ONCE) as pool:
+            replies = {
+                target: pool.submit(link.ask, target, check, self._patience)
+                for target in self.targets
+            }
+        rooms, causes = {}, []
+        for target, reply in replies.items():
+            try:
+                rooms[target] = reply.result().get("room") or 0
+            except exceptions.XenbridgeError as error:
+                causes.append(str(error))
+        if not rooms:
+            raise exceptions.ConflictError("; ".join(causes))
+        return max(rooms, key=rooms.__getitem__)
 
     def _move(self, guest: Guest, lock: int) -> tuple[str, str]:
         domain, note = domains.find(guest.uuid), notes.departure(guest.uuid)
@@ -120,34 +131,26 @@ class Mover:
             return self._conclude(note) if note else ("absent", "it has ended")
         if note and domain.is_running:
             self._cancel(note)
-        nics = self._movable_nics(domain)
-        request = self._request(domain, nics)
-        command = domains.migration_command(domain, self.target)
+        request = self._request(domain, self._movable_nics(domain))
+        name, *others = self.targets
+        name = self._roomiest(request) if others else name
+        commands = domains.migration_commands(domain, name)
         port_ids = [nic.port_id for nic in request.nics]
-        note = notes.Departure(guest.uuid, guest.name, self.target, port_ids)
+        note = notes.Departure(guest.uuid, guest.name, name, port_ids)
         notes.depart(note)
-        with link.opened(self.target, request) as target:
+        with link.opened(name, request) as target:
             self._await_ready(target, note)
-            LOG.info("%s: moving it with %s", guest.name, command[0])
-            failure = target.run_toolstack(command, lock)
+            LOG.info("%s: moving it with %s", guest.name, commands[0][0])
+            failure = target.run_toolstack(commands, lock)
             if failure and (left := domains.find(guest.uuid)):
                 return self._stay(left, note, target, failure)
-            self._release_early(nics)
-            return self._conclude(note, target)
-
-    def _release_early(self, nics: Sequence[Nic]) -> None:
-        """Until then the agent hands this host's frames to the uplink.
-
-        OVN sends them to both hosts, and needs the old one meanwhile.
-        """
-        # The guest has left, so a failure is `_conclude`'s to report.
-        with contextlib.suppress(exceptions.XenbridgeError):
-            for nic in nics:
-                if not _is_bound_by_ovn(nic):
-                    ports.release(self.host, nic.wiring.port_id)
+            result, detail = self._conclude(note, target)
+        return (
+            (FAILED, f"{detail}: {failure}") if failure else (result, detail)
+        )
 
     def _await_ready(self, target: link.Link, note: notes.Departure) -> None:
-        LOG.info("%s: preparing %s", note.name, self.target)
+        LOG.info("%s: preparing %s", note.name, note.target)
         try:
             is_wired = target.reply(self._patience).get("is_wired")
         except exceptions.XenbridgeError:
@@ -157,7 +160,7 @@ class Mover:
             LOG.info(
                 "%s: neutron will wire it on %s only after the move",
                 note.name,
-                self.target,
+                note.target,
             )
 
     def _stay(
@@ -205,36 +208,55 @@ class Mover:
     ) -> tuple[str, str]:
         """End a move whose guest has left this host."""
         try:
-            autostart.disable(note.port_ids)
-            runs_there = self._settle(note, target)
-            for port_id in note.port_ids if runs_there else ():
-                ports.release(self.host, port_id)
+            reply = self._settle(note, target)
+            if reply.get("runs_here") or not target:
+                for port_id in note.port_ids:
+                    ports.release(self.host, port_id)
         except exceptions.XenbridgeError as error:
             return FAILED, (
                 f"it has left for {note.target}, but the move is not "
                 f"finished: {error}: run this again"
             )
         notes.forget_departure(note.uuid)
-        if runs_there:
-            return "migrated", f"it runs on {note.target}"
-        return FAILED, f"it runs neither here nor on {note.target}"
+        if reply.get("runs_here"):
+            parts = f"it runs on {note.target}", reply.get("remark")
+            return "migrated", ": ".join(filter(None, parts))
+        if target:
+            return FAILED, f"it runs neither here nor on {note.target}"
+        return "absent", f"it left for {note.target} in an earlier run"
 
-    def _settle(self, note: notes.Departure, target: link.Link | None) -> bool:
+    def _settle(
+        self, note: notes.Departure, target: link.Link | None
+    ) -> dict[str, Any]:
         if target:
             # If only the connection is lost, a new one will do.
             with contextlib.suppress(exceptions.UnavailableError):
-                return bool(target.reply(self._patience).get("runs_here"))
+                return target.reply(self._patience)
         request = link.Request("settle", note.uuid, note.name)
-        with link.opened(note.target, request) as again:
-            return bool(again.reply(self._patience).get("runs_here"))
+        try:
+            return link.ask(note.target, request, self._patience)
+        except exceptions.UnavailableError:
+            if target or not self._have_ports_left(note):
+                raise
+        return {}
+
+    def _have_ports_left(self, note: notes.Departure) -> bool:
+        """Return True if the daemons have ended the move."""
+        if not note.port_ids:
+            return False
+        neutron = self.neutron()
+        found = neutron.ports_with("id", note.port_ids)
+        return all(port.host != neutron.host for port in found)
 
     def _movable_nics(self, domain: Domain) -> list[Nic]:
         domains.require_own_uuid(domain)
         if not domain.is_running:
             raise exceptions.ConflictError(_undecided(domain))
-        nics = ports.of_guest(
-            self.host.snapshot(), domain, Deadline.after(self._timeout)
-        )
+        deadline = Deadline.after(self._timeout)
+        nics = ports.of_guest(self.host.snapshot(), domain, deadline)
+        # A guest cannot start without its interim bridges.
+        if not nics:
+            files.require_guarded(domain, deadline)
         for nic in nics:
             self._require_ours(nic)
         return nics
@@ -255,7 +277,10 @@ class Mover:
     def _request(self, domain: Domain, nics: Sequence[Nic]) -> link.Request:
         wanted = [_plug_request(domain, nic) for nic in nics]
         return link.Request(
-            "receive", domain.uuid, domain.name, domain.is_libvirts, wanted
+            *("receive", domain.uuid, domain.name, domain.is_libvirts),
+            nics=wanted,
+            memory=domain.memory,
+            file=files.of_guest(domain),
         )
 
     @property
@@ -267,9 +292,17 @@ class Mover:
         return _TIMEOUTS_FOR_A_REPLY * self._timeout
 
 
-def _is_bound_by_ovn(nic: Nic) -> bool:
-    uplink = nic.link.uplink
-    return bool(uplink and uplink.needs_no_tag and not nic.wiring.is_trunk)
+def _steps(domain: Domain, request: link.Request, host: str) -> Iterator[str]:
+    port_ids = [nic.port_id for nic in request.nics]
+    if file := request.file:
+        yield (
+            f"give {host} {file.path}" + " and its autostart" * file.autostarts
+        )
+    yield from (f"plug port {port_id} on {host}" for port_id in port_ids)
+    for command in domains.migration_commands(domain, host):
+        yield f"run {shlex.join(command)}"
+    for port_id in port_ids:
+        yield f"bind port {port_id} there, announce it, and unplug it here"
 
 
 def _plug_request(domain: Domain, nic: Nic) -> PlugRequest:
@@ -283,7 +316,7 @@ def _plug_request(domain: Domain, nic: Nic) -> PlugRequest:
 
 
 def _undecided(domain: Domain) -> str:
-    if domain.is_paused and domain.name == domain.guest:
+    if domain.is_paused:
         return "it is paused: unpause it, if it runs on no other host"
     return (
         f"its domain {domain.name!r} is in state {domain.state}, so nothing "

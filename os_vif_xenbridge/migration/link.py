@@ -8,13 +8,16 @@ import contextlib
 import dataclasses
 import json
 import logging
+import re
 import select
+import shlex
 import subprocess
 import tempfile
 import time
 from typing import IO, Any, Literal, cast
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.migration.files import XlFile
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.reconcile.wanted import PlugRequest
 from os_vif_xenbridge.xen import domains
@@ -24,19 +27,29 @@ LOG = logging.getLogger(__name__)
 GONE = "gone"
 """Sent when the toolstack has succeeded, and the source has no domain."""
 
-_FORMAT = 1
-_VERBS = ("check", "receive", "settle")
+_FORMAT = 2
+_VERBS = ("check", "receive", "settle", "release", "give-up")
+_NO_ROUTE = re.compile(
+    r"connect to host .*(timed out|No route to host|is unreachable)"
+)
 _PROGRESS_EVERY_SECONDS = 10
 _LINES_OF_A_FAILURE = 4
 
 
+class UnreachableError(exceptions.UnavailableError):
+    """No packet comes from the host. It may be off."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
-    verb: Literal["check", "receive", "settle"]
+    verb: Literal["check", "receive", "settle", "release", "give-up"]
     uuid: str
     name: str
     is_libvirts: bool = False
     nics: Sequence[PlugRequest] = ()
+    memory: int = 0
+    """In MiB."""
+    file: XlFile | None = None
 
     def __bytes__(self) -> bytes:
         fields = {"format": _FORMAT, **dataclasses.asdict(self)}
@@ -46,9 +59,11 @@ class Request:
     def parse(cls, line: bytes) -> Request:
         try:
             fields = dict(json.loads(line))
-            if fields.pop("format") != _FORMAT:
+            if fields.pop("format") not in range(1, _FORMAT + 1):
                 raise ValueError("the source has a later release")
             fields["nics"] = [PlugRequest(**nic) for nic in fields["nics"]]
+            if file := fields.get("file"):
+                fields["file"] = XlFile(**file)
             request = cls(**fields)
             # These become the names of files.
             ids = [request.uuid, *(nic.port_id for nic in request.nics)]
@@ -90,7 +105,8 @@ class Link:
             fields = dict(json.loads(line))
         except (TypeError, ValueError):
             cause = _tail(self._errors) or "the connection has ended"
-            raise exceptions.UnavailableError(
+            kind = exceptions.UnavailableError
+            raise (UnreachableError if _NO_ROUTE.search(cause) else kind)(
                 f"{self._target}: "
                 + (f"its reply is not valid: {line!r}" if line else cause)
             ) from None
@@ -100,15 +116,16 @@ class Link:
             )
         return fields
 
-    def run_toolstack(self, command: Sequence[str], lock: int) -> str:
+    def run_toolstack(self, commands: Sequence[list[str]], lock: int) -> str:
         """Run the migration to its end. Return why it failed, if it did.
 
         A toolstack that is killed can leave the guest suspended for good. So
         it outlives this process, and keeps the link and the lock meanwhile.
         """
+        move, *rest = (f"{shlex.join(each)} >&2" for each in commands)
         with tempfile.TemporaryFile() as output:
             toolstack = subprocess.Popen(
-                ["sh", "-c", f'"$@" >&2 && echo {GONE}', "sh", *command],
+                ["sh", "-c", " && ".join([move, f"echo {GONE}", *rest])],
                 stdin=subprocess.DEVNULL,
                 stdout=self._requests,
                 stderr=output,
@@ -116,7 +133,7 @@ class Link:
                 start_new_session=True,
             )
             self._requests.close()
-            if status := _wait(toolstack, command[0]):
+            if status := _wait(toolstack, commands[0][0]):
                 return _tail(output) or f"it ended with status {status}"
         return ""
 
@@ -146,6 +163,11 @@ def opened(target: str, request: Request) -> Iterator[Link]:
             # Ssh ends by itself, when the target has finished or undone.
             for pipe in filter(None, (ssh.stdin, ssh.stdout)):
                 pipe.close()
+
+
+def ask(target: str, request: Request, seconds: float) -> dict[str, Any]:
+    with opened(target, request) as link:
+        return link.reply(seconds)
 
 
 def _wait(process: subprocess.Popen[bytes], name: str) -> int:

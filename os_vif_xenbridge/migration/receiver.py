@@ -16,13 +16,14 @@ from typing import Any, BinaryIO
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.migration import handover
 from os_vif_xenbridge.migration.arrival import Arrival
 from os_vif_xenbridge.migration.link import GONE, Request
 from os_vif_xenbridge.neutron.access import Access
 from os_vif_xenbridge.reconcile import notes
 from os_vif_xenbridge.reconcile.facts import Role
 from os_vif_xenbridge.reconcile.reconciler import Reconciler
-from os_vif_xenbridge.xen import domains
+from os_vif_xenbridge.xen import domains, moved
 
 _PAUSE = 1.0
 
@@ -39,8 +40,10 @@ def serve(host: Host, requests: BinaryIO, replies: BinaryIO) -> None:
         request = Request.parse(requests.readline())
         arrival = Arrival(host, Access(host.settings), request.uuid)
         if request.verb == "check":
-            arrival.check(request.name, request.is_libvirts, request.nics)
-            return reply()
+            return reply(room=arrival.check(request))
+        if request.verb in ("release", "give-up"):
+            holder, detail = handover.release(host, request)
+            return reply(holder=holder.name, detail=detail)
         with notes.locked(request.uuid, host.settings.timeout):
             if request.verb == "receive":
                 reply(is_wired=_prepare(arrival, request))
@@ -48,15 +51,16 @@ def serve(host: Host, requests: BinaryIO, replies: BinaryIO) -> None:
                 is_gone = request.verb == "settle" or _await_guest(
                     arrival, requests
                 )
-                reply(runs_here=_settle(arrival, reconciler, is_gone))
+                runs_here = _settle(arrival, reconciler, is_gone)
+                reply(runs_here=runs_here, remark=arrival.delivery.remark)
     except exceptions.XenbridgeError as error:
         reply(error=str(error))
 
 
 def _prepare(arrival: Arrival, request: Request) -> bool:
-    arrival.check(request.name, request.is_libvirts, request.nics)
+    arrival.check(request)
     try:
-        return arrival.prepare(request.nics)
+        return arrival.prepare(request)
     except exceptions.XenbridgeError:
         # If this fails too, the daemon does it.
         with contextlib.suppress(exceptions.XenbridgeError):
@@ -108,6 +112,7 @@ def _settle(
             arrival.undo()
             return False
         if domain.is_running:
+            moved.forget(*moved.keys_of(domain.guest))
             reconciler.settle(lambda: _ports_of(arrival), timeout)
             notes.forget_guest(arrival.uuid)
             return True

@@ -102,7 +102,7 @@ class Wiring:
     gate: Gate | None = dataclasses.field(default=None, compare=False)
     """None leaves it as it is found. It is not in the mark."""
     has_port_security: bool = dataclasses.field(default=False, compare=False)
-    """The proof under OVN must include that. Never stored."""
+    """It is on two hosts, so the proof must be stricter. Never stored."""
 
     def __post_init__(self) -> None:
         _require(naming.UUID, self.port_id, "port id", "a UUID")

@@ -3,8 +3,6 @@
 
 Neutron wires a port on two hosts at once if the port has an inactive binding
 and ``migrating_to``. Its default policy keeps both for the role ``service``.
-An admin has another way with the OVS agent, which wires a port on any host
-unless its device owner starts with ``compute:``.
 """
 
 from __future__ import annotations
@@ -17,61 +15,49 @@ from os_vif_xenbridge.neutron.client import (
     Neutron,
     NeutronPort,
 )
-from os_vif_xenbridge.neutron.hostname import Agent
 
 OWNER = "compute:xen"
 """The agent's extensions and DVR ignore a port with no compute: owner."""
 
 _COMPUTE = "compute:"
 _MIGRATING_TO = "migrating_to"
-_OWNER_WHILE_MOVING = re.compile(r"xenbridge:to=([^:]+):(compute:.*)")
+_OLD_SHARED_OWNER = re.compile(r"xenbridge:to=([^:]+):(compute:.*)")
+"""Release 2.0 shared a plain admin's port by this device owner."""
 _OVS_AGENT = "Open vSwitch agent"
 
 
-def require_reachable(neutron: Neutron, port: NeutronPort) -> None:
-    """Raise unless this host has a live agent on the port's network."""
-    alive = neutron.live_agents()
-    physnet = neutron.physical_network(port)
-    if physnet and not any(physnet in each.physnets for each in alive):
+def require_bindable(neutron: Neutron, port: NeutronPort) -> None:
+    """Raise unless this host could take the port. Nothing is changed."""
+    mapped = {p for agent in neutron.live_agents() for p in agent.physnets}
+    for physnet in sorted(neutron.physical_networks(port) - mapped):
         raise exceptions.ConflictError(
             f"port {port.id} is on the physical network {physnet}, for which "
             f"neutron's agent on {neutron.host} has no mapping"
         )
+    neutron.require_right_to_bind(port)
 
 
 def share(neutron: Neutron, port: NeutronPort) -> bool:
     """Let neutron wire the port here too. Return False if it will not."""
     port = unshare(neutron, port)
     if not port.device_owner.startswith(_COMPUTE):
+        # The OVS agent wires such a port on any host.
         return any(each.type == _OVS_AGENT for each in neutron.agents())
     try:
         # Each binding has a profile of its own.
         neutron.add_binding(port.id, neutron.host, port.profile)
     except ForbiddenError:
-        return _share_as_admin(neutron, port)
+        return False
     profile = {**port.profile, _MIGRATING_TO: neutron.host}
     neutron.change(port.id, {"binding:profile": profile})
     return True
-
-
-def _share_as_admin(neutron: Neutron, port: NeutronPort) -> bool:
-    if not any(map(_ignores_binding_of_other_owners, neutron.agents())):
-        return False
-    owner = f"xenbridge:to={neutron.host}:{port.device_owner}"
-    neutron.change(port.id, {"device_owner": owner})
-    return True
-
-
-def _ignores_binding_of_other_owners(agent: Agent) -> bool:
-    # A distributed router would leave the source along with the owner.
-    return agent.type == _OVS_AGENT and not agent.is_distributed
 
 
 def unshare(
     neutron: Neutron, port: NeutronPort, host: str | None = None
 ) -> NeutronPort:
     """Undo `share` for one host, or for all. The active binding stays."""
-    moving = _OWNER_WHILE_MOVING.fullmatch(port.device_owner)
+    moving = _OLD_SHARED_OWNER.fullmatch(port.device_owner)
     if moving and host in (None, moving[1]):
         port = neutron.change(port.id, {"device_owner": moving[2]})
     # This goes first. Neutron binds the port again, and meanwhile only the
@@ -84,8 +70,14 @@ def unshare(
 
 def destination(port: NeutronPort) -> str:
     """Return the host that the port is shared with, or ""."""
-    moving = _OWNER_WHILE_MOVING.fullmatch(port.device_owner)
+    moving = _OLD_SHARED_OWNER.fullmatch(port.device_owner)
     return moving[1] if moving else str(port.profile.get(_MIGRATING_TO, ""))
+
+
+def is_ours(port: NeutronPort) -> bool:
+    """Return True if we have chosen or changed its device owner."""
+    owner = port.device_owner
+    return owner == OWNER or bool(_OLD_SHARED_OWNER.fullmatch(owner))
 
 
 def take(neutron: Neutron, port: NeutronPort) -> NeutronPort:
@@ -100,7 +92,7 @@ def take(neutron: Neutron, port: NeutronPort) -> NeutronPort:
         neutron.activate_binding(port.id, neutron.host)
         port = neutron.port(port.id) or port
     elif not is_free:
-        moving = _OWNER_WHILE_MOVING.fullmatch(port.device_owner)
+        moving = _OLD_SHARED_OWNER.fullmatch(port.device_owner)
         owner = moving[2] if moving else port.device_owner
         port = neutron.change(port.id, _binding(port, neutron.host, owner))
     elif port.status != "ACTIVE":
@@ -135,7 +127,8 @@ def _at_rest(port: NeutronPort) -> dict[str, object]:
 def _inactive_hosts(neutron: Neutron, port: NeutronPort) -> list[str]:
     if not port.device_owner.startswith(_COMPUTE):
         return []
-    return neutron.inactive_bindings(port.id)
+    found = neutron.bindings(port.id)
+    return [host for host, is_active in found.items() if not is_active]
 
 
 def _without_bindings(
@@ -143,6 +136,10 @@ def _without_bindings(
 ) -> NeutronPort:
     for host in hosts:
         neutron.delete_binding(port.id, host)
+        # That host may have activated it since we listed it. Neutron deletes
+        # it all the same, and makes the next binding the active one.
+        if not any(neutron.bindings(port.id).values()):
+            neutron.add_binding(port.id, host, _at_rest(port))
     return _touch(neutron, port) if hosts else port
 
 

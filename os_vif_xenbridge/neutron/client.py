@@ -24,10 +24,11 @@ _VALUES_IN_A_FILTER = 50
 _REQUEST_ID = re.compile(r" \(Request-ID: [^)]*\)")
 _MAX_PAGES = 1000
 _PAGE_SIZE = 500
+_NO_REVISION = 2**62
 _PORT_FIELDS = (
     *("id", "mac_address", "network_id", "device_id", "device_owner"),
     *("admin_state_up", "status", "revision_number", "binding:host_id"),
-    *("port_security_enabled", "binding:profile"),
+    *("port_security_enabled", "binding:profile", "fixed_ips"),
     *("binding:vnic_type", "binding:vif_type", "binding:vif_details"),
 )
 
@@ -49,6 +50,7 @@ class NeutronPort:
     id: str
     mac: str
     network_id: str = ""
+    subnet_ids: tuple[str, ...] = ()
     device_id: str = ""
     device_owner: str = ""
     is_enabled: bool = True
@@ -65,6 +67,10 @@ class NeutronPort:
     @property
     def is_for_a_guest(self) -> bool:
         return not self.device_owner.startswith(_NOT_GUESTS)
+
+    def names_other_instance(self, uuid: str) -> bool:
+        instance_id = self.device_id.lower()
+        return bool(naming.UUID.fullmatch(instance_id)) and instance_id != uuid
 
     @property
     def obstacle(self) -> str:
@@ -172,6 +178,11 @@ class Neutron:
             f"neutron's agent on {self.host} is dead: start it"
         )
 
+    def is_dead(self, host: str) -> bool:
+        """Return True if another host has agents, and none is alive."""
+        agents = self._own_agents([host], host=host)
+        return bool(agents) and not any(each.is_alive for each in agents)
+
     def deleted(self, port_ids: Collection[str]) -> set[str]:
         """Return the ports that neutron confirms as deleted."""
         self.agents()
@@ -208,21 +219,41 @@ class Neutron:
             )
             return _port(_body(reply)["port"])
 
-    def physical_network(self, port: NeutronPort) -> str:
-        """Return "" for a tunnel network, and for one of several segments."""
-        field = "provider:physical_network"
-        found = self._having("networks", "id", [port.network_id], fields=field)
-        return str(next(found, {}).get(field) or "")
+    def require_right_to_bind(self, port: NeutronPort) -> None:
+        """Ask for the binding that the port has, so that its policy answers.
 
-    def inactive_bindings(self, port_id: str) -> list[str]:
-        """Return the hosts on which the port has an inactive binding."""
+        If that would be a change by now, the wrong revision prevents it.
+        """
+        with _asking(f"bind port {port.id}"):
+            reply = self._api.put(
+                f"/ports/{port.id}",
+                json={"port": {"binding:host_id": port.host}},
+                headers={"If-Match": f"revision_number={_NO_REVISION}"},
+            )
+            if reply.status_code != 412:
+                _require_ok(reply)
+
+    def physical_networks(self, port: NeutronPort) -> set[str]:
+        """Return those that a host needs for the port, as far as is known."""
+        ids, field = [port.network_id], "provider:physical_network"
+        fields = field, "l2_adjacency"
+        network = next(self._having("networks", "id", ids, fields=fields), {})
+        if network.get("l2_adjacency", True):
+            return {*filter(None, [network.get(field)])}
+        # In a routed network, a port's address ties it to one segment.
+        subnets = self._having("subnets", "id", port.subnet_ids)
+        ids = [each["segment_id"] for each in subnets if each["segment_id"]]
+        segments = self._having("segments", "id", ids)
+        return {*filter(None, (s["physical_network"] for s in segments))}
+
+    def bindings(self, port_id: str) -> dict[str, bool]:
+        """Return the hosts that have a binding. True for the active one."""
         with _asking(f"list the bindings of port {port_id}"):
             listed = _body(self._api.get(f"/ports/{port_id}/bindings"))
-            return [
-                each["host"]
+            return {
+                each["host"]: each["status"] != "INACTIVE"
                 for each in listed["bindings"]
-                if each["status"] == "INACTIVE"
-            ]
+            }
 
     def add_binding(self, port_id: str, host: str, profile: _Json) -> None:
         with _asking(f"bind port {port_id} to {host}"):
@@ -337,7 +368,6 @@ def _agent(found: _Json) -> Agent:
         _typed(bool, found["alive"]),
         _typed(str, found["host"]),
         frozenset(physnets),
-        bool(options.get("enable_distributed_routing")),
     )
 
 
@@ -349,6 +379,9 @@ def _port(found: _Json) -> NeutronPort:
             id=found["id"],
             mac=found["mac_address"].lower(),
             network_id=found["network_id"],
+            subnet_ids=tuple(
+                each["subnet_id"] for each in found.get("fixed_ips") or ()
+            ),
             device_id=found.get("device_id") or "",
             device_owner=found.get("device_owner") or "",
             is_enabled=_typed(bool, found.get("admin_state_up", True)),

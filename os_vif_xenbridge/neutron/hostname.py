@@ -22,8 +22,6 @@ class Agent(NamedTuple):
     host: str = ""
     physnets: frozenset[str] = frozenset()
     """The physical networks that it has a mapping for."""
-    is_distributed: bool = False
-    """It takes part in distributed routers."""
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ from os_vif_xenbridge import appctl, backend, exceptions
 from os_vif_xenbridge.backend import Call, Part, Reason, Target
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
-from os_vif_xenbridge.model import marks, naming
+from os_vif_xenbridge.model import marks, naming, rarp
 from os_vif_xenbridge.model.differences import Code, Difference
 from os_vif_xenbridge.model.proof import Manager, SwitchEvidence
 from os_vif_xenbridge.model.snapshot import (
@@ -25,7 +25,7 @@ from os_vif_xenbridge.model.snapshot import (
     Stray,
 )
 from os_vif_xenbridge.model.wiring import Gate, Kind, Wiring
-from os_vif_xenbridge.ovs import datapath, evidence
+from os_vif_xenbridge.ovs import datapath, detour, evidence
 from os_vif_xenbridge.ovs.ovsdb import database, jobs
 from os_vif_xenbridge.ovs.plan import (
     adopt,
@@ -35,6 +35,7 @@ from os_vif_xenbridge.ovs.plan import (
     ownership,
     plug,
     stale_rows,
+    trunks,
     unplug,
 )
 from os_vif_xenbridge.ovs.plan.changes import Plan
@@ -91,7 +92,7 @@ class Kernel(Protocol):
     ) -> list[str | None]: ...
 
     def announce_on_ovs(
-        self, wiring: Wiring, ofport: int, deadline: Deadline
+        self, port_id: str, source: rarp.Source, ofport: int, by: Deadline
     ) -> None: ...
 
 
@@ -322,10 +323,23 @@ class OvsBackend:
                 f"port {wiring.port_id} cannot be announced: this machine "
                 f"has no working {wiring.inner_end}"
             )
-        try:
-            self.datapath.announce(wiring, link.ofport, deadline)
-        except PermissionError:
-            self._kernel.announce_on_ovs(wiring, link.ofport, deadline)
+        query = functools.partial(trunks.subports, wiring.integration_bridge)
+        for source in rarp.Source(wiring.mac), *self._read(query, deadline):
+            try:
+                self.datapath.announce(wiring, source, link.ofport, deadline)
+            except PermissionError:
+                self._kernel.announce_on_ovs(
+                    wiring.port_id, source, link.ofport, deadline
+                )
+
+    def detour(self, wiring: Wiring, seconds: int, deadline: Deadline) -> None:
+        query = functools.partial(detour.flows, wiring, seconds)
+        flows = self._read(query, deadline) if seconds else []
+        cookie = detour.cookie(wiring.port_id)
+        with _naming(f"port {wiring.port_id}"):
+            self.datapath.set_flows(
+                wiring.integration_bridge, cookie, flows, deadline
+            )
 
     def mark_behind(self, device: str, deadline: Deadline) -> str | None:
         """Return the mark of the interim bridge that a device is on."""

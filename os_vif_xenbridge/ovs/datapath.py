@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 import pathlib
 import socket
+import subprocess
 
 from os_vif_xenbridge import appctl, exceptions, openflow
 from os_vif_xenbridge.conf import stock_ovs
@@ -58,9 +59,15 @@ class Datapath:
         dump = self._ask(by, "dpif/dump-flows", "-m", "--names", bridge)
         return flows.senders(dump, ports)
 
-    def announce(self, wiring: Wiring, ofport: int, by: Deadline) -> None:
+    def announce(
+        self,
+        wiring: Wiring,
+        source: rarp.Source,
+        ofport: int,
+        by: Deadline,
+    ) -> None:
         """Send a RARP. Raise PermissionError if the socket is only root's."""
-        bridge, frame = wiring.interim_bridge, rarp.frame(wiring.mac)
+        bridge, frame = wiring.interim_bridge, rarp.frame(*source)
         try:
             openflow.send(
                 self._directory(), bridge, ofport, frame, by.remaining()
@@ -71,6 +78,29 @@ class Datapath:
             raise exceptions.UnavailableError(
                 f"port {wiring.port_id}: bridge {bridge} did not send a RARP: "
                 f"{error}"
+            ) from None
+
+    def set_flows(
+        self, bridge: str, cookie: str, wanted: Sequence[str], by: Deadline
+    ) -> None:
+        """Add flows that have a cookie. With none, delete all that have it."""
+        lines = [f"add {f}" for f in wanted] or [f"delete cookie={cookie}/-1"]
+        switch = f"unix:{self._directory()}/{bridge}.mgmt"
+        try:
+            subprocess.run(
+                ["ovs-ofctl", "-O", "OpenFlow13", "add-flows", switch, "-"],
+                input="\n".join(lines),
+                capture_output=True,
+                text=True,
+                timeout=by.remaining(),
+                check=True,
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            cause = " ".join(
+                f"{getattr(error, 'stderr', '') or error}".split()
+            )
+            raise exceptions.UnavailableError(
+                f"cannot change the flows of {bridge}: {cause}"
             ) from None
 
     def ask(

@@ -20,6 +20,8 @@ _SPOOFING_TABLES = {24, 25}
 _EGRESS_TABLE = 71
 # Its openvswitch firewall keeps the port's number in reg5.
 _ENTERS_FIREWALL = re.compile(r"->(reg5|NXM_NX_REG5)\b")
+_COOKIE = re.compile(r"cookie (0x\w+)")
+_PORTS_COOKIE = re.compile(r"(?m)^\s*60\. in_port=.*cookie (0x\w+)")
 _NO_FLOW = re.compile(r"^\s*0\. No match", re.MULTILINE)
 _FLOW_FOR_PORT = re.compile(r"^\s*0\. \S*in_port=", re.MULTILINE)
 # NORMAL floods nothing to this address or from this port, so traces are short.
@@ -56,6 +58,8 @@ def of_port(
         return Flows.FIREWALL if is_secured else Flows.NO_FILTER
     if _NO_FLOW.search(rules):
         return Flows.LOST
+    if has_port_security and _is_of_last_agent(rules, replies[_tables(port)]):
+        return Flows.NO_FILTER
     # With port security, the flow for the other direction may come later.
     if _ENTERS_FIREWALL.search(rules) and (
         _EGRESS_TABLE not in tables
@@ -65,6 +69,15 @@ def of_port(
     return (
         Flows.ANTI_SPOOFING if tables & _SPOOFING_TABLES else Flows.NO_FILTER
     )
+
+
+def _is_of_last_agent(rules: str, tables: str | None) -> bool:
+    """Return True if the agent has restarted since it wrote a port's flows.
+
+    It skips a port that is migrating away, and then deletes the old flows.
+    """
+    own, newest = _PORTS_COOKIE.search(rules), _COOKIE.search(tables or "")
+    return bool(own and newest and own[1] != newest[1])
 
 
 def has_tables(port: FilteredPort, replies: _Replies) -> bool:

@@ -94,7 +94,7 @@ def _cancels_move(
 def _shared(
     neutron: Neutron, port: NeutronPort, dry_run: bool
 ) -> Iterator[None]:
-    bindings.require_reachable(neutron, port)
+    bindings.require_bindable(neutron, port)
     LOG.info(
         "port %s stays bound to %s until its VM runs on %s",
         *(port.id, port.host, neutron.host),
@@ -104,7 +104,10 @@ def _shared(
         return
     try:
         if not bindings.share(neutron, port):
-            LOG.warning("the VM will have no network for a moment after that")
+            LOG.warning(
+                "the VM will have no network for a moment after that: the "
+                "role service avoids this"
+            )
         yield
     except BaseException:
         with contextlib.suppress(exceptions.XenbridgeError):

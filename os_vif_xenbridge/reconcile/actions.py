@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import contextlib
 import dataclasses
 import logging
+from typing import ClassVar
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.backend import GateShutError, InUseError, Reason, Target
@@ -21,7 +22,7 @@ from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.client import Neutron
 from os_vif_xenbridge.reconcile import notes
 from os_vif_xenbridge.reconcile.notes import Departure, Note
-from os_vif_xenbridge.xen import autostart
+from os_vif_xenbridge.xen import moved
 
 LOG = logging.getLogger(__name__)
 
@@ -167,9 +168,11 @@ class Attach:
         wiring, names = self.plug.wiring, {self.device.name, self.first_name}
         if self.note:
             notes.write(self.note)
+            moved.note_arrival(wiring.port_id)
         are_free = host.release_names(wiring, names)
         self.plug.run(host)
         host.attach(wiring, self.device)
+        moved.forget(wiring.port_id)
         return are_free
 
 
@@ -193,6 +196,23 @@ class Announce:
 
 
 @dataclasses.dataclass(frozen=True)
+class Detour:
+    """Send this host's frames for an absent guest to the network, or stop."""
+
+    SECONDS: ClassVar[int] = 12
+    """It ends by itself after this time, so a crash leaves nothing."""
+
+    wiring: Wiring
+    is_wanted: bool
+
+    def run(self, host: Host) -> None:
+        try:
+            host.detour(self.wiring, self.SECONDS if self.is_wanted else 0)
+        except exceptions.XenbridgeError as error:
+            LOG.warning("A moving guest may miss frames: %s", error)
+
+
+@dataclasses.dataclass(frozen=True)
 class SetGate(HostAction):
     wiring: Wiring
     gate: Gate
@@ -207,12 +227,9 @@ class Unplug(HostAction):
 
     wiring: Wiring
     reason: Reason = Reason.IDLE
-    disables_autostart: bool = False
     summary: str = ""
 
     def run(self, host: Host) -> None:
-        if self.disables_autostart:
-            autostart.disable([self.wiring.port_id])
         with contextlib.suppress(InUseError):
             host.unplug(Target.of(self.wiring, self.reason))
 
@@ -236,11 +253,21 @@ class Take(NeutronAction):
 
     port_id: str
     arrival: Note | None = None
+    holder: str | None = None
+    """Take it only from this host, or with "" only while it is unbound."""
     summary = "bound here"
 
     def run(self, neutron: Neutron) -> None:
         if port := neutron.port(self.port_id):
+            if self.holder is not None and port.host not in (
+                self.holder,
+                neutron.host,
+            ):
+                raise exceptions.ConflictError(
+                    f"port {port.id} has just been bound to {port.host}"
+                )
             bindings.take(neutron, port)
+        moved.forget_arrival(self.port_id)
         if self.arrival:
             notes.mark_as_bound(self.arrival)
 
@@ -253,7 +280,8 @@ class Unshare(NeutronAction):
     summary = "no longer shared with another host"
 
     def run(self, neutron: Neutron) -> None:
-        if port := neutron.port(self.port_id):
+        port = neutron.port(self.port_id)
+        if port and port.host == neutron.host:
             bindings.unshare(neutron, port)
 
 
@@ -279,4 +307,6 @@ class CancelDeparture(NeutronAction):
         notes.forget_departure(self.departure.uuid)
 
 
-Action = Wait | Refuse | Attach | Announce | HostAction | NeutronAction
+Action = (
+    Wait | Refuse | Attach | Announce | Detour | HostAction | NeutronAction
+)

@@ -44,10 +44,10 @@ class Domain(enum.Enum):
 
     ABSENT = enum.auto()
     HELD = enum.auto()
-    """It is paused, or at either end of an unfinished migration."""
+    """It is at either end of an unfinished migration."""
+    PAUSED = enum.auto()
+    """Libvirt's is also while its memory is still on its way."""
     RUNNING = enum.auto()
-    MIGRATED = enum.auto()
-    """It runs, and libvirt says that it has come by a migration."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -85,10 +85,11 @@ class Facts:
     """Within the pool, XAPI knows best where a VM runs. Any other host may
     have been given the port on purpose."""
 
-    # A restart resets these two, which only repeats a wait or a RARP.
+    # A restart resets these, which only repeats a wait or a step.
     unchanged_for: float = 0
     """Seconds since `state` or the binding last changed."""
     announcement_age: float = math.inf
+    detour_age: float = math.inf
 
     @property
     def state(self) -> object:
@@ -129,6 +130,5 @@ class Facts:
         answer = self.answer
         if not (self.settings.is_pool_without_nova and answer and answer.port):
             return False
-        # While a port is shared, its owner may have a prefix.
-        is_ours = answer.port.device_owner.endswith(bindings.OWNER)
+        is_ours = bindings.is_ours(answer.port)
         return is_ours and (answer.port.host == answer.host) != bool(self.nic)

@@ -57,7 +57,7 @@ def slow_facts(host: Host, facts: Facts) -> Facts:
     if facts.notes.has_mover and facts.role is not Role.MOVER:
         uuid = None
     if uuid:
-        found["domain"] = _domain(uuid, asks_libvirt=bool(facts.notes.start))
+        found["domain"] = _domain(uuid)
     is_arriving = bool(uuid and facts.notes.arrival)
     if facts.may_follow_its_vm and facts.answer and facts.answer.port:
         pool, bound_to = host.pool(), facts.answer.port.host
@@ -73,16 +73,16 @@ def slow_facts(host: Host, facts: Facts) -> Facts:
 def with_proof(host: Host, facts: Facts) -> Facts:
     if (nic := facts.nic) is None:
         return facts
-    wiring = _as_it_arrives(nic.wiring, facts.notes, facts.answer)
+    wiring = _as_it_moves(nic.wiring, facts.notes, facts.answer)
     nic = dataclasses.replace(nic, wiring=wiring, proof=host.proof(wiring))
     return dataclasses.replace(facts, nic=nic)
 
 
-def _as_it_arrives(
+def _as_it_moves(
     wiring: Wiring, noted: notes.PortNotes, answer: Answer | None
 ) -> Wiring:
-    """OVN can wire an arriving port without its port security."""
-    if not noted.arrival:
+    """A port that is on two hosts can lose its firewall on either."""
+    if not noted.moving_guest:
         return wiring
     port = answer.port if answer else None
     is_secured = port is None or port.has_port_security
@@ -94,9 +94,9 @@ def for_start(host: Host, start: Start, role: Role, view: View) -> Facts:
     port_id, settings = start.key.port_id, host.settings
     needs_ovs = wanted.needs_ovs(start.request(None), start.bound)
     found = host.recorded(port_id, needs_ovs)
-    if found and (start.is_incoming or start.may_be_incoming):
-        noted = notes.of_port(port_id, settings.hypervisor_key)
-        found = _as_it_arrives(found, noted, view.answers.get(port_id))
+    noted = notes.of_port(port_id, settings.hypervisor_key)
+    if found and start.is_incoming:
+        found = _as_it_moves(found, noted, view.answers.get(port_id))
     request = start.request(found)
     nic = host.read_nic(
         found or wanted.from_scratch(request, settings),
@@ -108,15 +108,15 @@ def for_start(host: Host, start: Start, role: Role, view: View) -> Facts:
         settings=settings,
         nic=nic if found else None,
         firewall=wanted.firewall_for(host, request, found, start.bound),
+        notes=noted,
         start=start,
         users=[*nic.all_devices, *nic.others.elsewhere],
     )
 
 
-def _domain(uuid: str, asks_libvirt: bool) -> Domain:
+def _domain(uuid: str) -> Domain:
     if (domain := domains.find(uuid)) is None:
         return Domain.ABSENT
-    if not domain.is_running:
-        return Domain.HELD
-    has_migrated = asks_libvirt and domains.came_by_migration(domain)
-    return Domain.MIGRATED if has_migrated else Domain.RUNNING
+    if domain.is_running:
+        return Domain.RUNNING
+    return Domain.PAUSED if domain.is_paused else Domain.HELD

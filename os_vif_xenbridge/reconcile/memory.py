@@ -11,6 +11,7 @@ import time
 from os_vif_xenbridge.model.differences import Difference
 from os_vif_xenbridge.model.snapshot import Nic
 from os_vif_xenbridge.model.wiring import SHUT
+from os_vif_xenbridge.reconcile.actions import Announce, Detour
 from os_vif_xenbridge.reconcile.facts import Facts
 
 _TICK = 0.25
@@ -23,6 +24,7 @@ class PortMemory:
     changed_at: float = dataclasses.field(default_factory=time.monotonic)
     looked_at: float = -math.inf
     announced_at: float = -math.inf
+    detoured_at: float = -math.inf
     came_up: set[str] = dataclasses.field(default_factory=set)
     """The Xen devices that have got a carrier since then."""
     device_names: Sequence[str] = ()
@@ -31,6 +33,14 @@ class PortMemory:
     is_changing_neutron: bool = False
     obstacle: str = ""
     """Why the last look did not finish its work."""
+
+    def record(self, action: Announce | Detour) -> None:
+        """The host's state does not show these."""
+        now = time.monotonic()
+        if isinstance(action, Announce):
+            self.came_up, self.announced_at = set(), now
+        else:
+            self.detoured_at = now if action.is_wanted else -math.inf
 
 
 class Memory:
@@ -72,6 +82,7 @@ class Memory:
             answer_age=now - answer.asked_at if answer else math.inf,
             unchanged_for=now - port.changed_at,
             announcement_age=now - port.announced_at,
+            detour_age=now - port.detoured_at,
         )
 
     def _watch_gate(self, facts: Facts) -> None:

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """What we note about ports on disk. docs/host-format.md specifies the files.
 
-They are below /run, since none of it outlives the host's guests.
+They are below /run, since they do not outlive the host's guests. `xen.moved`
+has those that do.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ import uuid as uuids
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.xen import moved
 
 _TOP = pathlib.Path("/run/xenbridge")
 _DEPARTURES = "departures"
@@ -33,8 +35,6 @@ class Kind(enum.Enum):
 
     ARRIVAL = "arrivals"
     """Its guest is on its way here."""
-    START = "starts"
-    """Libvirt has started its guest here, perhaps for a migration."""
     USED = "used"
     """A guest has run on it here, while it was bound here."""
     UNPLUGGED = "unplugged"
@@ -66,17 +66,20 @@ class PortNotes:
     arrival: Note | None = None
     bound_for: float | None = None
     """Seconds since the arriving port was bound here."""
-    start: Note | None = None
     departure: Departure | None = None
     used: Note | None = None
     unplugged: Note | None = None
     has_mover: bool = False
     """Another process or thread is moving the guest."""
+    has_moved_away: bool = False
+    """Its guest has left this host, perhaps before a reboot."""
+    has_arrived: bool = False
+    """Its guest has come here, perhaps before a reboot, and it has not."""
 
     @property
     def moving_guest(self) -> str | None:
-        if note := self.arrival or self.start:
-            return note.group
+        if self.arrival:
+            return self.arrival.group
         return self.departure.uuid if self.departure else None
 
 
@@ -90,10 +93,11 @@ def of_port(port_id: str, hypervisor: str) -> PortNotes:
     notes = PortNotes(
         arrival,
         _bound_for(arrival) if arrival else None,
-        find(Kind.START, *_names(Kind.START.value)),
         next((d for d in departures() if port_id in d.port_ids), None),
         find(Kind.USED, hypervisor),
         find(Kind.UNPLUGGED, hypervisor),
+        has_moved_away=moved.is_noted(port_id),
+        has_arrived=moved.has_arrived(port_id),
     )
     if notes.moving_guest and _is_locked(notes.moving_guest):
         return dataclasses.replace(notes, has_mover=True)
@@ -152,13 +156,13 @@ def mark_as_bound(arrival: Note) -> None:
 
 def forget(note: Note) -> None:
     note.path.unlink(missing_ok=True)
-    if note.kind in (Kind.ARRIVAL, Kind.START):
-        forget_guest(note.group, note.kind)
+    if note.kind is Kind.ARRIVAL:
+        forget_guest(note.group)
 
 
-def forget_guest(uuid: str, kind: Kind = Kind.ARRIVAL) -> None:
+def forget_guest(uuid: str) -> None:
     with contextlib.suppress(OSError):  # It may hold other ports' notes.
-        (_TOP / kind.value / uuid).rmdir()
+        (_TOP / Kind.ARRIVAL.value / uuid).rmdir()
 
 
 def arrivals(uuid: str) -> list[Note]:
@@ -169,10 +173,9 @@ def arrivals(uuid: str) -> list[Note]:
 def moving_ports() -> dict[str, str]:
     """Return the guest's UUID for each port that may be moving."""
     return {
-        port_id: uuid
-        for kind in (Kind.START, Kind.ARRIVAL)
-        for uuid in _names(kind.value)
-        for port_id in _names(f"{kind.value}/{uuid}")
+        note.port_id: uuid
+        for uuid in _names(Kind.ARRIVAL.value)
+        for note in arrivals(uuid)
     } | {p: each.uuid for each in departures() for p in each.port_ids}
 
 

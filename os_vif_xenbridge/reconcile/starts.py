@@ -18,14 +18,15 @@ from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model.differences import Code
 from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.neutron import bindings
-from os_vif_xenbridge.reconcile import gather
+from os_vif_xenbridge.reconcile import claims, gather, notes
 from os_vif_xenbridge.reconcile.actions import Attach, Refuse
 from os_vif_xenbridge.reconcile.decide import decide, starts
 from os_vif_xenbridge.reconcile.facts import Role
 from os_vif_xenbridge.reconcile.memory import Memory
 from os_vif_xenbridge.reconcile.queue import Queue
 from os_vif_xenbridge.reconcile.sources.neutron import NeutronSource
-from os_vif_xenbridge.reconcile.start import Start
+from os_vif_xenbridge.reconcile.start import Holder, Start
+from os_vif_xenbridge.xen import moved
 
 LOG = logging.getLogger(__name__)
 
@@ -65,12 +66,19 @@ class Starts:
         self._callers = 0
         self._requests: dict[str, list[_Request]] = {}
 
-    def attach(self, start: Start, deadline: Deadline) -> Attached:
+    def attach(
+        self, start: Start, ask_holder: claims.AskHolder, deadline: Deadline
+    ) -> Attached:
         """Queue a start, and wait for its result."""
         with self._lock:
             self._callers += 1
         try:
             start = self._with_answer(start, deadline)
+            access = self._neutron.access
+            start = claims.with_claim(start, access, ask_holder, deadline)
+            if start.claim.holder is Holder.RUNS_IT:
+                # At the next boot, neutron may be down.
+                moved.note(start.device.instance_name, [start.key.port_id])
             with self._bound(start, deadline) as start:
                 return self._queued(start, deadline)
         finally:
@@ -79,7 +87,7 @@ class Starts:
 
     @contextlib.contextmanager
     def _bound(self, start: Start, deadline: Deadline) -> Iterator[Start]:
-        """Bind an unbound port here. If the start fails, undo that."""
+        """Bind a free port here. If the start fails, unbind it again."""
         before = start.answer.port if start.answer else None
         if not (before and (take := starts.binding(start))):
             yield start
@@ -88,10 +96,14 @@ class Starts:
         try:
             take.run(neutron)
             LOG.info("Port %s: %s", before.id, take.summary)
+            if start.other_host:
+                moved.forget(before.id)
             yield self._ask(start, deadline)
         except Exception:
-            with contextlib.suppress(exceptions.XenbridgeError):
-                bindings.give_back(neutron, before)
+            # The host that has released a guest would refuse to start it.
+            if not start.other_host:
+                with contextlib.suppress(exceptions.XenbridgeError):
+                    bindings.give_back(neutron, before)
             raise
 
     def _queued(self, start: Start, deadline: Deadline) -> Attached:
@@ -137,8 +149,9 @@ class Starts:
     def _try(self, request: _Request) -> Attached:
         start, host = request.start, self._host.until(request.deadline)
         with host.locked(start.key.port_id, waits=False):
-            facts = gather.for_start(
-                host, start, self._role, self._neutron.view
+            facts = dataclasses.replace(
+                gather.for_start(host, start, self._role, self._neutron.view),
+                has_credentials=self._neutron.access.has_credentials(),
             )
             action = decide(facts).action
             if isinstance(action, Refuse):
@@ -148,13 +161,27 @@ class Starts:
 
     def _with_answer(self, start: Start, deadline: Deadline) -> Start:
         """Ask neutron if that matters. A guest must start without it too."""
-        if not self._neutron.access.has_credentials():
-            return dataclasses.replace(
-                start, is_incoming=False, may_be_incoming=False
-            )
-        if not self._needs_answer(start, self._host.until(deadline)):
-            return start
-        return self._ask(start, deadline)
+        if self._neutron.access.has_credentials() and (
+            self._may_be_elsewhere(start)
+            or self._needs_answer(start, self._host.until(deadline))
+        ):
+            return self._ask(start, deadline)
+        return start
+
+    def _may_be_elsewhere(self, start: Start) -> bool:
+        """Return True unless this host has known the port as its own."""
+        port_id, view = start.key.port_id, self._neutron.view
+        noted = notes.of_port(port_id, self._host.settings.hypervisor_key)
+        if start.belongs_to_nova or start.device.name.endswith("-emu"):
+            return False
+        if start.is_incoming:
+            return not noted.arrival
+        if noted.has_moved_away or noted.has_arrived:
+            return True
+        last = view.answers.get(port_id)
+        is_known = noted.used and last and last.bound_here
+        # While neutron is down, each guest at boot would wait in its turn.
+        return not (is_known or view.failure)
 
     def _ask(self, start: Start, deadline: Deadline) -> Start:
         port_id = start.key.port_id
@@ -164,7 +191,9 @@ class Starts:
             LOG.warning(
                 "port %s was not checked with neutron: %s", port_id, failure
             )
-            is_down = not isinstance(failure, exceptions.UsageError)
+            is_down = start.is_incoming or not isinstance(
+                failure, exceptions.UsageError
+            )
             return dataclasses.replace(
                 start, answer=None, is_neutron_down=is_down
             )

@@ -15,6 +15,7 @@ from os_vif_xenbridge.model.snapshot import HostSnapshot
 from os_vif_xenbridge.reconcile import gather, notes, threads
 from os_vif_xenbridge.reconcile.actions import (
     Announce,
+    Detour,
     HostAction,
     NeutronAction,
     Plug,
@@ -103,8 +104,8 @@ class PortWorker:
                 self._neutron.ask(port_id)
         elif isinstance(action, Refuse):
             raise action.error
-        elif isinstance(action, Announce):
-            known.came_up, known.announced_at = set(), time.monotonic()
+        elif isinstance(action, (Announce, Detour)):
+            known.record(action)
             action.run(self._host)
             self._queue.add(port_id)
         elif pause := self.repeats.remaining((port_id, action)):

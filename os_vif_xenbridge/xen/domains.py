@@ -14,8 +14,8 @@ import subprocess
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.xen import autostart, xenstore
 from os_vif_xenbridge.xen import names as xen_names
-from os_vif_xenbridge.xen import xenstore
 
 SSH = (
     *("ssh", "-T", "-oBatchMode=yes", "-oConnectTimeout=10"),
@@ -26,11 +26,13 @@ SSH = (
 _VIRSH = ("virsh", "--connect", "xen:///system")
 _RUNNING_UNDER_LIBVIRT = pathlib.Path("/run/libvirt/libxl")
 _XENSTORES_DOMID = "/tool/xenstored/domid"
+_XL_OPTIONS = pathlib.Path("/etc/xen/xl.conf")
 _MAX_SECONDS = 30
 # xl pastes the host into a shell command, and virsh into a URI.
 _HOST = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|[0-9a-f]*:[0-9a-f:.]+)", re.ASCII)
 _ROW = re.compile(
-    r"(?P<name>.*?) +(?P<domid>\d+) +\d+ +\d+ +(?P<state>[\w?-]{6}) +[\d.]+"
+    r"(?P<name>.*?) +(?P<domid>\d+) +(?P<memory>\d+) +\d+"
+    r" +(?P<state>[\w?-]{6}) +[\d.]+"
     rf" +(?P<uuid>{naming.UUID.pattern})\b.*"
 )
 
@@ -42,6 +44,8 @@ class Domain:
     uuid: str
     state: str
     """The six letters of ``xl list``."""
+    memory: int = 0
+    """In MiB."""
 
     @property
     def guest(self) -> str:
@@ -49,7 +53,13 @@ class Domain:
 
     @property
     def is_paused(self) -> bool:
-        return self.state[2] == "p"
+        """Return False for either end of xl's unfinished migration."""
+        return self.state[2:] == "p---" and self.name == self.guest
+
+    @property
+    def is_suspended(self) -> bool:
+        """Return True if it has stopped to be saved or migrated."""
+        return self.state[3:5] == "ss"
 
     @property
     def is_dead(self) -> bool:
@@ -105,11 +115,23 @@ def require_libvirt() -> None:
     _run(*_VIRSH, "uri")
 
 
-def came_by_migration(domain: Domain) -> bool:
-    """Return True if libvirt says that the guest has migrated to here."""
-    return domain.is_libvirts and "(migrated)" in _run(
-        *_VIRSH, "domstate", "--reason", domain.uuid
-    )
+def room() -> int | None:
+    """Return the MiB that a new guest can have, or None if xl does not say."""
+    with contextlib.suppress(exceptions.UnavailableError):
+        info = _run("xl", "info")
+        if free := re.search(r"(?m)^free_memory *: *(\d+)", info):
+            return int(free[1]) + _spare_in_dom0("dom0_mem=" in info)
+    return None
+
+
+def _spare_in_dom0(has_fixed_size: bool) -> int:
+    """Unless dom0's size is fixed, the toolstack takes memory from it."""
+    options = autostart.settings_in(_XL_OPTIONS)
+    if chosen := re.search(r"autoballoon\s*=\W*(on|1|off|0)", options):
+        has_fixed_size = chosen[1] in ("off", "0")
+    meminfo = pathlib.Path("/proc/meminfo").read_text()
+    available = re.search(r"MemAvailable: *(\d+)", meminfo)
+    return int(available[1]) // 1024 if available and not has_fixed_size else 0
 
 
 def resume(domain: Domain) -> None:
@@ -123,29 +145,26 @@ def require_host_name(host: str) -> None:
         )
 
 
-def migration_command(domain: Domain, host: str) -> list[str]:
-    """Return the toolstack's command. It never holds the guest's name.
+def migration_commands(domain: Domain, host: str) -> list[list[str]]:
+    """Return the toolstack's command, and any that must follow it.
 
-    Libvirt leaves the guest paused on the target. Otherwise one lost reply
-    would make it run on both hosts.
+    None holds the guest's name. Libvirt leaves the guest paused on the target.
+    Otherwise one lost reply would make it run on both hosts.
     """
     require_host_name(host)
     if not domain.is_libvirts:
-        return [
-            "xl",
-            "migrate",
-            "-s",
-            shlex.join(SSH),
-            f"{domain.domid}",
-            host,
-        ]
+        ssh = shlex.join(SSH)
+        return [["xl", "migrate", "-s", ssh, f"{domain.domid}", host]]
     options = ["--live", "--suspend"]
     if domain.uuid in _run(*_VIRSH, "list", "--persistent", "--uuid"):
         options += ["--persistent", "--undefinesource"]
     user, at, name = host.rpartition("@")
     address = f"[{name}]" if ":" in name else name
     uri = f"xen+ssh://{user}{at}{address}/system?no_tty=1"
-    return [*_VIRSH, "migrate", *options, domain.uuid, uri]
+    commands = [[*_VIRSH, "migrate", *options, domain.uuid, uri]]
+    if autostart.is_set_in_libvirt(domain.name):
+        commands.append(["virsh", "--connect", uri, "autostart", domain.uuid])
+    return commands
 
 
 def _domain(line: str) -> Domain:
@@ -153,7 +172,8 @@ def _domain(line: str) -> Domain:
         raise exceptions.UnavailableError(
             f"'xl list -v' has printed a line that is no domain: {line!r}"
         )
-    return Domain(int(row["domid"]), row["name"], row["uuid"], row["state"])
+    name, uuid, state = row.group("name", "uuid", "state")
+    return Domain(int(row["domid"]), name, uuid, state, int(row["memory"]))
 
 
 def _is_stub(domain: Domain) -> bool:

@@ -18,6 +18,9 @@ _BRIDGE_KEY = re.compile(
     r"(:ovs/(?P<ovs>[^:]+))?(:linux/(?P<linux>[^:]+))?",
     re.IGNORECASE,
 )
+_IN_A_FILE = re.compile(
+    rf"""bridge\s*=\s*["']?({naming.UUID.pattern})""", re.IGNORECASE
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +72,11 @@ def port_in(bridge: str) -> str | None:
     """Return the port id in a NIC's configured bridge, if it has one."""
     key = _BRIDGE_KEY.fullmatch(bridge.strip())
     return key["port"].lower() if key else None
+
+
+def ports_in(text: str) -> list[str]:
+    """Return the port ids that an xl file or libvirt's XML names."""
+    return [port_id.lower() for port_id in _IN_A_FILE.findall(text)]
 
 
 def interim_bridge_for(bridge: str) -> str:

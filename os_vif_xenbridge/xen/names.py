@@ -30,6 +30,10 @@ def is_incoming(domain: str) -> bool:
     return domain.endswith("--incoming")
 
 
+def has_left(domain: str) -> bool:
+    return domain.endswith("--migratedaway")
+
+
 def guest_name(domain: str) -> str:
     """Remove the suffixes that xl adds for a migration or a stub domain."""
     return without_migration_suffix(domain.removesuffix(_STUB_DOMAIN_SUFFIX))

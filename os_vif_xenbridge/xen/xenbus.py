@@ -21,7 +21,7 @@ _DEVICE = "/dev/xen/xenbus"
 """The way to a xenstored that runs in a domain of its own."""
 
 _HEADER = struct.Struct("=4I")
-_READ, _WATCH, _WATCH_EVENT = 2, 4, 15
+_DIRECTORY, _READ, _WATCH, _WATCH_EVENT = 1, 2, 4, 15
 _MAX_MESSAGE_BYTES = _HEADER.size + 4096
 _OUT_OF_REACH = (errno.ENOENT, errno.EACCES, errno.ECONNREFUSED, errno.ENODEV)
 # An answer can come just as the caller's time runs out.
@@ -43,6 +43,10 @@ class Connection:
         """Return a key's value, or None if there is no such key."""
         kind, value = self._request(_READ, f"{path}\0", deadline)
         return value if kind == _READ else None
+
+    def children(self, path: str, deadline: Deadline) -> list[str]:
+        kind, names = self._request(_DIRECTORY, f"{path}\0", deadline)
+        return names.split("\0")[:-1] if kind == _DIRECTORY else []
 
     def watch(self, path: str, deadline: Deadline) -> None:
         kind, cause = self._request(_WATCH, f"{path}\0xenbridge\0", deadline)

@@ -36,10 +36,16 @@ class VifBackend:
     """Its domain has ended, and xl keeps it only for a core dump."""
     is_incoming: bool = False
     """Xl is migrating its guest to this host, and has not yet committed."""
+    has_left: bool = False
+    """Xl has given its guest to another host."""
     is_closing: bool = False
     """The toolstack is taking the NIC away."""
     mtu: int | None = None
     """Xl's ``mtu=``."""
+
+    @property
+    def domid(self) -> int:
+        return int(self.path.split("/")[-2])
 
 
 def read(path: str, deadline: Deadline) -> str | None:
@@ -51,6 +57,16 @@ def read(path: str, deadline: Deadline) -> str | None:
 def backend_at(path: str, deadline: Deadline) -> VifBackend | None:
     with _reading(deadline) as read_key:
         return _backend(path, read_key)
+
+
+def nic_keys(domid: int | str, key: str, deadline: Deadline) -> list[str]:
+    """Return one key of each of a domain's NICs, such as ``bridge``."""
+    top = f"backend/vif/{domid}"
+    with xenbus.connected() as store:
+        if store is None:
+            return []
+        paths = (f"{top}/{n}/{key}" for n in store.children(top, deadline))
+        return list(filter(None, (store.read(p, deadline) for p in paths)))
 
 
 def backends(
@@ -107,6 +123,7 @@ def _backend(path: str, read_key: _Read) -> VifBackend | None:
         is_preserved=xen_names.may_be_preserved(name)
         and read_key(f"/vm/{guest.uuid}/start_time") is None,
         is_incoming=xen_names.is_incoming(name),
+        has_left=xen_names.has_left(name),
         is_closing=read_key(f"{path}/online") == "0",
         mtu=int(mtu) if mtu and mtu.isdecimal() else None,
     )

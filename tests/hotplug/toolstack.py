@@ -31,6 +31,7 @@ def dom0(python=sys.executable):
     with contextlib.ExitStack() as stack:
         stack.enter_context(etc.private_copy())
         _cover(stack, "/var/log", "-t", "tmpfs", "tmpfs")
+        _cover(stack, "/var/lib", "-t", "tmpfs", "tmpfs")
         if os.path.exists("/dev/log"):
             _cover(stack, "/dev/log", "--bind", "/dev/null")
         LOG.parent.mkdir()

@@ -13,7 +13,7 @@ import struct
 import threading
 
 _HEADER = struct.Struct("=4I")
-_READ, _WATCH, _BEGIN, _COMMIT, _WRITE = 2, 4, 6, 7, 11
+_DIRECTORY, _READ, _WATCH, _BEGIN, _COMMIT, _WRITE = 1, 2, 4, 6, 7, 11
 _WATCH_EVENT, _ERROR = 15, 16
 
 
@@ -47,6 +47,10 @@ class _Client(socketserver.StreamRequestHandler):
         keys, path = self.server.keys, absolute(path)
         if verb == _READ and path in keys:
             return verb, keys[path].encode()
+        if verb == _DIRECTORY:
+            below = (key.partition(f"{path}/")[2] for key in list(keys))
+            names = {each.partition("/")[0] for each in below} - {""}
+            return verb, "".join(f"{name}\0" for name in names).encode()
         if verb == _WRITE:
             keys[path] = value
             for client, (top, token) in list(self.server.watches.items()):

@@ -12,6 +12,7 @@ from tests.support import command, services
 
 # These restart the agent with other options. Going last saves changing back.
 _RECONFIGURING = (
+    "test_migrate_hybrid",
     "test_neutron_bandwidth",
     "test_neutron_dhcp",
     "test_neutron_hybrid",

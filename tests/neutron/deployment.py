@@ -67,8 +67,8 @@ class WithAgent(_Deployment):
 
     has_agent = True
 
-    def __init__(self, directory):
-        super().__init__(directory)
+    def __init__(self, directory, overrides=""):
+        super().__init__(directory, overrides)
         self.agent = self._neutron("neutron-openvswitch-agent")
 
     @contextlib.contextmanager
@@ -168,6 +168,32 @@ class WithAgent(_Deployment):
         before = syncs()
         self.agent.start()
         self.agent.wait_for(lambda: syncs() > before)
+
+
+class WithL2Population(WithAgent):
+    """The same on VXLAN, where neutron tells each host where a port is."""
+
+    def __init__(self, directory):
+        super().__init__(
+            directory,
+            "[ml2]\ntype_drivers = vlan,vxlan\nproject_network_types = vxlan\n"
+            "mechanism_drivers = openvswitch,l2population\n"
+            "[ml2_type_vxlan]\nvni_ranges = 1:100\n",
+        )
+
+    def agent_for(self, host, overrides=""):
+        tunnels = _tunnels_at(host.tunnel_address)
+        return super().agent_for(host, f"{overrides}\n{tunnels}")
+
+    def end_tunnels_at(self, address):
+        self.configure_agent(_tunnels_at(address))
+
+
+def _tunnels_at(address):
+    return (
+        "[agent]\ntunnel_types = vxlan\nl2_population = true\n"
+        f"[ovs]\nlocal_ip = {address}\n"
+    )
 
 
 def _set_last_heartbeat(value, hosts):

@@ -103,7 +103,7 @@ class Pool:
 @pytest.fixture
 def roles(proxy):
     """The roles of our credentials, which keystone would tell neutron."""
-    roles = {"admin"}
+    roles = {"admin", "service"}
 
     class Handler(proxy.RequestHandlerClass):
         def _forward(self, body=None):
@@ -213,12 +213,12 @@ def test_further_moves(pool, roles):
     xapi, (xcp1, xcp2), port = pool.xapi, pool.members.values(), pool.port
     xcp1.xenbridge(*PLUG)
     xcp2.xenbridge(*PLUG)  # Cancels that move.
-    assert pool.port["device_owner"] == "compute:xen"
+    assert pool.port["binding:profile"] == {}
 
-    # With this role, neutron gives the port a second binding for the move.
-    roles.add("service")
+    # Without this role, neutron wires the port only after the move.
+    roles.remove("service")
     xcp1.xenbridge(*PLUG)
-    assert pool.port["binding:profile"] == {"migrating_to": "xcp1"}
+    assert pool.port["binding:profile"] == {}
     pool.assert_only_pings_get_in(xcp2)
     xapi.migrate(pool.vm, xcp1.ref)
     xcp2.daemon.await_log("unplugged after its move")

@@ -15,6 +15,7 @@ import time
 from os_vif_xenbridge.testing import commands, frames
 from tests.support import services
 
+_ETH_P_RARP = 0x8035
 OPEN_PORT = 5000
 """Where the suites' security groups and ACLs let traffic in."""
 CLOSED_PORT = 5001
@@ -141,6 +142,23 @@ def arrivals(sender, receiver, control=None, **probes):
             for name, frame in probes.items()
         }
     return {name: vlan for name, vlan in heard.items() if vlan is not None}
+
+
+def rarps_at(peer):
+    """Return a socket for `announced`."""
+    with peer.guest.entered():
+        raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    raw.bind(("eth0", _ETH_P_RARP))
+    raw.settimeout(30)
+    return raw
+
+
+def announced(raw):
+    frame = raw.recv(100)
+    # A reverse request, in which the sender asks about itself.
+    assert frame[14:22] == bytes.fromhex("0001 0800 06 04 0003")
+    assert frame[22:28] == frame[32:38] == frame[6:12]
+    return frame[6:12].hex(":")
 
 
 def delivery(sender, receiver, frame):

@@ -179,7 +179,7 @@ def announce(port_id: str, give_up_at: float) -> None:
 
 @CONTEXT.entrypoint
 def announce_on_ovs(
-    port_id: str, mac: str, ofport: int, give_up_at: float
+    port_id: str, mac: str, vlan: int, ofport: int, give_up_at: float
 ) -> None:
     """Have an OVS interim bridge send a RARP. Only root has its socket."""
     bridge = naming.interim_bridge_name(port_id)
@@ -187,7 +187,9 @@ def announce_on_ovs(
     directory = stock_ovs.socket().parent
     seconds = Deadline(give_up_at).remaining()
     try:
-        openflow.send(directory, bridge, ofport, rarp.frame(mac), seconds)
+        openflow.send(
+            directory, bridge, ofport, rarp.frame(mac, vlan), seconds
+        )
     except OSError as error:
         raise exceptions.UnavailableError(
             f"bridge {bridge} did not send a RARP: {error}"

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model import naming, rarp
 from os_vif_xenbridge.ovs.snapshot import OvsSnapshot, Port
 
 NO_NOTE: Mapping[str, None] = dict.fromkeys(
@@ -37,6 +37,12 @@ def vlan_of(far_end: Port, snapshot: OvsSnapshot) -> int:
     """Return the guest's VLAN that a pair carries. The parent's is 0."""
     near = snapshot.port(far_end.options["peer"])
     return (near and near.tag) or 0
+
+
+def subports(bridge: str, snapshot: OvsSnapshot) -> list[rarp.Source]:
+    ends = far_ends(bridge, snapshot) if naming.is_trunk_bridge(bridge) else []
+    found = (rarp.Source(e.attached_mac, vlan_of(e, snapshot)) for e in ends)
+    return [each for each in found if all(each)]
 
 
 def is_parents_link(port: Port) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from os_vif_xenbridge.model.differences import Difference
 from os_vif_xenbridge.reconcile.actions import Action, Wait
-from os_vif_xenbridge.reconcile.decide import moves, starts, upkeep
+from os_vif_xenbridge.reconcile.decide import moves, pool, starts, upkeep
 from os_vif_xenbridge.reconcile.facts import Facts, Role
 from os_vif_xenbridge.reconcile.findings import port
 
@@ -22,11 +22,12 @@ _RULES: dict[Role, Sequence[_Rule]] = {
     Role.DAEMON: (
         upkeep.gate,
         upkeep.announce,
+        moves.detour,
         upkeep.restore,
-        moves.libvirt_start,
         moves.arrival,
         moves.departure,
-        moves.follow_vm,
+        moves.old_share,
+        pool.follow_vm,
         moves.release,
         upkeep.link_type,
         upkeep.repair,

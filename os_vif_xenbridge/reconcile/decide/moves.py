@@ -12,18 +12,20 @@ import dataclasses
 
 from os_vif_xenbridge.backend import Reason
 from os_vif_xenbridge.model.differences import Difference
-from os_vif_xenbridge.model.pool import PoolGuest
+from os_vif_xenbridge.model.proof import Manager
 from os_vif_xenbridge.model.snapshot import Nic
+from os_vif_xenbridge.model.wiring import DEAD_VLAN, Kind
 from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.client import NeutronPort
 from os_vif_xenbridge.neutron.view import Answer
-from os_vif_xenbridge.reconcile import notes, wanted
+from os_vif_xenbridge.reconcile import wanted
 from os_vif_xenbridge.reconcile.actions import (
     Action,
     Announce,
     CancelArrival,
     CancelDeparture,
     ChangeNotes,
+    Detour,
     Plug,
     Take,
     Unplug,
@@ -40,23 +42,38 @@ _Findings = Sequence[Difference]
 _SECONDS_WITHOUT_A_DOMAIN = 5
 # Most guests that leave a port have only stopped. After this time, the regular
 # comparison with neutron is enough.
-_SECONDS_OF_ASKING_AFTER_A_GUEST = 60
+SECONDS_OF_ASKING_AFTER_A_GUEST = 60
 _SECONDS_TO_BECOME_ACTIVE = 30
-_RUNS = (Domain.RUNNING, Domain.MIGRATED)
+_SECONDS_TO_BECOME_ACTIVE_UNDER_OVN = 5
+# The toolstack unpauses a guest, or takes it back, well within this time.
+_SECONDS_OF_A_LASTING_PAUSE = 5
+_SECONDS_TO_RENEW_A_DETOUR = Detour.SECONDS / 3
 _HAS_MOVER = Wait(1, "another process is moving its guest")
-_NO_ANSWER = "neutron has not answered"
-_UNPLUGGED = "unplugged after its move"
+NO_ANSWER = "neutron has not answered"
+UNPLUGGED = "unplugged after its move"
 
 
-def libvirt_start(facts: Facts, findings: _Findings) -> Action | None:
-    """Only once a guest runs does libvirt tell a move from a start."""
-    if (note := facts.notes.start) is None:
+def detour(facts: Facts, findings: _Findings) -> Action | None:
+    """Let this host's guests reach a guest that is wired here, and is away.
+
+    The openvswitch firewall hands their frames straight to its empty uplink.
+    """
+    nic, noted = facts.nic, facts.notes
+    if nic is None or facts.settings.xenapi_url:
         return None
-    if facts.notes.arrival or facts.domain in (Domain.RUNNING, Domain.ABSENT):
-        return ChangeNotes(forget=note)
-    if facts.domain is Domain.MIGRATED:
-        return ChangeNotes(note._replace(kind=notes.Kind.ARRIVAL), note)
-    return waits.again(facts, "its guest does not run yet", at_least=0.25)
+    if nic.is_in_use:
+        is_on = facts.detour_age < Detour.SECONDS
+        return Detour(nic.wiring, is_wanted=False) if is_on else None
+    is_away = noted.moving_guest or (noted.has_moved_away and noted.used)
+    is_tagged = nic.vlan not in (None, DEAD_VLAN)
+    if not (is_away and is_tagged and nic.wiring.kind is Kind.OVS):
+        return None
+    # The port's tag may have changed.
+    is_old = facts.detour_age > facts.unchanged_for
+    if is_old or facts.detour_age >= _SECONDS_TO_RENEW_A_DETOUR:
+        return Detour(nic.wiring, is_wanted=True)
+    left = _SECONDS_TO_RENEW_A_DETOUR - facts.detour_age
+    return Wait(left, "its guest is on another host")
 
 
 def arrival(facts: Facts, findings: _Findings) -> Action | None:
@@ -68,7 +85,7 @@ def arrival(facts: Facts, findings: _Findings) -> Action | None:
     # A mover knows whether the toolstack has yet to begin.
     if facts.domain is Domain.ABSENT and facts.role is Role.DAEMON:
         return _undo_arrival(facts, note)
-    if facts.domain not in _RUNS:
+    if not _is_here(facts):
         return waits.again(facts, "its guest does not run here")
     if (nic := facts.nic) is None:
         return None if facts.lost else ChangeNotes(forget=note)
@@ -77,7 +94,7 @@ def arrival(facts: Facts, findings: _Findings) -> Action | None:
         return Announce(nic.wiring)
     answer = facts.current_answer
     if not (answer and answer.has_live_agent):
-        lack = "neutron's agent on this host is dead" if answer else _NO_ANSWER
+        lack = "neutron's agent on this host is dead" if answer else NO_ANSWER
         return waits.for_neutron(facts, lack)
     return _finish_arrival(facts, note, nic, answer)
 
@@ -90,14 +107,25 @@ def departure(facts: Facts, findings: _Findings) -> Action | None:
         return _HAS_MOVER
     if facts.domain is Domain.ABSENT:
         return None
-    if facts.domain not in _RUNS:
+    if not _is_here(facts):
         return waits.again(facts, "its guest does not run", at_least=0.5)
     # The target may have announced the guest.
     if facts.nic and not facts.is_announced:
         return Announce(facts.nic.wiring)
     if not facts.current_answer:
-        return waits.for_neutron(facts, _NO_ANSWER)
+        return waits.for_neutron(facts, NO_ANSWER)
     return CancelDeparture(note)
+
+
+def old_share(facts: Facts, findings: _Findings) -> Action | None:
+    """End a share whose move nobody remembers, as after a reboot."""
+    answer, noted = facts.current_answer, facts.notes
+    port = answer.bound_here if answer else None
+    if noted.moving_guest or noted.has_moved_away or facts.settings.xenapi_url:
+        return None
+    if port and bindings.is_ours(port) and bindings.destination(port):
+        return Unshare(port.id)
+    return None
 
 
 def release(facts: Facts, findings: _Findings) -> Action | None:
@@ -106,46 +134,21 @@ def release(facts: Facts, findings: _Findings) -> Action | None:
     Until then the OVS agent hands this host's frames to the empty uplink.
     """
     nic, noted = facts.nic, facts.notes
+    has_run_here = noted.used or noted.departure or noted.has_moved_away
     if (
-        not (nic and (noted.used or noted.departure) and facts.has_credentials)
+        not (nic and has_run_here and facts.has_credentials)
         or (nic.is_in_use or noted.arrival or noted.has_mover)
         or (facts.belongs_to_nova or facts.settings.xenapi_url)
     ):
         return None
-    if _has_left(facts.current_answer):
-        return Unplug(nic.wiring, Reason.MOVED, True, _UNPLUGGED)
-    if facts.unchanged_for < _SECONDS_OF_ASKING_AFTER_A_GUEST:
+    if has_left(facts.current_answer):
+        return Unplug(nic.wiring, Reason.MOVED, UNPLUGGED)
+    if facts.unchanged_for < SECONDS_OF_ASKING_AFTER_A_GUEST:
         return waits.for_neutron(facts, "its guest may have moved", at_least=1)
     return None
 
 
-def follow_vm(facts: Facts, findings: _Findings) -> Action | None:
-    """Keep a port with its pool's VM, through a host's reboot and a move."""
-    if not (facts.settings.is_pool_without_nova and facts.has_credentials):
-        return None
-    answer, guest, nic = facts.current_answer, facts.pool_guest, facts.nic
-    if answer is None:
-        has_left = nic and facts.notes.used and not nic.is_in_use
-        is_due = (
-            facts.may_follow_its_vm or has_left or (nic and not facts.answer)
-        )
-        return waits.for_neutron(facts, _NO_ANSWER) if is_due else None
-    if not (answer.port and answer.has_live_agent):
-        return None
-    if nic is None:
-        return _plug_for_vm(facts, answer, guest) if guest else None
-    if guest and facts.is_bound_to_other_member:
-        if guest.is_here and nic.xapi.runs_here:
-            return Take(facts.port_id)
-        if guest.is_elsewhere and facts.notes.used and _has_left(answer):
-            return Unplug(nic.wiring, Reason.MOVED, summary=_UNPLUGGED)
-    is_young = facts.unchanged_for < _SECONDS_OF_ASKING_AFTER_A_GUEST
-    if is_young and facts.notes.used and not nic.is_in_use:
-        return waits.for_neutron(facts, "its VM may have moved", at_least=1)
-    return None
-
-
-def _has_left(answer: Answer | None) -> bool:
+def has_left(answer: Answer | None) -> bool:
     """Return True if the port is another host's, and is not coming back."""
     return bool(
         answer
@@ -153,6 +156,15 @@ def _has_left(answer: Answer | None) -> bool:
         and answer.has_live_agent
         and answer.is_bound_elsewhere
         and bindings.destination(answer.port) != answer.host
+    )
+
+
+def _is_here(facts: Facts) -> bool:
+    """Return True if the guest runs here, or has been left paused here."""
+    return facts.domain is Domain.RUNNING or (
+        facts.domain is Domain.PAUSED
+        and facts.unchanged_for > _SECONDS_OF_A_LASTING_PAUSE
+        and bool(facts.nic and facts.nic.is_in_use)
     )
 
 
@@ -164,7 +176,7 @@ def _undo_arrival(facts: Facts, note: Note) -> Action:
     if facts.nic and not facts.nic.is_in_use:
         return Unplug(facts.nic.wiring)
     if not facts.current_answer:
-        return waits.for_neutron(facts, _NO_ANSWER)
+        return waits.for_neutron(facts, NO_ANSWER)
     return CancelArrival(note)
 
 
@@ -187,6 +199,11 @@ def _await_active(
     facts: Facts, note: Note, nic: Nic, port: NeutronPort, bound_for: float
 ) -> Action:
     is_active = port.status == "ACTIVE" or not port.is_enabled
+    if not is_active and _has_missed_ovns_claim(facts, nic, bound_for):
+        summary = "plugged again, so that neutron sets it ACTIVE"
+        return Plug(
+            nic.wiring, opens_later=True, renews_uplink=True, summary=summary
+        )
     if not is_active and bound_for > _SECONDS_TO_BECOME_ACTIVE:
         return Take(port.id, note)
     if port.is_enabled and not facts.is_gate_open:
@@ -197,6 +214,20 @@ def _await_active(
     if facts.announcement_age > facts.answer_age:
         return Announce(nic.wiring)
     return ChangeNotes(forget=note, summary="its move is finished")
+
+
+def _has_missed_ovns_claim(facts: Facts, nic: Nic, bound_for: float) -> bool:
+    """Neutron sets a port DOWN as it moves the binding.
+
+    Its OVN driver sets it ACTIVE again only if the source lets go before the
+    target claims it (`PortBindingChassisUpdateEvent`), or at a new claim.
+    """
+    waited = min(bound_for, facts.unchanged_for) - facts.answer_age
+    return (
+        nic.link.manager is Manager.OVN
+        and facts.is_gate_open
+        and waited > _SECONDS_TO_BECOME_ACTIVE_UNDER_OVN
+    )
 
 
 def _plug_as_bound(facts: Facts, nic: Nic, port: NeutronPort) -> Plug | None:
@@ -210,20 +241,3 @@ def _plug_as_bound(facts: Facts, nic: Nic, port: NeutronPort) -> Plug | None:
     if plug.wiring == found and (nic.link.uplink or not found.needs_ovs):
         return None
     return dataclasses.replace(plug, opens_later=True)
-
-
-def _plug_for_vm(
-    facts: Facts, answer: Answer, guest: PoolGuest
-) -> Action | None:
-    port = answer.bound_here
-    if port is None or guest.is_elsewhere:
-        return None
-    # The agent does not wire a new uplink for a port that is leaving.
-    if bindings.destination(port):
-        return Unshare(port.id)
-    request = wanted.request_for_vm(port, guest, answer.mtu)
-    plug = wanted.choose(request, None, port, facts.firewall, facts.settings)
-    # As a repair, it also puts a running guest's devices back.
-    return dataclasses.replace(
-        plug, repairs=(), opens_later=True, summary="plugged again"
-    )

@@ -11,7 +11,8 @@ from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.reconcile import notes, wanted
 from os_vif_xenbridge.reconcile.actions import Attach, Plug, Refuse, Take
 from os_vif_xenbridge.reconcile.facts import Facts
-from os_vif_xenbridge.reconcile.start import Start
+from os_vif_xenbridge.reconcile.start import Holder, Start
+from os_vif_xenbridge.xen import moved
 from os_vif_xenbridge.xen.guest_config import BridgeKey
 
 
@@ -20,7 +21,10 @@ def attach(facts: Facts, start: Start) -> Attach | Refuse:
         _require_usable_port(start)
         plug = _checked_plug(facts, start)
         _require_free(facts, start, plug.wiring)
-        _require_network_after_move(facts, start)
+        if start.is_incoming:
+            _require_network_after_move(facts, start)
+        else:
+            _require_only_copy(facts, start)
     except exceptions.XenbridgeError as error:
         return Refuse(error)
     plug = dataclasses.replace(
@@ -30,17 +34,23 @@ def attach(facts: Facts, start: Start) -> Attach | Refuse:
         opens_later=facts.role.opens_gates,
         expects_guest=True,
     )
-    return Attach(plug, start.device, start.first_name, _note(start))
+    return Attach(plug, start.device, start.first_name, _note(facts, start))
 
 
 def binding(start: Start) -> Take | None:
-    """Bind a guest's port that no host has. Its move binds any other."""
-    answer = start.answer
+    """Bind a port that no host has, or whose host has let its guest go."""
+    answer, claim = start.answer, start.claim
     port = answer.port if answer and answer.has_live_agent else None
-    is_free = port and not port.host and not port.obstacle
-    if port and is_free and port.mac == start.device.mac:
-        return Take(port.id)
-    return None
+    if not port or port.obstacle or port.mac != start.device.mac:
+        return None
+    # A host that only seems dead would go on writing to the guest's disks. So
+    # that is enough only for a start that someone has decided on.
+    is_free = (
+        not port.host
+        or claim.holder is Holder.RELEASED_IT
+        or (claim.holder is Holder.DEAD and not claim.autostarts)
+    )
+    return Take(port.id, holder=port.host) if is_free else None
 
 
 def _require_usable_port(start: Start) -> None:
@@ -117,11 +127,42 @@ def _require_network_after_move(facts: Facts, start: Start) -> None:
     """After a refusal, xl resumes the guest on the source."""
     uplink = facts.nic.link.uplink if facts.nic else None
     has_network = (uplink and uplink.is_wired) or facts.users
-    if start.is_incoming and start.is_neutron_down and not has_network:
+    if start.is_neutron_down and not has_network:
         raise exceptions.UnavailableError(
-            f"neutron does not answer, so port {facts.port_id} cannot move "
+            f"neutron cannot be asked, so port {facts.port_id} cannot move "
             "here: the guest stays where it has a network"
         )
+    port, uuid = start.answer and start.answer.port, start.device.domain_uuid
+    # 'xenbridge migrate' has seen the guest run on the port.
+    is_unchecked = start.other_host and not facts.notes.arrival
+    if port and is_unchecked and port.names_other_instance(uuid):
+        raise exceptions.ConflictError(
+            f"port {port.id} belongs to instance {port.device_id} on "
+            f"{port.host}, and not to {uuid}: if it is this guest's, move it "
+            "with 'xenbridge migrate'"
+        )
+
+
+def _require_only_copy(facts: Facts, start: Start) -> None:
+    claim, holder = start.claim, start.claim.holder
+    if start.belongs_to_nova or (
+        claim.lives_here and holder not in (Holder.RUNS_IT, Holder.SENDS_IT)
+    ):
+        return
+    if start.other_host:
+        cause = (
+            f"port {facts.port_id} is bound to {start.other_host}, which "
+            f"{holder.value}{claim.detail and f' ({claim.detail})'}"
+        )
+    # With no credentials, only a start at boot is nobody's decision.
+    elif facts.notes.has_moved_away and (
+        facts.has_credentials or claim.autostarts
+    ):
+        cause = "it has moved to another host"
+    else:
+        return
+    guest = start.device.instance_name
+    raise moved.refusal(guest, cause, claim.unlisted_ports)
 
 
 def _with_guest(facts: Facts, start: Start, wiring: Wiring) -> Wiring:
@@ -134,8 +175,10 @@ def _with_guest(facts: Facts, start: Start, wiring: Wiring) -> Wiring:
     return dataclasses.replace(wiring, instance_id=uuid, instance_name=name)
 
 
-def _note(start: Start) -> notes.Note | None:
-    if not (start.is_incoming or start.may_be_incoming):
+def _note(facts: Facts, start: Start) -> notes.Note | None:
+    # With an answer, the old host would have released the port.
+    is_unfinished = facts.notes.has_arrived and start.is_neutron_down
+    if not (facts.has_credentials and (start.is_incoming or is_unfinished)):
         return None
-    kind = notes.Kind.ARRIVAL if start.is_incoming else notes.Kind.START
-    return notes.Note(kind, start.device.domain_uuid, start.key.port_id)
+    uuid = start.device.domain_uuid
+    return notes.Note(notes.Kind.ARRIVAL, uuid, facts.port_id)

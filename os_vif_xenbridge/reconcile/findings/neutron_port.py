@@ -48,7 +48,8 @@ def binding_faults(facts: Facts) -> list[Difference]:
     if answer is None or answer.bound_here:
         return []
     if answer.port:
-        return [_not_bound(answer.port, answer.host)]
+        is_on_its_way = facts.notes.arrival and facts.notes.has_mover
+        return [] if is_on_its_way else [_not_bound(answer.port, answer.host)]
     is_in_use = not facts.nic or facts.nic.is_in_use
     return [
         Difference(

@@ -3,7 +3,6 @@
 
 import os
 import select
-import socket
 
 import pytest
 
@@ -11,9 +10,7 @@ from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.testing import commands, guests, openvswitch, ports
 from tests.functional.linux import rig
-from tests.support import agent
-
-ETH_P_RARP = 0x8035
+from tests.support import agent, traffic
 
 
 @pytest.fixture
@@ -32,22 +29,6 @@ def make_tenant(ovs):
         return rig.Tenant(ovs, number, kind, port)
 
     return make
-
-
-def listening(peer):
-    with peer.guest.entered():
-        raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-    raw.bind(("eth0", ETH_P_RARP))
-    raw.settimeout(30)
-    return raw
-
-
-def announced(raw):
-    frame = raw.recv(100)
-    # A reverse request, in which the sender asks about itself.
-    assert frame[14:22] == bytes.fromhex("0001 0800 06 04 0003")
-    assert frame[22:28] == frame[32:38] == frame[6:12]
-    return frame[6:12].hex(":")
 
 
 def come_up(ovs, port, name):
@@ -71,7 +52,7 @@ def test_a_xen_device_is_announced(
     for number, kind in enumerate(rig.KINDS, 1):
         tenant = make_tenant(kind, number)
         nova.call("plug", [number], kind=kind)
-        with listening(tenant.wire_up()) as raw:
+        with traffic.rarps_at(tenant.wire_up()) as raw:
             come_up(ovs, tenant.port, f"vif{number}.0-emu")
             # Green threads stand still while the worker waits for its input.
             give_up = Deadline.after(30)
@@ -79,7 +60,7 @@ def test_a_xen_device_is_announced(
                 select.select([raw], [], [], 0)[0] or give_up.expired()
             ):
                 nova.call("plug", [number], kind=kind)
-            assert announced(raw) == tenant.port.mac
+            assert traffic.announced(raw) == tenant.port.mac
     commands.wait_until(
         lambda: not any(name.startswith("xba") for name in rig.links()),
         "the helper's taps to go",
@@ -93,10 +74,10 @@ def test_a_kvm_device_is_not_announced(ovs, make_tenant, plugin):
     xen.port.plug()
     peer = kvm.wire_up()
     ovs.bind(xen.port.id, kvm.number)
-    with listening(peer) as raw:
+    with traffic.rarps_at(peer) as raw:
         come_up(ovs, kvm.port, naming.guest_device_name(kvm.port.id))
         come_up(ovs, xen.port, "vif1.0")
-        assert announced(raw) == xen.port.mac
+        assert traffic.announced(raw) == xen.port.mac
 
 
 def test_an_unprivileged_caller_opens_each_gate_and_then_announces(
@@ -113,7 +94,7 @@ def test_an_unprivileged_caller_opens_each_gate_and_then_announces(
         port = ports.port(number, kind)
         nova.call("plug", [number], kind=kind)
         (uplink,) = ovs.carriers(port.id)
-        with listening(router) as raw:
+        with traffic.rarps_at(router) as raw:
             come_up(ovs, port, f"vif{number}.0")
             ovs.tag(uplink, 3)
             if kind == "hybrid":
@@ -122,4 +103,4 @@ def test_an_unprivileged_caller_opens_each_gate_and_then_announces(
             agent.add_anti_spoofing(ovs, uplink, port.mac)
             if kind == "ovs":
                 agent.finish(ovs, uplink)
-            assert announced(raw) == port.mac
+            assert traffic.announced(raw) == port.mac

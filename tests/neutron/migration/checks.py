@@ -31,9 +31,9 @@ class _Command(subprocess.Popen):
 
 
 @contextlib.contextmanager
-def migrating(source, guest):
+def migrating(source, guest, target="xen2"):
     """Yield the command, while it runs."""
-    words = ["migrate", "-f", "json", "--", guest.name, "xen2"]
+    words = ["migrate", "-f", "json", "--", guest.name, target]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with _Command([*source.xenbridge.argv, *words], **pipes, text=True) as run:
         try:

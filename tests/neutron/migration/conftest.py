@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 import contextlib
+import functools
 
 import pytest
 
@@ -7,16 +8,30 @@ from os_vif_xenbridge.testing import commands
 from tests.neutron.migration import guests, hosts
 from tests.support import services, traffic
 
+_GUESTS_FILES = "/etc/xen/auto /etc/xen/*.cfg /etc/libvirt/libxl /run/libvirt"
+
 
 @pytest.fixture(scope="module")
 def hosts_agent_options():
     return ""
 
 
-@pytest.fixture(scope="module")
-def two_hosts(neutron, hosts_agent_options):
-    with hosts.pair(neutron, hosts_agent_options) as made:
-        yield made
+@pytest.fixture(scope="session")
+def pairs(neutron):
+    """Modules share their two hosts, unless the agents' options differ."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.lru_cache(maxsize=1)
+        def pair_with(options):
+            stack.close()
+            return stack.enter_context(hosts.pair(neutron, options))
+
+        yield pair_with
+
+
+@pytest.fixture
+def two_hosts(pairs, hosts_agent_options):
+    return pairs(hosts_agent_options)
 
 
 @pytest.fixture
@@ -46,6 +61,7 @@ def api(two_hosts):
         )
         for note in host.notes():
             note.unlink()
+        host.run("sh", "-c", f"rm -rf {_GUESTS_FILES}")
         if any(name.startswith("xb") for name in host.ovs.ports("br-int")):
             host.xenbridge("unplug", "--all", "--force")
 

@@ -5,12 +5,14 @@ import contextlib
 import itertools
 import json
 import os
+import pathlib
 import socket
 import uuid
 
 from os_vif_xenbridge.model import rarp
 from os_vif_xenbridge.testing import commands, guests
 from tests.neutron import tenants
+from tests.neutron.migration.toolstack import LOCAL
 from tests.support import traffic
 
 _numbers = itertools.count(1)
@@ -55,6 +57,34 @@ class Guest:
     def start(self, host):
         host.run("xl", "create", json.dumps(self.config))
         tenants.await_status("ACTIVE", *self.ports)
+
+    def try_to_start(self, host):
+        """Return why it was refused, or ""."""
+        done = host.attempt("xl", "create", json.dumps(self.config))
+        return done.stderr if done.returncode else ""
+
+    def autostart(self, host):
+        if self.config["toolstack"] == "virsh":
+            host.run("virsh", "--connect", LOCAL, "autostart", self.name)
+            return
+        nics = [
+            ",".join(map("=".join, nic.items())) for nic in self.config["nics"]
+        ]
+        file = pathlib.Path(f"/etc/xen/{self.name}.cfg")
+        (host.root / file.relative_to("/")).write_text(
+            f"name = {self.name!r}\nvif = {nics}\n# {json.dumps(self.config)}"
+        )
+        host.run("mkdir", "-p", "/etc/xen/auto")
+        host.run("ln", "-s", file, "/etc/xen/auto")
+
+    def migrate_plainly(self, source, target, *options):
+        """Return why it failed, or ""."""
+        words = ["xl", "migrate", *options, self.name, target.name]
+        if self.config["toolstack"] == "virsh":
+            words = ["virsh", "--connect", LOCAL, "migrate", "--live"]
+            words += [*options, self.name, f"xen+ssh://{target.name}/system"]
+        done = source.attempt(*words)
+        return done.stderr if done.returncode else ""
 
     def close(self):
         os.close(self._namespace)

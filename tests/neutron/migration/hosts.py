@@ -32,6 +32,7 @@ hostname "$2"
 mount -n -t sysfs sysfs /sys
 mount -n --bind "$1/run" /run
 mount -n --bind "$1/log" /var/log
+mount -n --bind "$1/lib" /var/lib
 mount -n --bind "$1/sbin" /usr/local/sbin
 mount -n --bind "$1/etc" /etc
 [ ! -e /dev/log ] || mount -n --bind /dev/null /dev/log
@@ -39,6 +40,7 @@ echo Mounted
 exec sleep infinity
 """
 _XL = f"""#!/bin/sh
+[ "$*" != info ] || exec cat /run/toolstack/info
 [ "$*" = "list -v" ] || exec {sys.executable} -IS {_TOOLSTACK} xl "$@"
 echo 'Name ID Mem VCPUs State Time(s) UUID Reason-Code Security Label'
 echo 'Domain-0 0 512 1 r----- 9.1 00000000-0000-0000-0000-000000000000 - -'
@@ -108,6 +110,32 @@ class XenHost:
 
     def notes(self):
         return list((self.root / "run/xenbridge").glob("*s/*"))
+
+    def set_free_memory(self, size):
+        (self.stages / "info").write_text(
+            f"free_memory : {size}\nxen_commandline : dom0_mem=512M\n"
+        )
+
+    def autostart_entries(self):
+        """Return their paths, as the host sees them."""
+        found = (
+            self.root.glob(f"etc/{place}/*")
+            for place in ("xen/auto", "libvirt/libxl/autostart")
+        )
+        return [f"/{p.relative_to(self.root)}" for each in found for p in each]
+
+    def reboot(self):
+        """Lose the guests and our part of /run. Return the failed starts."""
+        self.daemon.kill()
+        for row in self.stages.glob("*.row"):
+            self.run("xl", "crash", row.stem)
+        shutil.rmtree(self.root / "run/xenbridge")
+        self.daemon.start()
+        starts = (
+            self.attempt("xl", "create", entry)
+            for entry in self.autostart_entries()
+        )
+        return "".join(each.stderr for each in starts if each.returncode)
 
     def await_agent(self, is_hybrid):
         def is_up():
@@ -214,8 +242,15 @@ class XenHost:
         shutil.rmtree(etc / "ssh")
         xens = pathlib.Path(os.environ["XENBRIDGE_XEN_SCRIPTS"], "etc/xen")
         shutil.copytree(xens, etc / "xen", dirs_exist_ok=True)
-        for directory in ("log/xen", "run/sshd", "run/toolstack", "run/root"):
+        for directory in (
+            "lib",
+            "log/xen",
+            "run/sshd",
+            "run/toolstack",
+            "run/root",
+        ):
             (self.root / directory).mkdir(parents=True)
+        self.set_free_memory(8192)
         (self.root / "run/openvswitch").symlink_to(self.ovs.directory)
         auth = {"token": "any", "endpoint": neutron_url}
         cloud = {"auth_type": "admin_token", "auth": auth}

@@ -8,6 +8,7 @@ import threading
 import requests
 
 _NEUTRON = "127.0.0.1:9696"
+_NO_REVISION = f"revision_number={2**62}"
 
 
 class _Handler(server.BaseHTTPRequestHandler):
@@ -17,6 +18,10 @@ class _Handler(server.BaseHTTPRequestHandler):
         self.server.may_answer.wait()
         if self.server.is_cut:
             return self._reply(503, b"")
+        if self.command != "GET":
+            if self.server.role == "reader":
+                return self._reply(403, b"")
+            self.server.before_write(self.command)
         with requests.Session() as session:
             session.trust_env = False  # No proxy.
             reply = session.request(
@@ -26,7 +31,8 @@ class _Handler(server.BaseHTTPRequestHandler):
                 headers={**self.headers, "X-Auth-Token": self.server.role},
                 timeout=90,
             )
-        if self.command != "GET" and reply.ok:
+        is_probe = self.headers["If-Match"] == _NO_REVISION
+        if self.command != "GET" and reply.ok and not is_probe:
             self.server.writes.append(f"{self.command} {self.path}")
             self.server.after_write()
         self._reply(reply.status_code, reply.content)
@@ -59,9 +65,10 @@ class Relay(server.ThreadingHTTPServer):
 
     def reset(self):
         self.role = "admin"
-        """Or "service", for an admin who has that role too."""
+        """Or "service", for an admin who has that role too, or "reader"."""
         self.is_cut = False
         self.writes = []
+        self.before_write = lambda method: None
         self.after_write = lambda: None
         """Is called before the reply is passed on."""
 

@@ -34,21 +34,30 @@ MOVED = "migrated", "it runs on xen2"
         pytest.param("admin", "virsh", marks=soak),
     ],
 )
-def test_a_move(neutron, net, boot, source, target, api, role, toolstack):
+def test_a_move(net, boot, source, target, api, role, toolstack):
     api.role = role
     # No shell would get through this name.
     guest = boot(toolstack=toolstack, name="-a b;$(c'")
-    is_early = neutron.has_agent or role == "service"
+    is_early = role == "service"
     with (
+        guests.neighbour(net, target) as near,
         checks.undisturbed(guest, net.peer),
+        source.held_at("copying") as await_copy,
         target.held_at("running") as await_arrival,
         checks.migrating(source, guest) as command,
     ):
+        await_copy()
+        with guests.connection(guest, near) as exchange:
+            exchange()
+        assert not traffic.breaches(guest.device, guest.port, near)
+        source.release("copying")
         await_arrival()
         assert checks.in_neutron(guest.port)["host"] == "xen1"
         assert checks.is_wired(target, guest.port) == is_early
         target.release("running")
         assert command.rows() == {guest.name: MOVED}
+        traffic.await_ping(near, guest)
+        assert not traffic.breaches(guest.device, guest.port, near)
     checks.assert_at_rest(guest, target, source, net.peer)
     assert source.notes() == []
 
@@ -76,11 +85,7 @@ def test_the_commands_of_the_manual(make_network, source, target):
         traffic.await_ping(guest.device, net.peer)
         assert " active " in run("xen.md", "xenbridge check")
 
-        auto = source.root / "etc/xen/auto/web1.cfg"
-        auto.parent.mkdir(exist_ok=True)
-        auto.write_text(printed)
         run("migration.md", "--dry-run")
-        assert not auto.exists()
         assert (source.domains(), list(target.domains())) == ({}, ["web1"])
         traffic.await_ping(guest.device, net.peer)
         target.run("xl", "destroy", guest.name)
@@ -92,18 +97,11 @@ def test_the_commands_of_the_manual(make_network, source, target):
 )
 def test_a_plain_migration_ends_well(net, boot, source, target, toolstack):
     guest = boot(toolstack=toolstack)
-    words = {
-        "xl": ["migrate", guest.name, "xen2"],
-        "virsh": [
-            *("--connect", "xen:///system", "migrate", "--live"),
-            *(guest.name, "xen+ssh://xen2/system"),
-        ],
-    }
     with (
         guests.neighbour(net, source) as near,
         checks.undisturbed(guest, net.peer),
     ):
-        source.run(toolstack, *words[toolstack])
+        assert not guest.migrate_plainly(source, target)
         checks.assert_at_rest(guest, target, source, net.peer, patience=90)
         traffic.await_ping(near, guest)
 
@@ -139,7 +137,32 @@ if IS_OVN:
             api.is_cut = False
             checks.assert_at_rest(guest, target, source, net.peer, patience=90)
 
+    def test_a_port_ends_active_if_the_target_claims_it_first(
+        net, boot, source, target, api
+    ):
+        api.role, guest = "service", boot()
+        with source.agent.frozen():
+            assert migrate(source, guest.name, "xen2") == {guest.name: MOVED}
+        checks.assert_at_rest(guest, target, source, net.peer)
+
 else:
+
+    def test_the_sources_agent_restarts_during_the_copy(
+        net, boot, source, target, api
+    ):
+        api.role, guest = "service", boot()
+        with (
+            checks.undisturbed(guest, net.peer),
+            source.held_at("copying") as await_stage,
+            checks.migrating(source, guest) as command,
+        ):
+            await_stage()
+            source.agent.kill()
+            source.agent.log.unlink()
+            source.agent.start()
+            source.agent.await_log("Cleaning stale br-phys flows")
+            source.release("copying")
+            assert command.rows() == {guest.name: MOVED}
 
     def test_a_guest_arrives_while_the_agent_is_stuck(
         net, boot, source, target
@@ -154,6 +177,59 @@ else:
                 target.daemon.await_log(f"gate of port {guest.port.id} should")
             await_stock_leak()
             checks.assert_at_rest(guest, target, source, net.peer, patience=90)
+
+
+@soak_under_ovn
+def test_a_cancel_that_races_the_activation(net, boot, source, target, api):
+    """The source's daemon ends a share of which no host has a note."""
+    api.role, guest = "service", boot()
+    path = f"ports/{guest.port.id}"
+    for method, where, body in (
+        ("POST", "/bindings", {"binding": {"host": "xen2"}}),
+        ("PUT", "", {"port": {"binding:profile": {"migrating_to": "xen2"}}}),
+    ):
+        tenants.call(method, path + where, body, token="service")
+
+    def activate_first(method):
+        if method == "DELETE":
+            tenants.call(
+                "PUT", f"{path}/bindings/xen2/activate", None, "service"
+            )
+
+    api.before_write = activate_first
+    source.daemon.kill()
+    source.run("rm", "-r", "/run/xenbridge")
+    source.daemon.start()
+    source.daemon.await_log(f"{guest.port.id}: no longer shared")
+    assert checks.in_neutron(guest.port)["host"] == "xen2"
+
+
+@soak_under_ovn
+def test_another_segment_of_a_routed_network(source, api):
+    """The port's address is of a segment that neither host has."""
+    network = tenants.create("networks", "network")["id"]
+    segment = tenants.create(
+        *("segments", "segment"),
+        network_id=network,
+        network_type="vlan",
+        physical_network="unmapped",
+        segmentation_id=7,
+    )["id"]
+    subnet = {"ip_version": 4, "cidr": "192.0.2.0/24", "enable_dhcp": False}
+    subnet = tenants.create(
+        "subnets", "subnet", network_id=network, segment_id=segment, **subnet
+    )["id"]
+    port = tenants.create(
+        "ports", "port", network_id=network, fixed_ips=[{"subnet_id": subnet}]
+    )
+    nic = {"port_id": port["id"], "mac": port["mac_address"]}
+    request = {"format": 1, "verb": "receive", "uuid": port["id"]}
+    request = json.dumps({**request, "name": "web", "nics": [nic]})
+    reply = source.run(
+        "sh", "-c", 'echo "$0" | xenbridge migrate-receive', request
+    )
+    assert "physical network unmapped" in json.loads(reply)["error"]
+    assert api.writes == []
 
 
 @soak_under_ovn
@@ -188,33 +264,28 @@ def test_a_guest_reboots_while_neutron_is_silent(net, boot, source, api):
 
 
 @soak_under_ovn
-def test_a_start_on_the_wrong_host_takes_no_port(
-    net, boot, source, target, api
-):
-    guest = boot(toolstack="virsh")
-    twin = guests.Guest(guest.ports, guest.name, "virsh")
-    with contextlib.closing(twin):
-        target.run("xl", "create", json.dumps(twin.config))
-        target.daemon.await_pass()
-        target.run("xl", "destroy", twin.name)
-    assert api.writes == []
-    assert net.peer.ping(guest.address) == 3
-
-
-@soak_under_ovn
 def test_a_host_is_emptied(net, make_network, boot, source, target, api):
     other = make_network()
     double = boot([guests.bound_port(n, source) for n in (net, other)])
     paused = boot()
     source.run("xl", "pause", paused.name)
 
+    before = tenants.call("GET", f"ports/{double.port.id}")
     rehearsal = migrate(source, "--all", "--dry-run", "xen2", status=1)
     result, steps = rehearsal[double.name]
     assert result == "would-migrate"
     assert all(port.id in steps for port in double.ports)
     assert (api.writes, checks.leftovers(target, double.port)) == ([], [])
 
-    done = source.xenbridge("migrate", "--all", "xen2", "-f", "json", status=1)
+    assert tenants.call("GET", f"ports/{double.port.id}") == before
+
+    target.set_free_memory(255)
+    result, why = migrate(source, double.name, "xen2", status=1)[double.name]
+    assert (result, "255 MiB free" in why) == ("skipped", True)
+    target.set_free_memory(8192)
+
+    hosts = "xen9", "xen1", "xen2"
+    done = source.xenbridge("migrate", "--all", *hosts, "-f", "json", status=1)
     rows = checks.by_guest(done.stdout)
     assert rows[double.name] == MOVED
     assert rows[paused.name] == rehearsal[paused.name]
@@ -256,7 +327,9 @@ def test_a_trunk(neutron, net, make_network, boot, source, target):
     source.xenbridge("plug", "--from-neutron", "--port", port.id)
     guest = boot([port])
 
-    assert migrate(source, guest.name, "xen2") == {guest.name: MOVED}
+    with traffic.rarps_at(other.peer) as heard:
+        assert migrate(source, guest.name, "xen2") == {guest.name: MOVED}
+        assert traffic.announced(heard) == subport.mac
     checks.assert_at_rest(guest, target, source, net.peer)
     tenants.await_status("ACTIVE", subport)
     assert checks.in_neutron(subport)["host"] == "xen2"
@@ -290,8 +363,8 @@ def kill(*pids):
 @pytest.mark.parametrize(
     ("stage", "toolstack"),
     [
-        ("copying", "xl"),
-        pytest.param("suspending", "virsh", marks=soak),
+        ("copying", "virsh"),
+        pytest.param("suspending", "xl", marks=soak),
         pytest.param("committing", "xl", marks=soak),
         pytest.param("committed", "virsh", marks=soak),
     ],
@@ -300,6 +373,7 @@ def test_the_move_outlives_the_command(
     net, boot, source, target, stage, toolstack
 ):
     guest = boot(toolstack=toolstack)
+    guest.autostart(source)
     with (
         source.held_at(stage) as await_stage,
         checks.migrating(source, guest) as command,
@@ -307,6 +381,9 @@ def test_the_move_outlives_the_command(
         await_stage()
         command.kill()
     checks.assert_at_rest(guest, target, source, net.peer, patience=90)
+    assert target.autostart_entries()
+    target.run("xl", "destroy", guest.name)
+    assert migrate(source, "--all", "xen2")[guest.name][0] == "absent"
 
 
 @soak_under_ovn
@@ -315,17 +392,15 @@ def test_the_move_outlives_the_command(
     [
         ("service", 2),
         *(pytest.param("service", n, marks=soak) for n in (1, 3, 4, 5)),
-        *(pytest.param("admin", n, marks=soak) for n in (1, 2)),
+        pytest.param("admin", 1, marks=soak),
     ],
 )
 def test_both_ends_are_killed_after_a_change_in_neutron(
-    neutron, net, boot, source, target, api, assert_ends_on, role, writes
+    net, boot, source, target, api, assert_ends_on, role, writes
 ):
     """The daemons end the move, and a second run does what is left."""
     guest, killed = boot(), threading.Event()
-    # With OVN, an admin's move has only one change.
-    is_late = role == "admin" and not neutron.has_agent
-    api.role, writes = role, 1 if is_late else writes
+    api.role = role
 
     def after_write():
         if len(api.writes) == writes:
@@ -337,7 +412,7 @@ def test_both_ends_are_killed_after_a_change_in_neutron(
     with checks.migrating(source, guest):
         assert killed.wait(120)
     has_moved = guest.name in target.domains()
-    assert has_moved == (is_late or writes > {"admin": 1, "service": 2}[role])
+    assert has_moved == (role == "admin" or writes > 2)
     assert_ends_on(target if has_moved else source, guest)
 
     assert migrate(source, guest.name, "xen2")[guest.name][0] == "migrated"
@@ -396,9 +471,7 @@ def test_the_target_is_lost(
 
 @soak_under_ovn
 @pytest.mark.parametrize("role", ROLES)
-def test_neutron_is_lost_during_the_copy(
-    neutron, net, boot, source, target, api, role
-):
+def test_neutron_is_lost_during_the_copy(net, boot, source, target, api, role):
     api.role, guest = role, boot()
     with (
         source.held_at("copying") as await_stage,
@@ -409,7 +482,7 @@ def test_neutron_is_lost_during_the_copy(
         source.release("copying")
         result, why = command.rows(status=1)[guest.name]
     # A guest whose port is not wired yet stays where it is.
-    is_wired = neutron.has_agent or role == "service"
+    is_wired = role == "service"
     home, other = (target, source) if is_wired else (source, target)
     assert result == "failed"
     assert ("it has left" if is_wired else "it still runs here") in why

@@ -5,7 +5,8 @@ A stand-in for the toolstack, in the order in which xl and libvirt's Xen driver
 migrate a PV guest. It uses real ssh, and runs the real hotplug script.
 
 A guest is a network namespace. Its NICs are veths, whose outer ends move from
-host to host. It is paused while the inner ends are down.
+host to host. It is paused while the inner ends are down. A second copy gets
+veths of its own. A guest's file has its JSON in the last line, as a comment.
 
 A test steers it with files in STATE. At each stage it makes STAGE.reached,
 waits for STAGE.seconds and while STAGE.hold exists, and fails if STAGE.fail
@@ -21,6 +22,8 @@ import time
 
 STATE = pathlib.Path("/run/toolstack")
 LIBVIRT = pathlib.Path("/run/libvirt/libxl")
+AUTOSTART = pathlib.Path("/etc/libvirt/libxl/autostart")
+LOCAL = "xen:///system"
 RUNNING, PAUSED, SUSPENDED = "-b----", "--p---", "---ss-"
 
 
@@ -74,8 +77,14 @@ class Domain:
             except FileExistsError:
                 domid += 1
         domain = cls(domid, guest)
+        domain.call_libvirts_hooks("prepare")
         domain.show(PAUSED, name)
         return domain
+
+    def call_libvirts_hooks(self, operation):
+        if self.guest["toolstack"] == "virsh":
+            for hook in pathlib.Path("/etc/libvirt/hooks/libxl.d").glob("*"):
+                run(hook, self.guest["name"], operation, "begin", "-")
 
     def show(self, state, name=None):
         uuid, name = self.guest["uuid"], name or self.guest["name"]
@@ -112,12 +121,13 @@ class Domain:
             raise Failure(subprocess.check_output(cause, text=True)) from None
 
     def attach(self):
-        for number, nic in enumerate(self.guest["nics"]):
+        numbers = range(len(self.attached), len(self.guest["nics"]))
+        for number in numbers:
             backend = f"backend/vif/{self.domid}/{number}"
             keys = {
                 "frontend": f"/local/domain/{self.domid}/device/vif/{number}",
                 "frontend-id": self.domid,
-                **nic,
+                **self.guest["nics"][number],
             }
             pairs = [(f"{backend}/{k}", value) for k, value in keys.items()]
             run(
@@ -125,21 +135,31 @@ class Domain:
                 "--",
                 *(word for pair in pairs for word in pair),
             )
+        for number in numbers:
             self.take_device(number)
             self.attached.append(number)
             self.script(number, "online")
 
     def take_device(self, number):
-        self.ip(
-            *("link", "set", f"back{number}", "netns", os.getpid()),
-            *("name", f"vif{self.domid}.{number}"),
-        )
+        name = f"vif{self.domid}.{number}"
+        try:
+            self.ip(
+                *("link", "set", f"back{number}"),
+                *("netns", os.getpid(), "name", name),
+            )
+        except subprocess.CalledProcessError:
+            self.guest["is_copy"] = True
+            run("ip", "link", "add", name, "type", "veth")
 
     def lend_device(self, number):
-        run(
-            *("ip", "link", "set", f"vif{self.domid}.{number}"),
-            *("netns", self.guest["namespace"], "name", f"back{number}"),
-        )
+        name = f"vif{self.domid}.{number}"
+        if self.guest.get("is_copy"):
+            run("ip", "link", "delete", name)
+        else:
+            run(
+                *("ip", "link", "set", name),
+                *("netns", self.guest["namespace"], "name", f"back{number}"),
+            )
 
     def set_links(self, state):
         for number in range(len(self.guest["nics"])):
@@ -167,14 +187,16 @@ class Domain:
             self.script(number, "online")
         self.unpause()
 
-    def destroy(self, has_devices=True):
+    def destroy(self, has_devices=True, runs_scripts=True):
         for number in self.attached:
-            self.script(number, "offline")
+            if runs_scripts:
+                self.script(number, "offline")
             if has_devices:
                 self.lend_device(number)
         (LIBVIRT / f"{self.guest['name']}.xml").unlink(missing_ok=True)
         for kind in ("row", "json"):
             (STATE / f"{self.domid}.{kind}").unlink()
+        self.call_libvirts_hooks("release")
 
 
 def send(domain, rune, guest):
@@ -220,68 +242,105 @@ def receive():
     guest = json.loads(sys.stdin.readline())
     name = guest["name"] + "--incoming" * (guest["toolstack"] == "xl")
     is_paused = guest.pop("stays_paused", False)
-    guest["reason"] = "migrated"
+    Domain(0, guest).call_libvirts_hooks("migrate")
     domain = Domain.create(guest, name)
     try:
         await_message()
         await_message()
         domain.attach()
+        domain.call_libvirts_hooks("started")
         stage("restored")
         await_message()
     except (Failure, BrokenPipeError):
         domain.destroy()
         raise
-    if not is_paused:
+    if is_paused:
+        domain.show(PAUSED)
+    else:
         domain.unpause()
     print("ok", flush=True)
 
 
-def xl(verb, *words):
-    if verb == "create":
-        guest = json.loads(words[0])
-        domain = Domain.create(guest, guest["name"])
+def create(word):
+    if os.path.isfile(word):
+        word = pathlib.Path(word).read_text().rpartition("# ")[2]
+    guest = json.loads(word)
+    domain = Domain.create(guest, guest["name"])
+    try:
         domain.attach()
-        domain.unpause()
-    elif verb == "destroy":
-        domain = Domain.find(words[0])
-        domain.set_links("down")
+    except Failure:
         domain.destroy()
-    elif verb == "pause":
-        Domain.find(words[0]).show(PAUSED)
-    elif verb == "migrate":
-        ssh = words[1] if words[0] == "-s" else "ssh"
-        domain = Domain.find(words[-2])
-        if domain.guest["toolstack"] != "xl":
-            raise Failure("No config file stored for running domain")
-        rune = f"exec {ssh} {words[-1]} xl migrate-receive"
-        send(domain, rune, domain.guest)
-    elif verb == "migrate-receive":
-        receive()
-    else:
-        raise Failure("command not implemented")
+        raise
+    domain.call_libvirts_hooks("started")
+    domain.unpause()
+
+
+def destroy(word, runs_scripts=True):
+    domain = Domain.find(word)
+    if not domain.guest.get("is_copy"):
+        domain.set_links("down")
+    domain.destroy(runs_scripts=runs_scripts)
+
+
+def attach_nic(word, nic):
+    domain = Domain.find(word)
+    domain.guest["nics"].append(json.loads(nic))
+    domain.attach()
+    domain.show(RUNNING)
+
+
+def migrate(*words):
+    ssh = words[1] if words[0] == "-s" else "ssh"
+    domain = Domain.find(words[-2])
+    if domain.guest["toolstack"] != "xl":
+        raise Failure("No config file stored for running domain")
+    guest = {**domain.guest, "stays_paused": "-p" in words}
+    send(domain, f"exec {ssh} {words[-1]} xl migrate-receive", guest)
+
+
+def xl(verb, *words):
+    {
+        "create": create,
+        "destroy": destroy,
+        "crash": lambda word: destroy(word, runs_scripts=False),
+        "pause": lambda word: Domain.find(word).show(PAUSED),
+        "unpause": lambda word: Domain.find(word).unpause(),
+        "network-attach": attach_nic,
+        "migrate": migrate,
+        "migrate-receive": receive,
+    }[verb](*words)
 
 
 def virsh(flag, uri, verb, *words):
-    if (flag, uri) != ("--connect", "xen:///system"):
+    if uri.startswith("xen+ssh://"):
+        run("ssh", uri.split("/")[2], "virsh", flag, LOCAL, verb, *words)
+    elif (flag, uri) != ("--connect", LOCAL):
         raise Failure("failed to connect to the hypervisor")
-    if verb == "uri":
+    elif verb == "uri":
         print(uri)
     elif verb == "list":
         for file in STATE.glob("*.json"):
             print(json.loads(file.read_text())["uuid"])
-    elif verb == "domstate":
-        reason = Domain.find(words[-1]).guest.get("reason", "booted")
-        print(f"running ({reason})")
+    elif verb == "autostart":
+        autostart(Domain.find(words[0]))
     elif verb == "resume":
-        domain = Domain.find(words[0])
-        domain.guest["reason"] = "unpaused"
-        domain.unpause()
+        Domain.find(words[0]).unpause()
     elif verb == "migrate":
         domain, host = Domain.find(words[-2]), words[-1].split("/")[2]
         guest = {**domain.guest, "stays_paused": "--suspend" in words}
         send(domain, f"exec ssh {host} xl migrate-receive", guest)
+        if "--undefinesource" in words:
+            (AUTOSTART / f"{guest['name']}.xml").unlink(missing_ok=True)
     else:
         raise Failure("unknown command")
+
+
+def autostart(domain):
+    file = AUTOSTART.with_name(f"{domain.guest['name']}.xml")
+    AUTOSTART.mkdir(parents=True, exist_ok=True)
+    file.write_text(f"# {json.dumps(domain.guest)}")
+    (AUTOSTART / file.name).unlink(missing_ok=True)
+    (AUTOSTART / file.name).symlink_to(file)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import os
 import pytest
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.migration import departure, link
+from os_vif_xenbridge.migration import departure, files, link
 from os_vif_xenbridge.reconcile import notes
 from os_vif_xenbridge.reconcile.wanted import PlugRequest
 from os_vif_xenbridge.xen import domains, xenstore
@@ -48,7 +48,7 @@ def test_only_a_domain_that_is_not_held_runs(xl):
 def test_neither_of_two_guests_with_one_uuid_moves(xl):
     clone = f"clone 20 256 1 -b---- 1.0 {A} - -"
     xl.write_text(xl.read_text().replace("END\n", f"{clone}\nEND\n"))
-    mover = departure.Mover(None, None, "xen2", dry_run=True)
+    mover = departure.Mover(None, None, ["xen2"], dry_run=True)
     for name in ("clone", "my 2 web"):
         ((guest, result, why),) = mover.move_all(departure.choose(name))
         assert (guest, result) == (name, "skipped")
@@ -71,7 +71,7 @@ def test_a_word_means_one_guest(xl):
 def test_a_host_that_a_shell_would_read_is_refused(host):
     domain = domains.Domain(7, "web", A, "r-----")
     with pytest.raises(exceptions.UsageError, match="not a host"):
-        domains.migration_command(domain, host)
+        domains.migration_commands(domain, host)
 
 
 @pytest.mark.parametrize(
@@ -79,18 +79,19 @@ def test_a_host_that_a_shell_would_read_is_refused(host):
 )
 def test_xl_gets_the_domid(host):
     domain = domains.Domain(7, "-web", A, "r-----")
-    assert domains.migration_command(domain, host)[-2:] == ["7", host]
+    assert domains.migration_commands(domain, host)[0][-2:] == ["7", host]
 
 
 def test_a_request_arrives_unchanged():
     nic = PlugRequest(port_id=B, mac="fa:16:3e:00:00:01", name="a\n'b")
-    request = link.Request("receive", A, "a\n'b", True, [nic])
+    file = files.XlFile("/etc/xen/a.cfg", "# \udce9\r\n", 0o600, True)
+    request = link.Request("receive", A, "a\n'b", True, [nic], 256, file)
     assert bytes(request).count(b"\n") == 1
     assert link.Request.parse(bytes(request)) == request
 
 
 @pytest.mark.parametrize(
-    "change", [{"format": 2}, {"uuid": "../x"}, {"verb": "x"}, {"nics": [{}]}]
+    "change", [{"format": 3}, {"uuid": "../x"}, {"verb": "x"}, {"nics": [{}]}]
 )
 def test_a_bad_request_is_refused(change):
     fields = json.loads(bytes(link.Request("check", A, "web"))) | change

@@ -2,6 +2,7 @@
 """Short ways to write a port's facts."""
 
 import dataclasses
+import math
 
 from os_vif_xenbridge.model.differences import Code, Difference
 from os_vif_xenbridge.model.proof import Manager, Proof
@@ -27,7 +28,6 @@ DEVICE = GuestDevice(
 MISSING = Difference(Code.MISSING, "port xbi", "present", "missing")
 
 ARRIVAL = notes.Note(notes.Kind.ARRIVAL, GUEST, PORT)
-START = notes.Note(notes.Kind.START, GUEST, PORT)
 USED = notes.Note(notes.Kind.USED, "local", PORT)
 UNPLUGGED = notes.Note(notes.Kind.UNPLUGGED, "local", PORT)
 DEPARTURE = notes.Departure(GUEST, "web", "xen2", (PORT,))
@@ -86,4 +86,6 @@ def facts(**fields):
         "unchanged_for": 100,
         "announcement_age": 0,
     }
-    return Facts(**usual | fields)
+    given = usual | fields
+    is_idle = given["nic"] and not given["nic"].is_in_use
+    return Facts(**{"detour_age": 0 if is_idle else math.inf} | given)

@@ -7,14 +7,14 @@ import math
 import pytest
 
 from os_vif_xenbridge.model.pool import PoolGuest
-from os_vif_xenbridge.model.proof import AgentFirewall, Driver, Proof
+from os_vif_xenbridge.model.proof import AgentFirewall, Driver, Manager, Proof
 from os_vif_xenbridge.model.snapshot import XapiState
 from os_vif_xenbridge.model.wiring import SHUT, Kind
 from os_vif_xenbridge.reconcile import actions, wanted
-from os_vif_xenbridge.reconcile.decide import decide
+from os_vif_xenbridge.reconcile.decide import decide, starts
 from os_vif_xenbridge.reconcile.facts import Domain, Role
 from os_vif_xenbridge.reconcile.notes import PortNotes
-from os_vif_xenbridge.reconcile.start import Start
+from os_vif_xenbridge.reconcile.start import Claim, Holder, Start
 from os_vif_xenbridge.xen.guest_config import BridgeKey
 from tests.unit.reconcile import facts as f
 from tests.unit.reconcile.facts import answer, facts, idle, link, nic
@@ -44,6 +44,8 @@ def in_words(action):
         return "ask neutron" if action.asks_neutron else "wait"
     if isinstance(action, actions.SetGate):
         return "shut" if action.gate == SHUT else "open"
+    if isinstance(action, actions.Detour):
+        return "detour" if action.is_wanted else "end detour"
     if isinstance(action, actions.ChangeNotes):
         verb = "write" if action.write else "forget"
         return f"{verb} {(action.write or action.forget).kind.name}"
@@ -157,6 +159,12 @@ test_an_arrival = table(
     runs=({}, "Take"),
     not_announced=(NOT_ANNOUNCED, "Announce"),
     undecided_handshake=({"domain": Domain.HELD}, "wait"),
+    left_paused=({"domain": Domain.PAUSED}, "Take"),
+    paused_for_a_moment=(
+        {"domain": Domain.PAUSED, "unchanged_for": 1},
+        "wait",
+    ),
+    still_copied_by_libvirt=({"domain": Domain.PAUSED, "nic": idle()}, "wait"),
     toolstack_unknown=({"domain": None}, "wait"),
     command_is_alive=(
         {"notes": PortNotes(arrival=f.ARRIVAL, has_mover=True)},
@@ -196,14 +204,61 @@ test_an_arrival_that_is_bound = table(
         },
         "Take",
     ),
+    down_under_ovn=(
+        {
+            "answer": answer(status="DOWN"),
+            "nic": nic(link=link(manager=Manager.OVN)),
+            "notes": PortNotes(arrival=f.ARRIVAL, bound_for=6),
+        },
+        "Plug",
+    ),
     corrected_by_the_operator=(ELSEWHERE, "forget ARRIVAL"),
 )
 
-test_a_start_under_libvirt = table(
-    {"notes": PortNotes(start=f.START, used=f.USED)} | ELSEWHERE,
-    paused=({"domain": Domain.HELD}, "wait"),
-    on_the_wrong_host=({"domain": Domain.RUNNING}, "forget START"),
-    migrated=({"domain": Domain.MIGRATED}, "write ARRIVAL"),
+EMPTY = {"nic": idle(), "detour_age": math.inf}
+ARRIVING = {"notes": PortNotes(arrival=f.ARRIVAL, has_mover=True)}
+
+test_a_detour = table(
+    EMPTY | ARRIVING,
+    on_the_target=({}, "detour"),
+    on_the_source=({"notes": PortNotes(departure=f.DEPARTURE)}, "detour"),
+    only_stopped=({"notes": PortNotes(used=f.USED)}, "nothing"),
+    not_wired_yet=({"nic": idle(link=link(uplink=None))}, "wait"),
+    just_made=({"detour_age": 1}, "wait"),
+    about_to_expire=({"detour_age": 6}, "detour"),
+    new_tag=({"detour_age": 1, "unchanged_for": 0}, "detour"),
+    guest_has_come=({"nic": nic(), "detour_age": 1}, "end detour"),
+)
+
+SHARED = {"answer": answer(profile={"migrating_to": "xen2"})}
+
+test_a_share = table(
+    SHARED,
+    of_no_move=({}, "Unshare"),
+    of_release_2=(
+        {"answer": answer(device_owner="xenbridge:to=xen2:compute:a")},
+        "Unshare",
+    ),
+    of_a_move=(
+        {
+            "notes": PortNotes(
+                departure=f.DEPARTURE, used=f.USED, has_mover=True
+            )
+        },
+        "wait",
+    ),
+    of_a_guest_that_has_left=(
+        {"notes": PortNotes(used=f.USED, has_moved_away=True)},
+        "nothing",
+    ),
+    of_nova=(
+        {
+            "answer": answer(
+                profile={"migrating_to": "xen2"}, device_owner="compute:nova"
+            )
+        },
+        "nothing",
+    ),
 )
 
 test_a_departure = table(
@@ -216,7 +271,7 @@ test_a_departure = table(
     outage=(OUTAGE, "ask neutron"),
     undecided_handshake=({"domain": Domain.HELD}, "wait"),
     left=({"domain": Domain.ABSENT, "nic": idle()} | ELSEWHERE, "Unplug"),
-    not_taken_yet=({"domain": Domain.ABSENT, "nic": idle()}, "nothing"),
+    not_taken_yet=({"domain": Domain.ABSENT, "nic": idle()}, "wait"),
 )
 
 HERE = PoolGuest(f.GUEST, "web", is_here=True, is_elsewhere=False)
@@ -265,6 +320,53 @@ test_a_start = table(
     move_in_an_outage=(INCOMING_IN_AN_OUTAGE | {"nic": None}, "Refuse"),
     the_same_but_wired=(INCOMING_IN_AN_OUTAGE, "Attach"),
 )
+
+
+def elsewhere(holder, **fields):
+    return start(answer=answer(host="xen2"), claim=Claim(holder, **fields))
+
+
+MOVED_AWAY = {"notes": PortNotes(has_moved_away=True)}
+NO_CREDENTIALS = {"has_credentials": False}
+
+test_a_second_copy = table(
+    {"nic": idle()} | start(),
+    runs_there=(elsewhere(Holder.RUNS_IT), "Refuse"),
+    nobody_knows=(elsewhere(Holder.UNKNOWN), "Refuse"),
+    one_nic_was_given=(elsewhere(Holder.REFUSES, lives_here=True), "Attach"),
+    half_moved=(elsewhere(Holder.RUNS_IT, lives_here=True), "Refuse"),
+    noted=(MOVED_AWAY | start(is_neutron_down=True), "Refuse"),
+    not_taken_yet=(MOVED_AWAY | start(answer=answer()), "Refuse"),
+    comes_back=(MOVED_AWAY | start(is_incoming=True), "Attach"),
+    by_hand=(MOVED_AWAY | NO_CREDENTIALS, "Attach"),
+    at_boot=(
+        MOVED_AWAY | NO_CREDENTIALS | start(claim=Claim(autostarts=True)),
+        "Refuse",
+    ),
+    another_instances_port=(
+        start(is_incoming=True, answer=answer(host="xen3", device_id=f.PORT)),
+        "Refuse",
+    ),
+)
+
+
+@pytest.mark.parametrize("autostarts", [False, True])
+@pytest.mark.parametrize("holder", Holder)
+def test_which_starts_take_a_port(holder, autostarts):
+    take = starts.binding(elsewhere(holder, autostarts=autostarts)["start"])
+    free = (
+        {Holder.RELEASED_IT}
+        if autostarts
+        else {Holder.RELEASED_IT, Holder.DEAD}
+    )
+    assert bool(take) == (holder in free)
+
+
+def test_a_move_is_finished_after_a_reboot_without_neutron():
+    given = start(is_neutron_down=True) | {"nic": idle()}
+    assert decide(facts(**given)).action.note is None
+    noted = PortNotes(has_arrived=True)
+    assert decide(facts(**given, notes=noted)).action.note == f.ARRIVAL
 
 
 def test_neutrons_facts_win_over_the_mark():

@@ -53,7 +53,7 @@ any_facts = st.builds(
         PortNotes(arrival=f.ARRIVAL, bound_for=99),
         PortNotes(arrival=f.ARRIVAL, has_mover=True),
         PortNotes(departure=f.DEPARTURE, used=f.USED),
-        PortNotes(start=f.START),
+        PortNotes(used=f.USED, has_moved_away=True),
         PortNotes(),
     ),
     domain=one_of(Domain.RUNNING, *Domain, None),
@@ -96,7 +96,10 @@ def test_without_a_new_answer_no_binding_or_mark_changes(facts, unknown):
 @given(any_facts)
 def test_with_its_guest_unknown_no_binding_moves(facts):
     action = action_for(facts, domain=None, pool_guest=None)
-    assert not isinstance(action, actions.NeutronAction)
+    is_old_share = isinstance(action, actions.Unshare)
+    assert not isinstance(action, actions.NeutronAction) or (
+        is_old_share and not facts.notes.moving_guest
+    )
 
 
 @many
@@ -108,7 +111,7 @@ def test_a_port_goes_only_with_its_guest(facts):
     if is_release(action):
         assert (answer.port.host, answer.has_live_agent) == ("xen2", True)
     if isinstance(action, actions.Take):
-        runs = facts.domain in (Domain.RUNNING, Domain.MIGRATED)
+        runs = facts.domain in (Domain.RUNNING, Domain.PAUSED)
         assert runs or facts.pool_guest.is_here
         assert answer.has_live_agent
 

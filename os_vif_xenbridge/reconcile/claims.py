@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Find out whether a starting guest may run on another host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+import dataclasses
+import socket
+
+from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.neutron import bindings, hostname
+from os_vif_xenbridge.neutron.access import Access
+from os_vif_xenbridge.reconcile import notes
+from os_vif_xenbridge.reconcile.start import Claim, Holder, Start
+from os_vif_xenbridge.xen import (
+    autostart,
+    domains,
+    guest_config,
+    moved,
+    xenstore,
+)
+
+AskHolder = Callable[[Start, float], tuple[Holder, str]]
+"""Asks the other host to release the guest, and waits so many seconds."""
+
+
+def with_claim(
+    start: Start, access: Access, ask_holder: AskHolder, deadline: Deadline
+) -> Start:
+    """Add the slow facts, if the guest is in doubt. Few guests are."""
+    port = start.answer.port if start.answer else None
+    if start.is_incoming and port and start.other_host:
+        if not notes.is_expected(start.device.domain_uuid):
+            bindings.require_bindable(access.client(), port)
+        return start
+    is_in_doubt = start.other_host or moved.is_noted(start.key.port_id)
+    if start.is_incoming or start.belongs_to_nova or not is_in_doubt:
+        return start
+    guest = start.device.instance_name
+    domain = domains.find(start.device.domain_uuid)
+    # This host's options may hold another host's name.
+    if (domain and domain.is_running) or hostname.is_same_host(
+        start.other_host, socket.gethostname()
+    ):
+        return dataclasses.replace(start, claim=Claim(lives_here=True))
+    listed = {*autostart.ports_of(guest), *moved.keys_of(guest)}
+    port_ids = {start.key.port_id, *_ports_of(domain, deadline)}
+    claim = Claim(
+        autostarts=autostart.is_set(guest),
+        unlisted_ports=sorted(port_ids - listed),
+    )
+    if start.other_host:
+        holder, detail = _holder(start, access, ask_holder, deadline)
+        claim = claim._replace(
+            holder=holder,
+            detail=detail,
+            lives_here=_has_any_here(access, port_ids | listed),
+        )
+    # Until libvirt calls our hook, only the source knows of its migration.
+    is_incoming = claim.holder is Holder.SENDS_IT and (
+        domains.has_libvirt() and not moved.libvirt_calls_our_hook()
+    )
+    return dataclasses.replace(start, claim=claim, is_incoming=is_incoming)
+
+
+def _holder(
+    start: Start, access: Access, ask_holder: AskHolder, deadline: Deadline
+) -> tuple[Holder, str]:
+    assert start.answer and start.answer.port
+    port, neutron = start.answer.port, access.client()
+    if port.names_other_instance(start.device.domain_uuid):
+        return Holder.REFUSES, f"the port is instance {port.device_id}'s"
+    if port.mac != start.device.mac:
+        return Holder.REFUSES, f"the port has MAC address {port.mac}"
+    try:
+        # Otherwise neither host could start the guest.
+        bindings.require_bindable(neutron, port)
+    except exceptions.XenbridgeError as error:
+        return Holder.UNKNOWN, str(error)
+    holder, detail = ask_holder(start, deadline.remaining() / 2)
+    is_dead = holder is Holder.UNREACHABLE and neutron.is_dead(port.host)
+    return Holder.DEAD if is_dead else holder, detail
+
+
+def _ports_of(domain: domains.Domain | None, deadline: Deadline) -> list[str]:
+    if domain is None:
+        return []
+    bridges = xenstore.nic_keys(domain.domid, "bridge", deadline)
+    return [*filter(None, map(guest_config.port_in, bridges))]
+
+
+def _has_any_here(access: Access, port_ids: set[str]) -> bool:
+    neutron = access.client()
+    kept = [each for each in port_ids if not moved.is_noted(each)]
+    return any(p.host == neutron.host for p in neutron.ports_with("id", kept))
