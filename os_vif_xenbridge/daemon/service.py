@@ -19,6 +19,7 @@ from os_vif_xenbridge.daemon.report import Report
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.hotplug import handler
+from os_vif_xenbridge.migration import handover
 from os_vif_xenbridge.reconcile import threads
 from os_vif_xenbridge.reconcile.facts import Role
 from os_vif_xenbridge.reconcile.reconciler import Reconciler
@@ -132,6 +133,7 @@ class Service:
             script_host=None if is_shared else Host(local),
             bridge=self._bridge,
             observer=self._report,
+            ask_holder=handover.ask,
         )
 
 

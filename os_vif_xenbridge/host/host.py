@@ -262,9 +262,9 @@ class Host:
         sender.announce(wiring, self._deadline())
         LOG.debug("Port %s: announced %s", wiring.port_id, wiring.mac)
 
-    def detour(self, wiring: Wiring, seconds: int) -> None:
+    def detour(self, wiring: Wiring, seconds: int, has_left: bool) -> None:
         """Send local frames for the port to the network. 0 seconds ends it."""
-        self._ovs.detour(wiring, seconds, self._deadline())
+        self._ovs.detour(wiring, seconds, has_left, self._deadline())
 
     def port_behind(self, device: str) -> str | None:
         """Return the port of the interim bridge that a device is on."""

@@ -16,6 +16,7 @@ from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.hotplug import handler
 from os_vif_xenbridge.hotplug.request import Request
+from os_vif_xenbridge.migration import handover
 from os_vif_xenbridge.reconcile.facts import Role
 from os_vif_xenbridge.reconcile.reconciler import Reconciler
 
@@ -27,7 +28,7 @@ def main(words: list[str]) -> int:
     try:
         request, settings = Request.parse(words), files.load([])
         with contextlib.closing(Host(handler.local(settings))) as host:
-            reconciler = Reconciler(host, Role.SCRIPT)
+            reconciler = Reconciler(host, Role.SCRIPT, ask_holder=handover.ask)
             reconciler.start()
             answer = handler.handle(request, reconciler)
     except exceptions.XenbridgeError as error:

@@ -9,7 +9,6 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.conf import stock_ovs
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.hotplug.request import Request
-from os_vif_xenbridge.migration import handover
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.snapshot import GuestDevice
 from os_vif_xenbridge.reconcile import notes
@@ -29,7 +28,7 @@ def local(settings: Settings) -> Settings:
 def handle(request: Request, reconciler: Reconciler) -> str:
     """Return the answer, which docs/host-format.md specifies."""
     wiring, is_clean = reconciler.starts.attach(
-        _start(request), handover.ask_for_start, request.deadline
+        _start(request), request.deadline
     )
     rows = "checked" if is_clean else "unchecked"
     return f"{wiring.kind.value} {wiring.interim_bridge} {wiring.mtu} {rows}"

@@ -14,15 +14,10 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.migration import link
 from os_vif_xenbridge.reconcile import notes
-from os_vif_xenbridge.reconcile.start import Holder, Start
+from os_vif_xenbridge.reconcile.start import Holder
 from os_vif_xenbridge.reconcile.wanted import PlugRequest
 from os_vif_xenbridge.xen import autostart, domains, moved
 from os_vif_xenbridge.xen.xenstore import Guest
-
-
-def ask_for_start(start: Start, seconds: float) -> tuple[Holder, str]:
-    guest = Guest(start.device.domain_uuid, start.device.instance_name)
-    return ask(start.other_host, guest, [start.key.port_id], seconds)
 
 
 def ask(

@@ -83,7 +83,7 @@ class Takeover:
         holder, cause = handover.ask(
             port.host, guest, [port.id], self.timeout, insists=True
         )
-        detail = f"{port.host} {holder.value}{cause and f': {cause}'}"
+        detail = holder.about(port.host, cause)
         return (
             Outcome(port.id, SKIPPED, detail)
             if holder in _OBJECTIONS

@@ -49,6 +49,8 @@ class Flows(enum.Enum):
     ANTI_SPOOFING = enum.auto()
     """The agent's last step for a port, unless its firewall is in flows."""
     FIREWALL = enum.auto()
+    OLD_FIREWALL = enum.auto()
+    """It still works, but the agent may be about to delete it."""
     NO_ANSWER = enum.auto()
 
 
@@ -103,6 +105,8 @@ class Proof:
     needs_new_uplink: bool = False
     is_on_uplink: bool = False
     """It holds only for as long as the port keeps its uplink."""
+    is_expiring: bool = False
+    """The port is still filtered, by flows that may be about to go."""
 
 
 class _Lack(NamedTuple):
@@ -144,7 +148,9 @@ def of_ovs_port(
     gate = Gate(tuple(sorted(passing)))
     text, is_known, needs_new_uplink = missing[0]
     would_leak = any(
-        lack and lack.is_known and port.flows not in (None, Flows.LOST)
+        lack
+        and lack.is_known
+        and port.flows not in (None, Flows.LOST, Flows.OLD_FIREWALL)
         for port, lack in lacks.items()
     )
     is_blind = all(port.flows is None for port in switch.ports)
@@ -152,7 +158,8 @@ def of_ovs_port(
     if not is_known and (switch.has_guest or is_blind):
         gate = switch.gate
     return Proof(
-        gate, text, is_wired, would_leak, needs_new_uplink, is_on_uplink
+        *(gate, text, is_wired, would_leak, needs_new_uplink, is_on_uplink),
+        is_expiring=any(p.flows is Flows.OLD_FIREWALL for p in switch.ports),
     )
 
 
@@ -164,6 +171,8 @@ def _lack_of(
         return _Lack(_not_wired(switch.manager, port.name))
     if port.flows is Flows.FIREWALL:
         return None
+    if port.flows is Flows.OLD_FIREWALL:
+        return _Lack(f"neutron's agent has restarted, and skips {port.name}")
     if port.flows is Flows.NO_ANSWER:
         return _Lack("ovs-vswitchd does not answer", is_known=False)
     if port.flows is Flows.LOST:

@@ -332,8 +332,10 @@ class OvsBackend:
                     wiring.port_id, source, link.ofport, deadline
                 )
 
-    def detour(self, wiring: Wiring, seconds: int, deadline: Deadline) -> None:
-        query = functools.partial(detour.flows, wiring, seconds)
+    def detour(
+        self, wiring: Wiring, seconds: int, has_left: bool, deadline: Deadline
+    ) -> None:
+        query = functools.partial(detour.flows, wiring, seconds, has_left)
         flows = self._read(query, deadline) if seconds else []
         cookie = detour.cookie(wiring.port_id)
         with _naming(f"port {wiring.port_id}"):

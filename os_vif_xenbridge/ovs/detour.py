@@ -9,10 +9,13 @@ frame passes unfiltered, whatever becomes of the port.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from os_vif_xenbridge.model.wiring import DEAD_VLAN, Wiring
 from os_vif_xenbridge.ovs.snapshot import OvsSnapshot
 
 # The agent's tables, in neutron_lib.plugins.ml2.ovs_constants.
+_TRANSIENT = 60
 _ACCEPT_OR_INGRESS = 73
 _ACCEPTED_EGRESS_NORMAL = 94
 _TO_PHYSICAL_BRIDGE, _TO_TUNNELS = "int-", "patch-tun"
@@ -22,27 +25,41 @@ def cookie(port_id: str) -> str:
     return "0x7862" + port_id.replace("-", "")[:12]
 
 
-def flows(wiring: Wiring, seconds: int, snapshot: OvsSnapshot) -> list[str]:
+def flows(
+    wiring: Wiring, seconds: int, has_left: bool, snapshot: OvsSnapshot
+) -> list[str]:
     uplink = snapshot.port(wiring.uplink)
-    # Each of those bridges drops the VLANs that are not its own.
-    outputs = ",".join(
-        f"output:{port.ofport}"
+    exits = {
+        port.name: port.ofport
         for port in snapshot.ports_on(wiring.integration_bridge)
         if port.type == "patch"
         and port.is_live
         and port.name.startswith((_TO_PHYSICAL_BRIDGE, _TO_TUNNELS))
-    )
-    if not (uplink and outputs) or uplink.tag in (None, DEAD_VLAN):
+    }
+    if not (uplink and uplink.tag and exits) or uplink.tag == DEAD_VLAN:
         return []
-    vlan, onward = uplink.tag, f"resubmit(,{_ACCEPTED_EGRESS_NORMAL})"
+    rules = _from_local_ports(uplink.tag, exits.values())
+    if has_left and (tunnels := exits.get(_TO_TUNNELS)):
+        # With l2_population, other hosts send here until neutron tells them.
+        rules.append(
+            f"table={_TRANSIENT},priority=91,in_port={tunnels},"
+            f"dl_vlan={uplink.tag},actions=in_port"
+        )
+    start = f"cookie={cookie(wiring.port_id)},hard_timeout={seconds}"
+    return [f"{start},dl_dst={wiring.mac},{rule}" for rule in rules]
+
+
+def _from_local_ports(vlan: int, exits: Iterable[int | None]) -> list[str]:
+    accepted = f"table={_ACCEPT_OR_INGRESS},reg6={vlan}"
+    onward = f"resubmit(,{_ACCEPTED_EGRESS_NORMAL})"
     # As for any other host, so that the sender's firewall lets replies in.
     commit = f"ct_state=+new-est,actions=ct(commit,zone={vlan}),{onward}"
-    rules = (
-        f"table={_ACCEPT_OR_INGRESS},priority=102,ip,{commit}",
-        f"table={_ACCEPT_OR_INGRESS},priority=102,ipv6,{commit}",
-        f"table={_ACCEPT_OR_INGRESS},priority=101,actions={onward}",
-        f"table={_ACCEPTED_EGRESS_NORMAL},priority=13,"
+    # Each of those bridges drops the VLANs that are not its own.
+    outputs = ",".join(f"output:{ofport}" for ofport in exits)
+    return [
+        f"{accepted},priority=102,ip,{commit}",
+        f"{accepted},priority=102,ipv6,{commit}",
+        f"{accepted},priority=101,actions={onward}",
+        f"table={_ACCEPTED_EGRESS_NORMAL},reg6={vlan},priority=13,"
         f"actions=mod_vlan_vid:{vlan},{outputs}",
-    )
-    start = f"cookie={cookie(wiring.port_id)},hard_timeout={seconds}"
-    return [f"{start},reg6={vlan},dl_dst={wiring.mac},{r}" for r in rules]
+    ]

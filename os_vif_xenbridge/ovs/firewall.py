@@ -59,7 +59,7 @@ def of_port(
     if _NO_FLOW.search(rules):
         return Flows.LOST
     if has_port_security and _is_of_last_agent(rules, replies[_tables(port)]):
-        return Flows.NO_FILTER
+        return Flows.OLD_FIREWALL
     # With port security, the flow for the other direction may come later.
     if _ENTERS_FIREWALL.search(rules) and (
         _EGRESS_TABLE not in tables
@@ -74,7 +74,8 @@ def of_port(
 def _is_of_last_agent(rules: str, tables: str | None) -> bool:
     """Return True if the agent has restarted since it wrote a port's flows.
 
-    It skips a port that is migrating away, and then deletes the old flows.
+    It skips a port that is migrating away, and then deletes the old flows. It
+    also uses another cookie for a moment, as it updates a port.
     """
     own, newest = _PORTS_COOKIE.search(rules), _COOKIE.search(tables or "")
     return bool(own and newest and own[1] != newest[1])

@@ -23,6 +23,7 @@ from os_vif_xenbridge.neutron.client import Neutron
 from os_vif_xenbridge.reconcile import notes
 from os_vif_xenbridge.reconcile.notes import Departure, Note
 from os_vif_xenbridge.xen import moved
+from os_vif_xenbridge.xen.xenstore import Guest
 
 LOG = logging.getLogger(__name__)
 
@@ -162,17 +163,19 @@ class Attach:
     first_name: str
     """The device's name before ``vifname`` applied."""
     note: Note | None = None
+    ends_detour: bool = False
 
     def run(self, host: Host) -> bool:
         """Return False if OVSDB may have a stale row with either name."""
         wiring, names = self.plug.wiring, {self.device.name, self.first_name}
         if self.note:
             notes.write(self.note)
-            moved.note_arrival(wiring.port_id)
         are_free = host.release_names(wiring, names)
         self.plug.run(host)
         host.attach(wiring, self.device)
         moved.forget(wiring.port_id)
+        if self.ends_detour:
+            Detour(wiring, is_wanted=False).run(host)
         return are_free
 
 
@@ -204,10 +207,12 @@ class Detour:
 
     wiring: Wiring
     is_wanted: bool
+    has_left: bool = False
 
     def run(self, host: Host) -> None:
         try:
-            host.detour(self.wiring, self.SECONDS if self.is_wanted else 0)
+            seconds = self.SECONDS if self.is_wanted else 0
+            host.detour(self.wiring, seconds, self.has_left)
         except exceptions.XenbridgeError as error:
             LOG.warning("A moving guest may miss frames: %s", error)
 
@@ -267,9 +272,18 @@ class Take(NeutronAction):
                     f"port {port.id} has just been bound to {port.host}"
                 )
             bindings.take(neutron, port)
-        moved.forget_arrival(self.port_id)
         if self.arrival:
             notes.mark_as_bound(self.arrival)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reclaim(NeutronAction):
+    """Bind a running guest's port here, if the port's host releases it."""
+
+    unchecked: Note
+    guest: Guest
+    holder: str
+    summary = "bound here, where its guest has started"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 import dataclasses
 import socket
 
@@ -11,7 +11,9 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.neutron import bindings, hostname
 from os_vif_xenbridge.neutron.access import Access
+from os_vif_xenbridge.neutron.client import Neutron
 from os_vif_xenbridge.reconcile import notes
+from os_vif_xenbridge.reconcile.actions import Reclaim, Take
 from os_vif_xenbridge.reconcile.start import Claim, Holder, Start
 from os_vif_xenbridge.xen import (
     autostart,
@@ -20,9 +22,12 @@ from os_vif_xenbridge.xen import (
     moved,
     xenstore,
 )
+from os_vif_xenbridge.xen.xenstore import Guest
 
-AskHolder = Callable[[Start, float], tuple[Holder, str]]
-"""Asks the other host to release the guest, and waits so many seconds."""
+AskHolder = Callable[[str, Guest, Sequence[str], float], tuple[Holder, str]]
+"""Asks a host to release a guest and its ports, within so many seconds."""
+
+_SECONDS = 30
 
 
 def with_claim(
@@ -64,6 +69,20 @@ def with_claim(
     return dataclasses.replace(start, claim=claim, is_incoming=is_incoming)
 
 
+def reclaim(action: Reclaim, neutron: Neutron, ask_holder: AskHolder) -> None:
+    port_id, host = action.unchecked.port_id, action.holder
+    if host:
+        holder, detail = ask_holder(host, action.guest, [port_id], _SECONDS)
+        if holder is not Holder.RELEASED_IT:
+            if holder not in (Holder.UNREACHABLE, Holder.UNKNOWN):
+                notes.forget(action.unchecked)
+            raise exceptions.ConflictError(
+                f"its guest runs here, but {holder.about(host, detail)}"
+            )
+    Take(port_id, holder=host).run(neutron)
+    notes.forget(action.unchecked)
+
+
 def _holder(
     start: Start, access: Access, ask_holder: AskHolder, deadline: Deadline
 ) -> tuple[Holder, str]:
@@ -78,7 +97,9 @@ def _holder(
         bindings.require_bindable(neutron, port)
     except exceptions.XenbridgeError as error:
         return Holder.UNKNOWN, str(error)
-    holder, detail = ask_holder(start, deadline.remaining() / 2)
+    guest = Guest(start.device.domain_uuid, start.device.instance_name)
+    seconds = deadline.remaining() / 2
+    holder, detail = ask_holder(port.host, guest, [port.id], seconds)
     is_dead = holder is Holder.UNREACHABLE and neutron.is_dead(port.host)
     return Holder.DEAD if is_dead else holder, detail
 

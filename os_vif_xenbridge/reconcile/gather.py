@@ -109,6 +109,7 @@ def for_start(host: Host, start: Start, role: Role, view: View) -> Facts:
         nic=nic if found else None,
         firewall=wanted.firewall_for(host, request, found, start.bound),
         notes=noted,
+        is_neutron_down=view.failure is not None,
         start=start,
         users=[*nic.all_devices, *nic.others.elsewhere],
     )

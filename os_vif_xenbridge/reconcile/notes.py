@@ -2,7 +2,7 @@
 """What we note about ports on disk. docs/host-format.md specifies the files.
 
 They are below /run, since they do not outlive the host's guests. `xen.moved`
-has those that do.
+has the one that does.
 """
 
 from __future__ import annotations
@@ -35,6 +35,8 @@ class Kind(enum.Enum):
 
     ARRIVAL = "arrivals"
     """Its guest is on its way here."""
+    UNCHECKED = "unchecked"
+    """Its guest has started here while neutron could not be asked."""
     USED = "used"
     """A guest has run on it here, while it was bound here."""
     UNPLUGGED = "unplugged"
@@ -69,12 +71,11 @@ class PortNotes:
     departure: Departure | None = None
     used: Note | None = None
     unplugged: Note | None = None
+    unchecked: Note | None = None
     has_mover: bool = False
     """Another process or thread is moving the guest."""
     has_moved_away: bool = False
     """Its guest has left this host, perhaps before a reboot."""
-    has_arrived: bool = False
-    """Its guest has come here, perhaps before a reboot, and it has not."""
 
     @property
     def moving_guest(self) -> str | None:
@@ -97,7 +98,7 @@ def of_port(port_id: str, hypervisor: str) -> PortNotes:
         find(Kind.USED, hypervisor),
         find(Kind.UNPLUGGED, hypervisor),
         has_moved_away=moved.is_noted(port_id),
-        has_arrived=moved.has_arrived(port_id),
+        unchecked=find(Kind.UNCHECKED, hypervisor),
     )
     if notes.moving_guest and _is_locked(notes.moving_guest):
         return dataclasses.replace(notes, has_mover=True)
@@ -183,7 +184,7 @@ def noted_ports(hypervisor: str) -> set[str]:
     return {*moving_ports()}.union(
         *(
             _names(f"{k.value}/{hypervisor}")
-            for k in (Kind.USED, Kind.UNPLUGGED)
+            for k in (Kind.USED, Kind.UNCHECKED, Kind.UNPLUGGED)
         )
     )
 

@@ -12,7 +12,7 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model.snapshot import OvsChanges
-from os_vif_xenbridge.reconcile import threads
+from os_vif_xenbridge.reconcile import claims, threads
 from os_vif_xenbridge.reconcile.decide import Verdict
 from os_vif_xenbridge.reconcile.facts import Role
 from os_vif_xenbridge.reconcile.full_pass import FullPass
@@ -27,6 +27,7 @@ from os_vif_xenbridge.reconcile.sources.proofs import ProofSource
 from os_vif_xenbridge.reconcile.sources.vswitchd import VswitchdSource
 from os_vif_xenbridge.reconcile.sources.xapi import XapiSource
 from os_vif_xenbridge.reconcile.sources.xenstore import XenstoreSource
+from os_vif_xenbridge.reconcile.start import Holder
 from os_vif_xenbridge.reconcile.starts import Starts
 from os_vif_xenbridge.reconcile.survey import Survey
 from os_vif_xenbridge.reconcile.worker import PortWorker
@@ -59,6 +60,7 @@ class Reconciler:
 
     :param script_host: serves the hotplug script, if its switch is another.
     :param bridge: the integration bridge, if the operator has named it.
+    :param ask_holder: the way to other hosts, for a role that serves starts.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class Reconciler:
         script_host: Host | None = None,
         bridge: str | None = None,
         observer: Observer | None = None,
+        ask_holder: claims.AskHolder = lambda *_: (Holder.UNKNOWN, ""),
     ) -> None:
         self.host = host
         self.queue = Queue(_ROUTINE_WORKERS)
@@ -80,7 +83,7 @@ class Reconciler:
         self.neutron = NeutronSource(
             host.settings, self.queue, lambda: list(memory.ports)
         )
-        shared = role, self.queue, memory, self.neutron
+        shared = role, self.queue, memory, self.neutron, ask_holder
         self.starts = Starts(self._hosts[-1], *shared)
         self._worker = PortWorker(host, *shared)
         self._full_pass = FullPass(

@@ -31,6 +31,9 @@ class Holder(enum.Enum):
     """It is unreachable, and neutron has lost its agent too."""
     UNKNOWN = "cannot be asked"
 
+    def about(self, host: str, cause: str) -> str:
+        return f"{host} {self.value}" + (f" ({cause})" if cause else "")
+
 
 class Claim(NamedTuple):
     """Whether a guest that may belong to another host can start here."""

@@ -56,26 +56,27 @@ class Starts:
         queue: Queue,
         memory: Memory,
         neutron: NeutronSource,
+        ask_holder: claims.AskHolder,
     ) -> None:
         self._host = host
         self._role = role
         self._queue = queue
         self._memory = memory
         self._neutron = neutron
+        self._ask_holder = ask_holder
         self._lock = threading.Lock()
         self._callers = 0
         self._requests: dict[str, list[_Request]] = {}
 
-    def attach(
-        self, start: Start, ask_holder: claims.AskHolder, deadline: Deadline
-    ) -> Attached:
+    def attach(self, start: Start, deadline: Deadline) -> Attached:
         """Queue a start, and wait for its result."""
         with self._lock:
             self._callers += 1
         try:
             start = self._with_answer(start, deadline)
-            access = self._neutron.access
-            start = claims.with_claim(start, access, ask_holder, deadline)
+            start = claims.with_claim(
+                start, self._neutron.access, self._ask_holder, deadline
+            )
             if start.claim.holder is Holder.RUNS_IT:
                 # At the next boot, neutron may be down.
                 moved.note(start.device.instance_name, [start.key.port_id])
@@ -176,7 +177,7 @@ class Starts:
             return False
         if start.is_incoming:
             return not noted.arrival
-        if noted.has_moved_away or noted.has_arrived:
+        if noted.has_moved_away:
             return True
         last = view.answers.get(port_id)
         is_known = noted.used and last and last.bound_here

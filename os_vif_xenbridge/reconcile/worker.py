@@ -12,13 +12,14 @@ import time
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model.snapshot import HostSnapshot
-from os_vif_xenbridge.reconcile import gather, notes, threads
+from os_vif_xenbridge.reconcile import claims, gather, notes, threads
 from os_vif_xenbridge.reconcile.actions import (
     Announce,
     Detour,
     HostAction,
     NeutronAction,
     Plug,
+    Reclaim,
     Refuse,
     Wait,
 )
@@ -46,6 +47,7 @@ class PortWorker:
         queue: Queue,
         memory: Memory,
         neutron: NeutronSource,
+        ask_holder: claims.AskHolder,
     ) -> None:
         self.repeats = Backoff(_MAX_PAUSE_BEFORE_A_REPEAT)
         """Limits an action that fails, or that something keeps undoing."""
@@ -55,6 +57,7 @@ class PortWorker:
         self._queue = queue
         self._memory = memory
         self._neutron = neutron
+        self._ask_holder = ask_holder
         self._retries = Backoff(_MAX_PAUSE_AFTER_A_FAILURE)
         self._failures = threads.FailureLog()
         self._neutron_slots = threading.Semaphore(_MAX_CHANGES_IN_NEUTRON)
@@ -165,7 +168,11 @@ class PortWorker:
                     if not notes.are_current(facts.notes):
                         return
                 self.repeats.count((port_id, action))
-                action.run(self._neutron.access.client())
+                neutron = self._neutron.access.client()
+                if isinstance(action, Reclaim):
+                    claims.reclaim(action, neutron, self._ask_holder)
+                else:
+                    action.run(neutron)
             _log(port_id, action.summary)
         except Exception as error:
             self._retry(port_id, error)

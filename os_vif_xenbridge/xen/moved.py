@@ -16,7 +16,6 @@ import shlex
 from os_vif_xenbridge import exceptions
 
 _NOTES = pathlib.Path("/var/lib/xenbridge/moved")
-_ARRIVED = pathlib.Path("/var/lib/xenbridge/arrived")
 _BY_LIBVIRT = pathlib.Path("/run/xenbridge/libvirt")
 """Our hook for libvirt makes it, and notes each incoming migration there."""
 _SUSPENDED = pathlib.Path("/run/xenbridge/suspended")
@@ -29,7 +28,7 @@ def note(guest: str, keys: Iterable[str], may_be_saved: bool = False) -> None:
     with _changing():
         _NOTES.mkdir(parents=True, exist_ok=True)
         for key in keys:
-            _remove(_ARRIVED / key, _SUSPENDED / key)
+            _remove(_SUSPENDED / key)
             if may_be_saved:
                 _SUSPENDED.parent.mkdir(0o700, exist_ok=True)
                 _SUSPENDED.mkdir(exist_ok=True)
@@ -61,23 +60,8 @@ def forget(*keys: str) -> None:
         _remove(_NOTES / key, _SUSPENDED / key)
 
 
-def note_arrival(port_id: str) -> None:
-    """Note that a port's guest has come here, until the port is bound here."""
-    with _changing():
-        _ARRIVED.mkdir(parents=True, exist_ok=True)
-        (_ARRIVED / port_id).touch()
-
-
-def has_arrived(port_id: str) -> bool:
-    return os.path.exists(f"{_ARRIVED}/{port_id}")
-
-
-def forget_arrival(port_id: str) -> None:
-    _remove(_ARRIVED / port_id)
-
-
 def is_coming_by_libvirt(guest: str) -> bool:
-    return (_BY_LIBVIRT / guest).is_file()
+    return os.path.isfile(f"{_BY_LIBVIRT}/{guest}")
 
 
 def libvirt_calls_our_hook() -> bool:

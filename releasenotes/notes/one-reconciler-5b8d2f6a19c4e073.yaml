@@ -22,8 +22,7 @@ fixes:
     This host's name in neutron is that of its live agent. Before, a ``host``
     option with a domain or a comment made the daemon unplug each guest that
     stopped, and move its entry from ``/etc/xen/auto`` to
-    ``/etc/xen/auto.migrated``. If you had such an option, move those entries
-    back.
+    ``/etc/xen/auto.migrated``.
   - |
     200 guests can start at once. A guest also starts while neutron is slow, and
     while nobody reads the daemon's log.

@@ -26,6 +26,7 @@ _RULES: dict[Role, Sequence[_Rule]] = {
         upkeep.restore,
         moves.arrival,
         moves.departure,
+        moves.unchecked_start,
         moves.old_share,
         pool.follow_vm,
         moves.release,

@@ -27,6 +27,7 @@ from os_vif_xenbridge.reconcile.actions import (
     ChangeNotes,
     Detour,
     Plug,
+    Reclaim,
     Take,
     Unplug,
     Unshare,
@@ -35,6 +36,7 @@ from os_vif_xenbridge.reconcile.actions import (
 from os_vif_xenbridge.reconcile.decide import waits
 from os_vif_xenbridge.reconcile.facts import Domain, Facts, Role
 from os_vif_xenbridge.reconcile.notes import Note
+from os_vif_xenbridge.xen.xenstore import Guest
 
 _Findings = Sequence[Difference]
 
@@ -71,7 +73,7 @@ def detour(facts: Facts, findings: _Findings) -> Action | None:
     # The port's tag may have changed.
     is_old = facts.detour_age > facts.unchanged_for
     if is_old or facts.detour_age >= _SECONDS_TO_RENEW_A_DETOUR:
-        return Detour(nic.wiring, is_wanted=True)
+        return Detour(nic.wiring, is_wanted=True, has_left=not noted.arrival)
     left = _SECONDS_TO_RENEW_A_DETOUR - facts.detour_age
     return Wait(left, "its guest is on another host")
 
@@ -115,6 +117,25 @@ def departure(facts: Facts, findings: _Findings) -> Action | None:
     if not facts.current_answer:
         return waits.for_neutron(facts, NO_ANSWER)
     return CancelDeparture(note)
+
+
+def unchecked_start(facts: Facts, findings: _Findings) -> Action | None:
+    """Do what a start could not do while neutron was down."""
+    nic, answer = facts.nic, facts.current_answer
+    if (note := facts.notes.unchecked) is None:
+        return None
+    if not (answer and answer.has_live_agent):
+        return waits.for_neutron(facts, NO_ANSWER)
+    port, devices = answer.port, nic.all_devices if nic else []
+    if not (port and devices and (answer.is_bound_elsewhere or not port.host)):
+        return ChangeNotes(forget=note)
+    guest = Guest(devices[0].domain_uuid, devices[0].instance_name)
+    is_its_own = port.mac == devices[0].mac and not (
+        port.obstacle or port.names_other_instance(guest.uuid)
+    )
+    if not (is_its_own and guest.uuid):
+        return ChangeNotes(forget=note)
+    return Reclaim(note, guest, port.host)
 
 
 def old_share(facts: Facts, findings: _Findings) -> Action | None:

@@ -7,7 +7,7 @@ import dataclasses
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.model import differences
-from os_vif_xenbridge.model.wiring import Wiring
+from os_vif_xenbridge.model.wiring import Kind, Wiring
 from os_vif_xenbridge.reconcile import notes, wanted
 from os_vif_xenbridge.reconcile.actions import Attach, Plug, Refuse, Take
 from os_vif_xenbridge.reconcile.facts import Facts
@@ -34,7 +34,11 @@ def attach(facts: Facts, start: Start) -> Attach | Refuse:
         opens_later=facts.role.opens_gates,
         expects_guest=True,
     )
-    return Attach(plug, start.device, start.first_name, _note(facts, start))
+    # A guest that resumes asks for its neighbours at once, and only once.
+    is_tagged = facts.nic and facts.nic.vlan and plug.wiring.kind is Kind.OVS
+    ends_detour = bool(is_tagged and facts.notes.moving_guest)
+    note = _note(facts, start)
+    return Attach(plug, start.device, start.first_name, note, ends_detour)
 
 
 def binding(start: Start) -> Take | None:
@@ -150,10 +154,8 @@ def _require_only_copy(facts: Facts, start: Start) -> None:
     ):
         return
     if start.other_host:
-        cause = (
-            f"port {facts.port_id} is bound to {start.other_host}, which "
-            f"{holder.value}{claim.detail and f' ({claim.detail})'}"
-        )
+        which = holder.about(f"{start.other_host}, which", claim.detail)
+        cause = f"port {facts.port_id} is bound to {which}"
     # With no credentials, only a start at boot is nobody's decision.
     elif facts.notes.has_moved_away and (
         facts.has_credentials or claim.autostarts
@@ -176,9 +178,12 @@ def _with_guest(facts: Facts, start: Start, wiring: Wiring) -> Wiring:
 
 
 def _note(facts: Facts, start: Start) -> notes.Note | None:
-    # With an answer, the old host would have released the port.
-    is_unfinished = facts.notes.has_arrived and start.is_neutron_down
-    if not (facts.has_credentials and (start.is_incoming or is_unfinished)):
+    uuid, key = start.device.domain_uuid, facts.settings.hypervisor_key
+    if not facts.has_credentials or start.belongs_to_nova:
         return None
-    uuid = start.device.domain_uuid
-    return notes.Note(notes.Kind.ARRIVAL, uuid, facts.port_id)
+    if start.is_incoming:
+        return notes.Note(notes.Kind.ARRIVAL, uuid, facts.port_id)
+    is_unchecked = start.is_neutron_down or facts.is_neutron_down
+    if is_unchecked and not facts.notes.used:
+        return notes.Note(notes.Kind.UNCHECKED, key, facts.port_id)
+    return None

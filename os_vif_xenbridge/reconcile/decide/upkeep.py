@@ -59,11 +59,13 @@ def gate(facts: Facts, findings: _Findings) -> Action | None:
     nic = facts.nic
     if not (nic and nic.proof):
         return None
+    # The agent may be just about to write its rules.
+    left = _SECONDS_WITHOUT_RULES - facts.unchanged_for
+    if nic.proof.is_expiring and left > 0:
+        return Wait(left, nic.proof.lack)
     if nic.proof.gate != nic.link.gate and _has_gate(nic):
         return SetGate(nic.wiring, nic.proof.gate)
     if nic.proof.needs_new_uplink and _can_be_plugged(facts, nic):
-        # An agent that is starting may be just about to write its rules.
-        left = _SECONDS_WITHOUT_RULES - facts.unchanged_for
         if left > 0:
             return Wait(left, nic.proof.lack)
         return _repair(facts, nic.wiring, [port.gate_shut(nic)])

@@ -160,7 +160,11 @@ else:
             source.agent.kill()
             source.agent.log.unlink()
             source.agent.start()
-            source.agent.await_log("Cleaning stale br-phys flows")
+            source.daemon.await_log(f"Shut the gate of port {guest.port.id}")
+            # It deletes the old flows when it next has a port to wire.
+            other = guests.bound_port(net, source, security_groups=[])
+            with guests.stock_device(source, other):
+                source.agent.await_log("Cleaning stale br-phys flows")
             source.release("copying")
             assert command.rows() == {guest.name: MOVED}
 

@@ -109,6 +109,16 @@ def test_a_cluster_manager_moves_a_stopped_guest(net, boot, source, target):
     checks.assert_at_rest(guest, source, target, net.peer, patience=90)
 
 
+def test_a_port_follows_a_start_when_neutron_is_back(
+    net, boot, source, target, api
+):
+    guest, api.is_cut = boot(), True
+    source.run("xl", "destroy", guest.name)
+    assert not guest.try_to_start(target)
+    api.is_cut = False
+    checks.assert_at_rest(guest, target, source, net.peer, patience=90)
+
+
 def test_a_dead_hosts_guest_starts_only_on_purpose(net, boot, source, target):
     guest = boot()
     source.run("xl", "crash", guest.name)

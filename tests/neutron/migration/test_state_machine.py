@@ -2,6 +2,7 @@
 """Mix starts, stops, moves and faults over two hosts, with real neutron."""
 
 import contextlib
+import functools
 import os
 import signal
 
@@ -13,7 +14,7 @@ import pytest
 from os_vif_xenbridge.testing import commands
 from tests.neutron.migration import checks
 
-either = st.sampled_from([0, 1])
+_RECEIVER = "migrate-receive", "os_vif_xenbridge.cli"
 
 
 class Moves(stateful.RuleBasedStateMachine):
@@ -25,53 +26,39 @@ class Moves(stateful.RuleBasedStateMachine):
 
     @property
     def home(self):
-        """Return the host that runs the guest, or None."""
-        return next((each for each in self.hosts if each.domains()), None)
+        return next(each for each in self.hosts if each.domains())
 
     @property
     def other(self):
         return self.hosts[self.home is self.hosts[0]]
 
-    @stateful.rule(host=either)
-    def start(self, host):
-        if not self.hosts[host].domains():
-            refusal = self.guest.try_to_start(self.hosts[host])
-            assert not refusal or "xenbridge take-over" in refusal
+    def start_a_second_copy(self):
+        assert "xenbridge take-over" in self.guest.try_to_start(self.other)
 
-    @stateful.precondition(lambda self: self.home)
-    @stateful.rule()
     def stop_and_start_on_the_other_host(self):
         home, other = self.home, self.other
         home.run("xl", "destroy", self.guest.name)
         if self.guest.try_to_start(other):
             assert not self.guest.try_to_start(home)
 
-    @stateful.precondition(lambda self: self.home)
-    @stateful.rule()
     def migrate_plainly(self):
         self.guest.migrate_plainly(self.home, self.other)
-        assert self.home
 
-    @stateful.precondition(lambda self: self.home)
-    @stateful.rule(
-        role=st.sampled_from(["service", "admin"]),
-        kill_at=st.sampled_from([None, "copying", "committed"]),
-    )
-    def drain(self, role, kill_at):
-        source, target, self.api.role = self.home, self.other, role
+    def drain(self, kill_at=None):
+        source, target = self.home, self.other
         had_autostart = bool(source.autostart_entries())
+        reached = source.stages / f"{kill_at}.reached"
         with (
-            source.held_at(kill_at or "no-stage"),
+            source.held_at(kill_at),
             checks.migrating(source, self.guest, target.name) as command,
         ):
-            reached = source.stages / f"{kill_at}.reached"
             commands.wait_until(
                 lambda: reached.exists() or command.poll() is not None,
                 "the move",
                 180,
             )
             command.kill()
-            for pid in target.processes("migrate-receive", _COMMAND):
+            for pid in target.processes(*_RECEIVER):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         commands.wait_until(
@@ -79,23 +66,43 @@ class Moves(stateful.RuleBasedStateMachine):
         )
         assert self.home.autostart_entries() or not had_autostart
 
-    @stateful.rule(host=either)
-    def restart_daemon(self, host):
-        self.hosts[host].daemon.kill()
-        self.hosts[host].daemon.start()
+    def restart_daemons(self):
+        for host in self.hosts:
+            host.daemon.kill()
+            host.daemon.start()
 
-    @stateful.rule(host=either)
-    def reboot(self, host):
-        host, home = self.hosts[host], self.home
-        refusals = host.reboot()
-        if host is home and host.autostart_entries():
-            assert (refusals, self.home) == ("", home)
-        elif host is home:
+    def reboot_its_host(self):
+        home = self.home
+        assert home.reboot() == ""
+        if not home.autostart_entries():
             assert not self.guest.try_to_start(home)
+        assert self.home is home
 
-    @stateful.rule()
+    def reboot_the_other_host(self):
+        self.other.reboot()
+
     def lose_or_regain_neutron(self):
         self.api.is_cut = not self.api.is_cut
+
+    # With a rule for each, Hypothesis would use only a few in one example.
+    @stateful.rule(
+        step=st.sampled_from(
+            [
+                lose_or_regain_neutron,
+                start_a_second_copy,
+                stop_and_start_on_the_other_host,
+                migrate_plainly,
+                drain,
+                functools.partial(drain, kill_at="copying"),
+                functools.partial(drain, kill_at="committed"),
+                restart_daemons,
+                reboot_its_host,
+                reboot_the_other_host,
+            ]
+        )
+    )
+    def take(self, step):
+        step(self)
 
     @stateful.invariant()
     def runs_once(self):
@@ -104,22 +111,21 @@ class Moves(stateful.RuleBasedStateMachine):
     def teardown(self):
         self.api.is_cut = False
         checks.assert_at_rest(
-            self.guest, self.home, self.other, self.peer, patience=120
+            self.guest, self.home, self.other, self.peer, patience=90
         )
-
-
-_COMMAND = "os_vif_xenbridge.cli"
 
 
 @pytest.mark.parametrize(
     ("examples", "steps"),
-    [(2, 8), pytest.param(8, 16, marks=pytest.mark.soak)],
+    [(2, 14), pytest.param(8, 20, marks=pytest.mark.soak)],
 )
 def test_a_guest_runs_once_with_its_port_and_its_autostart(
     net, boot, source, target, api, examples, steps
 ):
-    guest = boot()
+    api.role, guest = "service", boot()
     guest.autostart(source)
+    # A host that has never had the guest knows nothing without neutron.
+    assert not guest.migrate_plainly(source, target)
     stateful.run_state_machine_as_test(
         lambda: Moves(guest, (source, target), api, net.peer),
         settings=hypothesis.settings(
@@ -127,6 +133,7 @@ def test_a_guest_runs_once_with_its_port_and_its_autostart(
             stateful_step_count=steps,
             derandomize=True,
             deadline=None,
+            # An example cannot be repeated exactly, so none is shrunk.
             phases=[hypothesis.Phase.generate],
             suppress_health_check=list(hypothesis.HealthCheck),
             verbosity=hypothesis.Verbosity.debug,

@@ -13,7 +13,8 @@ from os_vif_xenbridge.model.wiring import SHUT, Kind
 from os_vif_xenbridge.reconcile import actions, wanted
 from os_vif_xenbridge.reconcile.decide import decide, starts
 from os_vif_xenbridge.reconcile.facts import Domain, Role
-from os_vif_xenbridge.reconcile.notes import PortNotes
+from os_vif_xenbridge.reconcile.notes import Kind as NoteKind
+from os_vif_xenbridge.reconcile.notes import Note, PortNotes
 from os_vif_xenbridge.reconcile.start import Claim, Holder, Start
 from os_vif_xenbridge.xen.guest_config import BridgeKey
 from tests.unit.reconcile import facts as f
@@ -26,6 +27,7 @@ DAMAGED = {"nic": nic(differences=[f.MISSING])}
 NO_PROOF = Proof(SHUT, "it has no firewall")
 UNFILTERED = {"nic": nic(proof=NO_PROOF)}
 WAITING = {"nic": nic(link=link(gate=SHUT), proof=NO_PROOF)}
+EXPIRING = {"nic": nic(proof=Proof(SHUT, "it is old", is_expiring=True))}
 PROVEN = {"nic": nic(link=link(gate=SHUT))}
 REFUSED_ONCE = {
     "nic": nic(
@@ -106,6 +108,8 @@ test_the_gate = table(
     proven=(PROVEN | {"has_come_up": True}, "open"),
     proven_under_nova=(PROVEN | {"role": Role.PLUGIN}, "open"),
     not_read=({"nic": nic(link=link(gate=SHUT), proof=None)}, "nothing"),
+    agent_has_restarted=(EXPIRING, "shut"),
+    agent_is_updating_it=(EXPIRING | {"unchanged_for": 0}, "wait"),
     refused_once=(REFUSED_ONCE, "Plug"),
     refused_a_moment_ago=(REFUSED_ONCE | {"unchanged_for": 0}, "wait"),
 )
@@ -327,6 +331,7 @@ def elsewhere(holder, **fields):
 
 
 MOVED_AWAY = {"notes": PortNotes(has_moved_away=True)}
+UNCHECKED = Note(NoteKind.UNCHECKED, f.XL.hypervisor_key, f.PORT)
 NO_CREDENTIALS = {"has_credentials": False}
 
 test_a_second_copy = table(
@@ -362,11 +367,23 @@ def test_which_starts_take_a_port(holder, autostarts):
     assert bool(take) == (holder in free)
 
 
-def test_a_move_is_finished_after_a_reboot_without_neutron():
+def test_only_a_first_start_without_neutron_is_checked_later():
     given = start(is_neutron_down=True) | {"nic": idle()}
     assert decide(facts(**given)).action.note is None
-    noted = PortNotes(has_arrived=True)
-    assert decide(facts(**given, notes=noted)).action.note == f.ARRIVAL
+    assert decide(facts(**given, notes=PortNotes())).action.note == UNCHECKED
+
+
+test_an_unchecked_start = table(
+    {"notes": PortNotes(unchecked=UNCHECKED)} | ELSEWHERE,
+    bound_elsewhere=({}, "Reclaim"),
+    outage=(OUTAGE, "ask neutron"),
+    bound_here=({"answer": answer()}, "forget UNCHECKED"),
+    has_stopped=({"nic": idle()}, "forget UNCHECKED"),
+    another_instances=(
+        {"answer": answer(host="xen2", device_id=f.PORT)},
+        "forget UNCHECKED",
+    ),
+)
 
 
 def test_neutrons_facts_win_over_the_mark():
