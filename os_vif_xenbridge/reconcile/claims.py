@@ -42,26 +42,10 @@ def with_claim(
     is_in_doubt = start.other_host or moved.is_noted(start.key.port_id)
     if start.is_incoming or start.belongs_to_nova or not is_in_doubt:
         return start
-    guest = start.device.instance_name
-    domain = domains.find(start.device.domain_uuid)
-    # This host's options may hold another host's name.
-    if (domain and domain.is_running) or hostname.is_same_host(
-        start.other_host, socket.gethostname()
-    ):
-        return dataclasses.replace(start, claim=Claim(lives_here=True))
-    listed = {*autostart.ports_of(guest), *moved.keys_of(guest)}
-    port_ids = {start.key.port_id, *_ports_of(domain, deadline)}
-    claim = Claim(
-        autostarts=autostart.is_set(guest),
-        unlisted_ports=sorted(port_ids - listed),
-    )
-    if start.other_host:
+    claim = _local_claim(start, access, deadline)
+    if start.other_host and claim.may_take_port:
         holder, detail = _holder(start, access, ask_holder, deadline)
-        claim = claim._replace(
-            holder=holder,
-            detail=detail,
-            lives_here=_has_any_here(access, port_ids | listed),
-        )
+        claim = claim._replace(holder=holder, detail=detail)
     # Until libvirt calls our hook, only the source knows of its migration.
     is_incoming = claim.holder is Holder.SENDS_IT and (
         domains.has_libvirt() and not moved.libvirt_calls_our_hook()
@@ -81,6 +65,29 @@ def reclaim(action: Reclaim, neutron: Neutron, ask_holder: AskHolder) -> None:
             )
     Take(port_id, holder=host).run(neutron)
     notes.forget(action.unchecked)
+
+
+def _local_claim(start: Start, access: Access, deadline: Deadline) -> Claim:
+    guest = start.device.instance_name
+    domain = domains.find(start.device.domain_uuid)
+    # This host's options may hold another host's name.
+    is_own_host = hostname.is_same_host(start.other_host, socket.gethostname())
+    if is_own_host or (domain and domain.is_running):
+        return Claim(lives_here=True, may_take_port=False)
+    listed = {*autostart.ports_of(guest), *moved.keys_of(guest)}
+    port_ids = {start.key.port_id, *_ports_of(domain, deadline)}
+    lives_here = bool(start.other_host) and _has_any_here(
+        access, port_ids | listed
+    )
+    autostarts = autostart.is_set(guest)
+    # Its file may still name a port that was given to another host.
+    has_stayed = autostarts and not moved.is_noted(start.key.port_id)
+    return Claim(
+        lives_here=lives_here,
+        may_take_port=not (lives_here and has_stayed),
+        autostarts=autostarts,
+        unlisted_ports=sorted(port_ids - listed),
+    )
 
 
 def _holder(

@@ -42,6 +42,7 @@ class Claim(NamedTuple):
     detail: str = ""
     lives_here: bool = False
     """It already runs here, or another of its ports is bound here."""
+    may_take_port: bool = True
     autostarts: bool = False
     unlisted_ports: Sequence[str] = ()
     """Its ports that no file on this host names."""

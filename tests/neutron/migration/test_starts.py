@@ -134,7 +134,7 @@ def test_one_nic_is_given_to_another_host(net, boot, source, target, api):
     guest = boot([guests.bound_port(net, source) for _ in range(2)])
     guest.autostart(source)
     given = guest.ports[1]
-    given.update(**{"binding:host_id": "dom0"})
+    given.update(**{"binding:host_id": "xen2"})
     assert source.reboot() == ""
     traffic.await_ping(net.peer, guest)
     assert api.writes == []
