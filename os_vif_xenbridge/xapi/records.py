@@ -28,7 +28,8 @@ IFACE_ID_KEY = "nicira-iface-id"
 
 _STARTS = (
     *("start", "start_on", "resume", "resume_on"),
-    *("clean_reboot", "hard_reboot", "pool_migrate", "reverting"),
+    *("clean_reboot", "hard_reboot", "reverting"),
+    *("pool_migrate", "migrate_send"),
 )
 _STOPS = ("clean_shutdown", "hard_shutdown", "suspend", "pause")
 _PORT_KEYS = ("neutron-port-id", IFACE_ID_KEY, "neutron-port-uuid")
@@ -143,6 +144,8 @@ class VM:
     is_stopping: bool
     """XAPI refuses a hot-plug or hot-unplug until that has ended."""
     is_copy: bool
+    is_protected: bool
+    """HA restarts it, if the pool has HA."""
     former_devices: dict[int, str | None]
     """The port that each device number was last taken from."""
 
@@ -162,6 +165,7 @@ class VM:
             is_starting=not operations.isdisjoint(_STARTS),
             is_stopping=not operations.isdisjoint(_STOPS),
             is_copy=COPY_KEY in other,
+            is_protected=record["ha_restart_priority"] == "restart",
             former_devices={
                 int(number): marks.owner(mark)
                 for key, mark in other.items()

@@ -84,3 +84,12 @@ class PoolSnapshot:
             for vif in self.vifs_of(network)
             if vif.vm in self.vms and marks.owner(vif.mark) == port_id
         ]
+
+    def unmarked(self, port_id: str) -> list[tuple[VM, VIF]]:
+        """Return the guests' VIFs on a port's network that name no port."""
+        network = self.networks.get(naming.interim_bridge_name(port_id))
+        return [
+            (self.vms[vif.vm], vif)
+            for vif in self.vifs_of(network)
+            if vif.vm in self.vms and not vif.mark
+        ]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Follow the pool's VMs and VIFs with ``event.from``."""
+"""Follow the pool's networks, VIFs and VMs with ``event.from``."""
 
 from __future__ import annotations
 
@@ -17,24 +17,31 @@ class Events:
         self._api = api
         self._token = ""
         self._ports: dict[str, str] = {}
-        """The port of each VIF that has our mark, by the VIF's reference."""
+        """The port of each VIF on one of our networks, and of each network."""
 
     def changed_ports(self, seconds: float) -> set[str]:
         """Wait for a change. The first call returns every port of the pool."""
         reply = self._api.call(
             Deadline.after(seconds + _SECONDS_FOR_A_REPLY),
-            *("event.from", ["vif", "vm"], self._token, float(seconds)),
+            *(
+                "event.from",
+                ["network", "vif", "vm"],
+                self._token,
+                float(seconds),
+            ),
         )
         self._token = reply["token"]
-        changed, vifs_of_vms = set(), []
-        for event in reply["events"]:
+        changed: set[str | None] = set()
+        # In this order, each record's port is known when the next needs it.
+        for event in sorted(reply["events"], key=lambda each: each["class"]):
             record, ref = event.get("snapshot") or {}, event["ref"]
-            vifs_of_vms += record.get("VIFs", ())
-            if event["class"] == "vif":
-                changed.add(self._ports.pop(ref, ""))
-                mark = record.get("other_config", {}).get(marks.KEY)
-                if port_id := marks.owner(mark):
-                    self._ports[ref] = port_id
-                    changed.add(port_id)
-        changed.update(self._ports.get(ref, "") for ref in vifs_of_vms)
-        return changed - {""}
+            if event["class"] == "vm":
+                changed.update(map(self._ports.get, record.get("VIFs", ())))
+                continue
+            changed.add(self._ports.pop(ref, None))
+            mark = record.get("other_config", {}).get(marks.KEY)
+            network = record.get("network", "")
+            if port_id := marks.owner(mark) or self._ports.get(network):
+                self._ports[ref] = port_id
+                changed.add(port_id)
+        return set(filter(None, changed))

@@ -139,7 +139,9 @@ class Writer:
     def drop_own_mtu(self, vif: VIF) -> None:
         self._set_key(vif, records.MTU_KEY, vif.own_mtu, "")
 
-    def move(self, vif: VIF) -> None:
+    def move(self, vm: VM, vif: VIF) -> None:
+        self._require_no_ha(vm)
+
         def move_back(call: XapiCall) -> None:
             if call("VIF.get_network", vif.ref) != vif.network:
                 call("VIF.move", vif.ref, vif.network)
@@ -155,6 +157,20 @@ class Writer:
         with session.ignoring(duplicate):
             return str(self._call(f"{table}.create", record))
         raise StaleSnapshotError
+
+    def _require_no_ha(self, vm: VM) -> None:
+        """VIF.create checks this, and VIF.move does not.
+
+        One protected VM on our network makes the whole pool overcommitted.
+        """
+        if vm.is_protected and any(
+            self._call("pool.get_ha_enabled", pool)
+            for pool in self._call("pool.get_all")
+        ):
+            raise exceptions.ConflictError(
+                f"{vm} is protected by HA, which cannot plug port "
+                f"{self._wiring.port_id}: clear the VM's ha-restart-priority"
+            )
 
     def _require_room(self, vm: VM) -> None:
         # VIF.create itself would accept a number that no guest can use.

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find the VIFs that XAPI has copied onto a port's network. No I/O.
+"""Find the VIFs that do not belong on a port's network. No I/O.
 
-A clone, a restored backup and a reverted VM each get a VIF with our mark.
-Such a VM would share the interim bridge, and so the port, with its guest.
+A clone, a restored backup and a reverted VM each get a VIF with our mark, and
+anyone can add one without. Such a VM would share the interim bridge with the
+port's guest, past its security groups.
 """
 
 from __future__ import annotations
@@ -31,11 +32,14 @@ def intruders(
             return bool(rightful) and not _is_twin(vm, wiring)
         return any(vif.turn < each.turn for each in rightful)
 
-    return [
+    # One with the port's address may be that of a VM that we do not know yet.
+    added = [
         (vm, vif)
-        for vm, vif in holders
-        if vm not in own and is_intruder(vm, vif)
+        for vm, vif in snapshot.unmarked(wiring.port_id)
+        if vif.mac != wiring.mac or (rightful and not _is_twin(vm, wiring))
     ]
+    copied = [(vm, vif) for vm, vif in holders if is_intruder(vm, vif)]
+    return [(vm, vif) for vm, vif in added + copied if vm not in own]
 
 
 def is_of(wiring: Wiring, vif: VIF) -> bool:

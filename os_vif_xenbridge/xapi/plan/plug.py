@@ -110,10 +110,10 @@ class _Planner:
                 Code.SECOND_VM,
                 self._subject,
                 f"a VIF of instance {self._wiring.instance_id} only",
-                f"a copied one, of {vm}",
+                f"{'a copied one' if vif.mark else 'one'}, of {vm}",
             ),
-            f"took port {self._wiring.port_id} from {vm}, which had a copy "
-            "of its VIF",
+            f"took port {self._wiring.port_id} from {vm}, which had "
+            + ("a copy of its VIF" if vif.mark else "a VIF on its network"),
             lambda writer: writer.evict(vm, vif),
         )
 
@@ -143,7 +143,7 @@ class _Planner:
             if vif is not kept:
                 yield self._surplus(subject, vif)
         if kept:
-            yield from self._vif_changes(subject, kept)
+            yield from self._vif_changes(subject, vm, kept)
         if kept and (kept.is_attached or not vm.host):
             return
         code, found = Code.MISSING, "missing"
@@ -178,7 +178,9 @@ class _Planner:
             lambda writer: writer.discard(vif),
         )
 
-    def _vif_changes(self, subject: str, vif: VIF) -> Iterator[RecordChange]:
+    def _vif_changes(
+        self, subject: str, vm: VM, vif: VIF
+    ) -> Iterator[RecordChange]:
         # First, so that no crash leaves an unmarked VIF on our network.
         if vif.mark != records.vif_mark(self._wiring):
             found = repr(vif.mark) if vif.mark else "none"
@@ -221,7 +223,7 @@ class _Planner:
                     Code.MISPLACED, subject, place, "on another network"
                 ),
                 f"moved VIF {vif.uuid} to {self._wiring.interim_bridge}",
-                lambda writer: writer.move(vif),
+                lambda writer: writer.move(vm, vif),
             )
 
     def _is_on_network(self, vif: VIF) -> bool:

@@ -47,7 +47,7 @@ class FakeXapi(lifecycle.Lifecycle):
         """Is given each request. It may wait, raise a `Refusal`, raise
         `ConnectionResetError` to hang up, or carry the request out twice."""
         self._lock = threading.Lock()
-        self._events = events.Events(self.vms, self.vifs)
+        self._events = events.Events(self.networks, self.vms, self.vifs)
 
     def session(self, user: str = "root") -> Any:
         """Return a `XenAPI.Session`, logged in, that uses no socket."""

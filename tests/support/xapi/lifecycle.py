@@ -131,6 +131,10 @@ class Lifecycle(networking.Networking):
             yield
             self.shut_down(vm)
 
+    def sending(self, vm: str) -> contextlib.AbstractContextManager[None]:
+        """Hold a migration with its storage, which then fails."""
+        return self._operation(vm, "migrate_send")
+
     @contextlib.contextmanager
     def _operation(self, vm: str, name: str) -> Iterator[None]:
         self.vms[vm]["current_operations"] = {f"OpaqueRef:{name}": name}

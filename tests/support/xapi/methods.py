@@ -50,6 +50,7 @@ def _actions(pool: Lifecycle) -> dict[str, Method]:
     by_role: dict[str, dict[str, Callable[..., Any]]] = {
         "read-only": {
             "VM.get_allowed_VIF_devices": pool.allowed_devices,
+            "pool.get_ha_enabled": lambda _: pool.ha_enabled,
             "task.cancel": pool.cancel_task,
             "task.destroy": pool.destroy_task,
             # Older releases of the client ask these at every login.

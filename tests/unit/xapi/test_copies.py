@@ -60,6 +60,27 @@ def test_a_running_copy_is_cut_off(request, xapi, here, vm, port, how, role):
     assert here.differences(port) == []
 
 
+@pytest.mark.parametrize("is_running", [False, True])
+@pytest.mark.parametrize("has_its_address", [False, True])
+def test_another_vm_loses_a_nic_on_the_ports_network(
+    xapi, here, vm, port, is_running, has_its_address
+):
+    other, changed_ports = xapi.add_vm("other"), here.host.xapi_events()
+    xapi.start(vm, here.ref)
+    changed_ports(1)
+    xapi.add_vif(other, xapi.network_of(port), 0, port.mac * has_its_address)
+    if is_running:
+        xapi.start(other, here.ref)
+    assert changed_ports(5) == {port.id}
+    assert [d.code for d in here.differences(port)] == [Code.SECOND_VM]
+
+    here.plug(port)
+    if not is_running:
+        xapi.start(other, here.ref)
+    assert guests_on(xapi, here, port) == {vm}
+    assert here.differences(port) == []
+
+
 def test_a_copy_that_a_vm_admin_cannot_cut_off_is_named(
     xapi, here, vm, port, as_vm_admin
 ):

@@ -172,6 +172,19 @@ def protected_by_ha(xapi, vm):
     xapi.vms[vm]["ha_restart_priority"] = "restart"
 
 
+def test_a_protected_vms_own_nic_is_not_moved(xapi, here, vm, port):
+    xapi.add_vif(vm, xapi.add_network("lan"), 0, port.mac)
+    protected_by_ha(xapi, vm)
+    with (
+        xapi.unchanged(),
+        pytest.raises(exceptions.ConflictError, match="ha-restart-priority"),
+    ):
+        here.plug(port)
+    xapi.ha_enabled = False
+    here.plug(port)
+    assert xapi.nics(vm) == {0: port.bridge}
+
+
 @pytest.mark.parametrize(
     ("handicap", "advice"),
     [

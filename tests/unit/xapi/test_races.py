@@ -50,6 +50,19 @@ def test_a_plug_waits_for_a_shutdown_only_if_it_has_work(
     assert xapi.nics(running) == {0: port.bridge, 1: second.bridge}
 
 
+def test_a_plug_waits_for_a_migration_with_storage(xapi, here, running, port):
+    second = ports.port(2, vm=1)
+    here.configure(timeout=1)
+    with (
+        xapi.sending(running),
+        xapi.unchanged(),
+        pytest.raises(exceptions.TimedOutError, match="instance-00000001"),
+    ):
+        here.plug(second)
+    here.plug(second)
+    assert xapi.is_connected(running, second)
+
+
 def test_the_vm_vanishes(xapi, here, vm, port):
     xapi.before("VIF.create", lambda: xapi.destroy_vm(vm))
     here.plug(port)
