@@ -26,6 +26,18 @@ def helpers() -> list[int]:
             if (
                 _CONTEXT in arguments
                 and os.readlink(process / "ns/net") == here
+                and not _is_a_helpers_command(process)
             ):
                 found.append(int(process.name))
     return sorted(found)
+
+
+def _is_a_helpers_command(process: pathlib.Path) -> bool:
+    """A command that a helper runs has its arguments until the exec.
+
+    The processes that start a helper have them too, but only one thread.
+    """
+    fields = (process / "stat").read_text().rpartition(")")[2].split()
+    parent = process.with_name(fields[1])
+    arguments = (parent / "cmdline").read_bytes().split(b"\0")
+    return _CONTEXT in arguments and len(os.listdir(parent / "task")) > 1
