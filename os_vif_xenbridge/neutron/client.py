@@ -3,10 +3,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 import contextlib
 import copy
 import dataclasses
+import itertools
 import re
 import socket
 from typing import Any, TypeVar
@@ -189,7 +190,7 @@ class Neutron:
         listed = self._having("ports", "id", port_ids, fields="id")
         # A list can be short for many reasons, so it only saves requests.
         unlisted = set(port_ids) - {each.get("id") for each in listed}
-        return set(filter(self.is_deleted, sorted(unlisted)))
+        return self.not_found(sorted(unlisted))
 
     def mtus(self, network_ids: Collection[str]) -> dict[str, int]:
         """Return the MTU of each of these networks that has one."""
@@ -271,14 +272,28 @@ class Neutron:
             if reply.status_code != 404:
                 _require_ok(reply)
 
-    def is_deleted(self, port_id: str) -> bool:
+    def not_found(self, port_ids: Sequence[str]) -> set[str]:
+        """Ask for each port, and return those that surely do not exist.
+
+        Neutron also answers "not found" for a port that we may not see. Only
+        those who see every project's ports can see any port's binding.
+        """
+        shown = {port_id: self._show(port_id) for port_id in port_ids}
+        missing = {port_id for port_id, port in shown.items() if port is None}
+        any_port = self._list("ports", {"fields": _PORT_FIELDS, "limit": 1})
+        seen = itertools.chain(
+            filter(None, shown.values()), map(_port, any_port)
+        )
+        return missing if missing and any(seen) else set()
+
+    def _show(self, port_id: str) -> NeutronPort | None:
         with _asking(f"show port {port_id}"):
-            reply = self._api.get(f"/ports/{port_id}", params={"fields": "id"})
+            query = {"fields": _PORT_FIELDS}
+            reply = self._api.get(f"/ports/{port_id}", params=query)
             # A proxy, or a wrong endpoint, answers 404 too.
             if reply.status_code == 404 and "PortNotFound" in reply.text:
-                return True
-            _body(reply)
-            return False
+                return None
+            return _port(_body(reply)["port"])
 
     def _ports(self, **filters: str) -> list[NeutronPort]:
         return [_port(each) for each in self._list("ports", filters)]

@@ -82,7 +82,8 @@ def test_the_newest_answer_wins(ovs, net, proxy, xenbridge, configure):
     def not_found(url):
         if url.path.endswith(port.id):
             return 404, "PortNotFound"
-        return (200, '{"ports": []}') if url.path.endswith("ports") else None
+        is_filtered = "id=" in url.query and url.path.endswith("ports")
+        return (200, '{"ports": []}') if is_filtered else None
 
     proxy.spoil = not_found
     with daemons.Daemon(xenbridge) as daemon:

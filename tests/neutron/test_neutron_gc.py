@@ -61,3 +61,16 @@ def test_only_neutrons_own_word_removes_a_port(proxy, deleted, xenbridge):
         assert xenbridge.results(*GC, "--dry-run") == {deleted.id: "orphan"}
     assert xenbridge.results(*GC) == {deleted.id: "removed"}
     assert len(xenbridge.json("list")) == 3
+
+
+def test_seeing_agents_does_not_prove_seeing_ports(proxy, deleted, xenbridge):
+    class OnlyAgentsAreOpen(proxy.RequestHandlerClass):
+        def _forward(self, body=None):
+            if "/agents" not in self.path:
+                self.headers["X-Roles"] = "reader"
+                self.headers["X-Project-Id"] = "another"
+            return super()._forward(body)
+
+    proxy.RequestHandlerClass = OnlyAgentsAreOpen
+    assert xenbridge.results(*GC) == {}
+    assert len(xenbridge.json("list")) == 4
