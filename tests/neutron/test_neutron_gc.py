@@ -67,8 +67,8 @@ def test_seeing_agents_does_not_prove_seeing_ports(proxy, deleted, xenbridge):
     class OnlyAgentsAreOpen(proxy.RequestHandlerClass):
         def _forward(self, body=None):
             if "/agents" not in self.path:
-                self.headers["X-Roles"] = "reader"
-                self.headers["X-Project-Id"] = "another"
+                del self.headers["X-Auth-Token"]
+                self.headers["X-Auth-Token"] = "member"
             return super()._forward(body)
 
     proxy.RequestHandlerClass = OnlyAgentsAreOpen
