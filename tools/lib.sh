@@ -125,6 +125,22 @@ function need_neutron {
         PyMySQL python-openstackclient werkzeug
 }
 
+# Set XENBRIDGE_DOM0S_PYTHON to a Python 3.6, as XCP-ng has. Debian has none.
+function need_dom0s_python {
+    local python made=$CACHE/python3.6
+    for python in python3.6 ~/.pyenv/versions/3.6*/bin/python3.6 \
+        "$made/bin/python3.6"; do
+        XENBRIDGE_DOM0S_PYTHON=$("$python" -c \
+            'import sys; print(sys.executable)' 2>/dev/null) && break
+    done
+    if [[ -z $XENBRIDGE_DOM0S_PYTHON ]]; then
+        say "Installing Python 3.6 with micromamba, since no python3.6 runs"
+        micromamba create --quiet -y -p "$made" -c conda-forge python=3.6
+        XENBRIDGE_DOM0S_PYTHON=$made/bin/python3.6
+    fi
+    export XENBRIDGE_DOM0S_PYTHON
+}
+
 # Unpack each past release as XENBRIDGE_RELEASES/VERSION, and install it in
 # VERSION/venv.
 function need_releases {

@@ -6,7 +6,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable, Iterator, Sequence
 import contextlib
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from cliff import command, lister
 
@@ -22,6 +22,9 @@ from os_vif_xenbridge.neutron.client import Neutron
 from os_vif_xenbridge.ports import lookup
 from os_vif_xenbridge.reconcile import survey
 from os_vif_xenbridge.reconcile.survey import Survey
+
+if TYPE_CHECKING:
+    from os_vif_xenbridge.pool.view import View
 
 
 class Command(command.Command):
@@ -53,7 +56,11 @@ class Command(command.Command):
 
 
 class HostCommand(Command):
+    COVERS_POOL: ClassVar[bool] = False
+    """On a pool's control machine, it looks at every member."""
+
     host: Host
+    pool: View | None = None
     status = exits.OK
 
     def run(self, parsed_args: argparse.Namespace) -> int:
@@ -64,11 +71,29 @@ class HostCommand(Command):
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         settings = files.load(self.app.options.config_file)
-        with contextlib.closing(Host(settings)) as self.host:
+        with contextlib.ExitStack() as stack:
+            self.host = stack.enter_context(contextlib.closing(Host(settings)))
+            if self.COVERS_POOL and files.POOL_FILE.exists():
+                # Most hosts have no pool, and each command would pay for this.
+                from os_vif_xenbridge.pool import config
+                from os_vif_xenbridge.pool.view import opened
+
+                if stored := config.load():
+                    self.pool = stack.enter_context(opened(stored, settings))
             yield
+
+    def members(self) -> Iterator[tuple[str, ...]]:
+        """Make each member the `host` in turn, and yield its column."""
+        if self.pool is None:
+            yield ()
+            return
+        for member, host in self.pool.hosts.items():
+            self.host = host
+            yield (member.host,)
 
     def neutron(self, or_only_cloud: bool = False) -> Neutron:
         cloud = self.app.options.os_cloud
+        or_only_cloud |= self.pool is not None
         return Access(self.host.settings, cloud, or_only_cloud).client()
 
     def survey(
@@ -93,14 +118,15 @@ class Table(HostCommand, lister.Lister):
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         # cliff would find this out only after the host had been changed.
+        columns = [*self.COLUMNS, *["member"] * bool(self.pool)]
         for name in parsed_args.columns:
-            if name.lower() not in self.COLUMNS:
+            if name.lower() not in columns:
                 raise exceptions.UsageError(
                     f"no column is called {name!r}: choose from "
-                    + ", ".join(self.COLUMNS)
+                    + ", ".join(columns)
                 )
         rows = self.rows(parsed_args)
-        return self.COLUMNS, [cells(row, parsed_args) for row in rows]
+        return columns, [cells(row, parsed_args) for row in rows]
 
 
 class Action(Table):

@@ -16,6 +16,7 @@ from os_vif_xenbridge.reconcile.survey import Survey
 LOG = logging.getLogger(__name__)
 
 _REPAIR = "run 'xenbridge repair'"
+_DAEMON = "the daemon repairs it: see 'xenbridge status'"
 _PROMETHEUS = "prometheus"
 
 
@@ -31,6 +32,7 @@ class Check(base.Table):
         "code",
         "severity",
     )
+    COVERS_POOL = True
     EXAMPLE = "check --min-severity error -f json"
     TROUBLE = "there are findings"
 
@@ -66,35 +68,42 @@ class Check(base.Table):
         return super().run(parsed_args)
 
     def rows(self, args: argparse.Namespace) -> Any:
-        survey, findings = self._look(args)
-        snapshot = survey.snapshot
+        surveys, findings = self._look(args)
         if not findings:
             LOG.info(
                 "no %s; NICs checked: %d%s",
                 "errors" if args.min_severity == check.ERROR else "findings",
-                len(snapshot.nics),
-                _what_was_not_seen(snapshot),
+                sum(len(each.snapshot.nics) for each in surveys),
+                _what_was_not_seen(surveys[0].snapshot),
             )
+        repair = _DAEMON if self.pool else _REPAIR
         return [
             (
                 *(port_id, d.subject, d.wanted, d.found),
-                *(d.remedy or _REPAIR, d.code.value, severity),
+                *(d.remedy or repair, d.code.value, severity, *member),
             )
-            for port_id, d, severity in findings
+            for (port_id, d, severity), member in findings
         ]
 
     def _look(
         self, args: argparse.Namespace
-    ) -> tuple[Survey, list[check.Finding]]:
-        survey = self.survey(args, args.bridge)
+    ) -> tuple[list[Survey], list[tuple[check.Finding, tuple[str, ...]]]]:
+        """Return each finding with its member's column, if that exists."""
+        surveys, found = [], []
+        for member in self.members():
+            surveys.append(survey := self.survey(args, args.bridge))
+            of_host = check.all_findings(survey, self.host.settings)
+            found += [(finding, member) for finding in of_host]
+        if self.pool:
+            found += self.pool.findings()
         findings = [
-            finding
-            for finding in check.all_findings(survey, self.host.settings)
+            (finding, member)
+            for finding, member in found
             if args.min_severity in (finding.severity, check.WARNING)
         ]
         if findings:
             self.status = exits.TROUBLE
-        return survey, findings
+        return surveys, findings
 
     def _run_for_prometheus(self, args: argparse.Namespace) -> int:
         # Its library would slow every other check.
@@ -103,9 +112,12 @@ class Check(base.Table):
         registry = metrics.failure_registry()
         try:
             with self.opened():
-                survey, findings = self._look(args)
-            nics, strays = inventory.summaries(survey), survey.snapshot.strays
-            registry = metrics.host_registry(nics, findings, strays)
+                surveys, findings = self._look(args)
+            registry = metrics.host_registry(
+                [nic for s in surveys for nic in inventory.summaries(s)],
+                [finding for finding, _ in findings],
+                [stray for s in surveys for stray in s.snapshot.strays],
+            )
         finally:
             if args.textfile is None:
                 self.app.stdout.write(metrics.text(registry))

@@ -20,13 +20,20 @@ class List(base.Table):
     """List the NICs that are plugged on this host."""
 
     COLUMNS = inventory.Summary._fields
+    COVERS_POOL = True
     EXAMPLE = "list -c port -c state"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_from_neutron(parser, "Also compare each port with neutron.")
 
-    def rows(self, args: argparse.Namespace) -> list[inventory.Summary]:
-        return inventory.summaries(self.survey(args))
+    def rows(self, args: argparse.Namespace) -> Iterator[Any]:
+        for member in self.members():
+            for summary in inventory.summaries(self.survey(args)):
+                yield *summary, *member
+        if self.pool:
+            for vif in self.pool.closed:
+                vm, bridge = vif.vm, vif.key.bridge
+                yield None, vm.uuid, bridge, [], None, "closed", vm.name, None
 
 
 class Show(base.HostCommand, show.ShowOne):

@@ -26,6 +26,8 @@ _COMMANDS = {
     "migrate": "migrate:Migrate",
     "migrate-receive": "migrate:MigrateReceive",
     "plug": "plug:Plug",
+    "pool remove": "pool:Remove",
+    "pool setup": "pool:Setup",
     "repair": "repair:Repair",
     "show": "list:Show",
     "status": "status:Status",

@@ -4,13 +4,13 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import logging
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base
 from os_vif_xenbridge.install import script_status as hotplug
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Wiring
-from os_vif_xenbridge.pool import moves
 from os_vif_xenbridge.ports import binding
 from os_vif_xenbridge.reconcile import actions, wanted
 from os_vif_xenbridge.reconcile.findings import devices
@@ -116,15 +116,32 @@ class Plug(base.HostCommand):
     ) -> Wiring:
         neutron = self.neutron()
         seconds = self.host.settings.timeout
-        with moves.completed(
-            self.host, neutron, request, seconds, args.dry_run
-        ) as completed:
-            wiring = self._plug(
-                wanted.plug_for(self.host, *completed), args.dry_run
-            )
+        completed = binding.completed(neutron, request, seconds, args.dry_run)
+        with completed as (request, bound):
+            if self.host.settings.xenapi_url and not request.instance_id:
+                request = self._with_vm(request)
+            plug = wanted.plug_for(self.host, request, bound)
+            wiring = self._plug(plug, args.dry_run)
         if args.wait is not None and not args.dry_run:
             binding.await_ready(self.host, neutron, wiring, args.wait)
         return wiring
+
+    def _with_vm(self, request: wanted.PlugRequest) -> wanted.PlugRequest:
+        """Fill in the VM's UUID, which outlasts a change of its name."""
+        pool = self.host.pool()
+        guest = pool.guest_of(request.port_id)
+        if request.name and (guest is None or guest.name != request.name):
+            guest = pool.guest_called(request.name)
+        if guest is None:
+            LOG.warning(
+                "no VM gets port %s yet: give --name with the name of one "
+                "VM, or --instance with its UUID",
+                request.port_id,
+            )
+            return request
+        return dataclasses.replace(
+            request, instance_id=guest.instance_id, name=guest.name
+        )
 
     def _plug(self, plug: actions.Plug, dry_run: bool) -> Wiring:
         wiring = plug.wiring

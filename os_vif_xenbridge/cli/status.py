@@ -12,12 +12,14 @@ from os_vif_xenbridge.health import daemon_status, status
 from os_vif_xenbridge.install import script_status as hotplug
 from os_vif_xenbridge.model.outcomes import FAILED
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
+from os_vif_xenbridge.neutron.access import Access
 
 
 class Status(base.Table):
     """Check whether a plug could work now."""
 
     COLUMNS = status.PartStatus._fields
+    COVERS_POOL = True
     EXAMPLE = "status"
     TROUBLE = "a part has failed"
 
@@ -25,6 +27,21 @@ class Status(base.Table):
         base.add_bridge(parser)
 
     def rows(self, args: argparse.Namespace) -> Any:
+        parts = self._of_pool() if self.pool else self._of_host(args)
+        if any(state == FAILED for _, state, *_ in parts):
+            self.status = exits.TROUBLE
+        return parts
+
+    def _of_pool(self) -> list[Any]:
+        from os_vif_xenbridge.pool import status
+
+        assert self.pool
+        cloud = self.app.options.os_cloud or self.pool.config.cloud
+        return list(
+            status.status(self.pool, Access(self.host.settings, cloud))
+        )
+
+    def _of_host(self, args: argparse.Namespace) -> list[Any]:
         parts = status.status(
             self.host,
             args.bridge or DEFAULT_BRIDGE,
@@ -39,6 +56,4 @@ class Status(base.Table):
         if mistakes := files.misspellings():
             detail = ". ".join(mistakes)
             parts.append(status.PartStatus("options", "warning", detail))
-        if any(part.state == FAILED for part in parts):
-            self.status = exits.TROUBLE
         return parts

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 from os_vif_xenbridge.cli import base, exits
 from os_vif_xenbridge.health.why import explain, steps
@@ -15,6 +16,7 @@ class Why(base.Table):
     """Follow a guest's frames to the first step that is broken."""
 
     COLUMNS = steps.Step._fields
+    COVERS_POOL = True
     EXAMPLE = "why web1"
     TROUBLE = "a step is broken"
 
@@ -27,12 +29,25 @@ class Why(base.Table):
             "neutron's.",
         )
 
-    def rows(self, args: argparse.Namespace) -> list[steps.Step]:
+    def rows(self, args: argparse.Namespace) -> Any:
+        pool, unknown = self.pool, None
+        found: list[tuple[Any, ...]] = []
+        for member in self.members():
+            try:
+                found += ((*step, *member) for step in self._steps(args))
+            except lookup.UnknownError as error:
+                unknown = error
+        if pool:
+            found += ((*step, None) for step in pool.broken_steps(args.guest))
+        if unknown and not found:
+            raise unknown
+        if any(state == steps.BROKEN for _, _, state, *_ in found):
+            self.status = exits.TROUBLE
+        return found
+
+    def _steps(self, args: argparse.Namespace) -> list[steps.Step]:
         snapshot = survey.snapshot_on(self.host, args.bridge)
         neutron = self.neutron() if args.from_neutron else None
         if neutron:
             identify.identify(snapshot, neutron)
-        found = explain.explain(self.host, snapshot, args.guest, neutron)
-        if any(step.state == steps.BROKEN for step in found):
-            self.status = exits.TROUBLE
-        return found
+        return explain.explain(self.host, snapshot, args.guest, neutron)

@@ -9,6 +9,7 @@ import dataclasses
 import glob
 import logging
 import os
+import pathlib
 import pwd
 
 from oslo_config import cfg
@@ -20,6 +21,8 @@ from os_vif_xenbridge.conf.settings import Settings
 LOG = logging.getLogger(__name__)
 
 OWN_FILE = "/etc/xenbridge/xenbridge.conf"
+POOL_FILE = pathlib.Path("/etc/xenbridge/pool/pool.json")
+"""It exists on the control machine of a pool."""
 
 _HOST = cfg.StrOpt("host")
 _DEBUG = cfg.BoolOpt("debug", default=False)
@@ -49,7 +52,7 @@ def version(files: Sequence[str]) -> object:
     for directory in cfg.CONF.config_dirs:
         paths += glob.glob(f"{glob.escape(directory)}/*.conf")
     # The default address of OVSDB depends on its socket.
-    paths.append(str(stock_ovs.socket()))
+    paths += str(stock_ovs.socket()), str(POOL_FILE)
     return [(path, _time_of_change(path)) for path in paths]
 
 

@@ -98,6 +98,9 @@ class Settings:
     has_per_port_bridge: bool = False
     """That option of os-vif's own plugin."""
 
+    member: str = ""
+    """The UUID of the pool member that an SSH link leads to."""
+
     @classmethod
     def read(cls, group: cfg.ConfigOpts.GroupAttr) -> Settings:
         return cls(**{opt.name: _value(group, opt) for opt in opts.OPTS})
@@ -121,12 +124,12 @@ class Settings:
     @functools.cached_property
     def is_remote(self) -> bool:
         """Return True if the hypervisor is another machine."""
-        return bool(self.xenapi_url) and not self.xapi_address.path
+        is_https = bool(self.xenapi_url) and not self.xapi_address.path
+        return is_https or bool(self.member)
 
     @property
-    def is_pool_without_nova(self) -> bool:
-        """Return True if we make a XAPI pool's ports follow their VMs."""
-        return bool(self.xenapi_url and not self.compute_driver)
+    def is_under_xapi(self) -> bool:
+        return bool(self.xenapi_url or self.member)
 
     @functools.cached_property
     def hypervisor_key(self) -> str:
@@ -136,7 +139,7 @@ class Settings:
         """
         if not self.is_remote:
             return "port"
-        name = self.xenapi_host or self.xenapi_url
+        name = self.member or self.xenapi_host or self.xenapi_url
         return hashlib.sha256(name.encode()).hexdigest()[:16]
 
     def ovsdb_tls(self) -> ssl.SSLContext:

@@ -7,6 +7,7 @@ import logging
 import os
 import threading
 import time
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry
 
@@ -16,9 +17,10 @@ from os_vif_xenbridge.health import check, inventory, metrics
 from os_vif_xenbridge.health.check import Finding
 from os_vif_xenbridge.health.inventory import Summary
 from os_vif_xenbridge.model.differences import Code
-from os_vif_xenbridge.model.snapshot import HostSnapshot
+from os_vif_xenbridge.model.snapshot import HostSnapshot, Stray
 from os_vif_xenbridge.reconcile import reconciler, threads
 from os_vif_xenbridge.reconcile.decide import Verdict
+from os_vif_xenbridge.reconcile.queue import Queue
 from os_vif_xenbridge.reconcile.survey import Survey
 
 LOG = logging.getLogger(__name__)
@@ -30,25 +32,27 @@ _SECONDS_BEFORE_LOGGING = 2
 _Key = tuple[str | None, Code, str]
 
 
-class Report(reconciler.Observer):
-    """Collects what the workers find. The main thread calls `publish`.
+class Result(NamedTuple):
+    nics: list[Summary]
+    findings: list[Finding]
+    strays: list[Stray]
 
-    :param textfile: None for the default, if its directory exists.
-    """
 
-    def __init__(self, settings: Settings, textfile: str | None) -> None:
-        self.settings = settings
-        self._textfile = textfile
+class Collector(reconciler.Observer):
+    """Collects what one reconciler's workers find."""
+
+    def __init__(self, settings: Settings, purpose: str) -> None:
+        self.failure = ""
+        """Why the last full pass failed."""
+
+        self._settings = settings
+        self._purpose = purpose
         self._failures = threads.FailureLog()
         self._lock = threading.Lock()
         self._snapshot: HostSnapshot | None = None
-        """Of the last full pass. None if that failed."""
         self._ports: dict[str, tuple[Summary, list[Finding]]] = {}
         self._of_host: list[Finding] = []
-        self._of_neutron: list[Finding] = []
         self._has_news = False
-        self._first_seen: dict[_Key, tuple[Finding, float]] = {}
-        self._logged: dict[_Key, Finding] = {}
 
     def looked(self, verdict: Verdict) -> None:
         with self._lock:
@@ -56,35 +60,35 @@ class Report(reconciler.Observer):
 
     def surveyed(self, survey: Survey) -> None:
         self._failures.succeeded("check")
-        of_host = check.of_host(survey.snapshot, self.settings)
+        of_host = check.of_host(survey.snapshot, self._settings)
         with self._lock:
             self._snapshot, self._of_host = survey.snapshot, of_host
-            self._has_news = True
+            self._has_news, self.failure = True, ""
             for verdict in survey.verdicts.values():
                 self._update(verdict, survey.snapshot)
 
     def could_not_survey(self, error: Exception) -> None:
-        self._failures.failed("check", "Cannot check the host", error)
         with self._lock:
             self._snapshot, self._has_news = None, True
+            self.failure = str(error)
+        self._failures.failed("check", f"Cannot {self._purpose}", error)
 
-    def publish(self, source: reconciler.Reconciler) -> None:
-        of_neutron = check.of_neutron(source.neutron.view)
+    def take_news(self) -> bool:
         with self._lock:
-            has_news = self._has_news or of_neutron != self._of_neutron
-            self._has_news, self._of_neutron = False, of_neutron
-            snapshot, ports = self._snapshot, list(self._ports.values())
-        if has_news and snapshot:
-            findings = [f for _, of_port in ports for f in of_port]
-            findings += self._of_host + of_neutron
-            self._note(findings)
-            nics = [summary for summary, _ in ports]
-            registry = metrics.host_registry(nics, findings, snapshot.strays)
-            metrics.add_backlog(registry, *source.queue.backlog())
-            self._write(registry)
-        elif has_news and self._failures.has("check"):
-            self._write(metrics.failure_registry())
-        self._log_lasting()
+            has_news, self._has_news = self._has_news, False
+        return has_news
+
+    def result(self) -> Result | None:
+        """Return None unless the last full pass has succeeded."""
+        with self._lock:
+            if self._snapshot is None:
+                return None
+            ports = self._ports.values()
+            return Result(
+                [summary for summary, _ in ports],
+                [f for _, of_port in ports for f in of_port] + self._of_host,
+                self._snapshot.strays,
+            )
 
     def _update(self, verdict: Verdict, snapshot: HostSnapshot) -> None:
         facts = verdict.facts
@@ -99,6 +103,25 @@ class Report(reconciler.Observer):
             )
         self._has_news |= self._ports.get(facts.port_id) != before
 
+
+class Report:
+    """:param textfile: None for the default, if its directory exists."""
+
+    def __init__(self, textfile: str | None) -> None:
+        self._textfile = textfile
+        self._failures = threads.FailureLog()
+        self._first_seen: dict[_Key, tuple[Finding, float]] = {}
+        self._logged: dict[_Key, Finding] = {}
+
+    def publish(self, result: Result, queue: Queue) -> None:
+        self._note(result.findings)
+        registry = metrics.host_registry(*result)
+        metrics.add_backlog(registry, *queue.backlog())
+        self._write(registry)
+
+    def publish_failure(self) -> None:
+        self._write(metrics.failure_registry())
+
     def _note(self, findings: list[Finding]) -> None:
         earlier, now = self._first_seen, time.monotonic()
         self._first_seen = {}
@@ -108,7 +131,7 @@ class Report(reconciler.Observer):
         for key in self._logged.keys() - self._first_seen.keys():
             LOG.info("No longer found: %s", self._logged.pop(key).difference)
 
-    def _log_lasting(self) -> None:
+    def log_lasting(self) -> None:
         limit = time.monotonic() - _SECONDS_BEFORE_LOGGING
         for key, (finding, since) in self._first_seen.items():
             if since <= limit and self._logged.get(key) != finding:

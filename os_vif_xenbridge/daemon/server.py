@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The socket on which the hotplug script hands over its request."""
+"""The socket on which the hotplug script, or a pool's hook, asks."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.health.daemon_status import REQUEST
 from os_vif_xenbridge.host import DAEMON_SOCKET
-from os_vif_xenbridge.hotplug.request import Request
 
 LOG = logging.getLogger(__name__)
 
@@ -28,7 +27,8 @@ _MAX_REQUESTS = 512
 _PAUSE_AFTER_A_FAILURE = 0.1
 _SECONDS_TO_NOTICE_A_STOP = 1
 
-_Handler = Callable[[Request], str]
+_Handler = Callable[[list[str]], str]
+"""Takes the words of a request, and returns the answer."""
 
 
 @contextlib.contextmanager
@@ -103,15 +103,15 @@ class _Server(socketserver.ThreadingUnixStreamServer):
         if not self._slots.acquire(blocking=False):
             return 1, f"the daemon already has {_MAX_REQUESTS} requests"
         try:
-            return 0, self._handle(_parse(line))
+            return 0, self._handle(_words(line))
         except exceptions.XenbridgeError as error:
             cause = str(error)
         except Exception as error:
-            LOG.exception("A guest's start failed")
+            LOG.exception("A guest's start or move failed")
             return 1, f"the daemon failed: {error!r}"
         finally:
             self._slots.release()
-        LOG.warning("Refused a guest's start: %s", cause)
+        LOG.warning("Refused a guest's start or move: %s", cause)
         return 1, cause
 
 
@@ -126,9 +126,9 @@ def _read_line(client: socket.socket) -> bytes:
     return line
 
 
-def _parse(line: bytes) -> Request:
+def _words(line: bytes) -> list[str]:
     if len(line) > _MAX_REQUEST_BYTES:
         raise exceptions.UsageError(
             f"the request is over the limit of {_MAX_REQUEST_BYTES} bytes"
         )
-    return Request.parse(os.fsdecode(line).split())
+    return os.fsdecode(line).split()

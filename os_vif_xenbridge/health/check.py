@@ -86,6 +86,7 @@ def of_host(snapshot: HostSnapshot, settings: Settings) -> list[Finding]:
     ]
     found += ((None, each) for each in host.switch_faults(snapshot))
     found += ((None, each) for each in host.unbridged_devices(snapshot))
+    found += ((None, each) for each in snapshot.unfiltered)
     return [Finding(p, each, _severity(each, False)) for p, each in found]
 
 

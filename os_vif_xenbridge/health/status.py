@@ -137,7 +137,7 @@ def _is_plain_root() -> bool:
 def _check_firewall(host: Host, snapshot: HostSnapshot) -> _PartResult | None:
     """Return None if the host shows nothing of neutron's firewall."""
     try:
-        host.inspect(snapshot, without=[Part.OVS])
+        host.inspect(snapshot, without=[Part.OVS, Part.XAPI])
         on_host = host.agent_firewall()
     except exceptions.XenbridgeError as error:
         return "unknown", str(error)

@@ -21,6 +21,7 @@ from os_vif_xenbridge.host import gates, locks, rollback
 from os_vif_xenbridge.linux.backend import LinuxBackend
 from os_vif_xenbridge.model import differences, marks
 from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.pool import MemberSwitch, PhysicalLink
 from os_vif_xenbridge.model.proof import AgentFirewall, Manager, Proof
 from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
@@ -265,6 +266,28 @@ class Host:
     def detour(self, wiring: Wiring, seconds: int, has_left: bool) -> None:
         """Send local frames for the port to the network. 0 seconds ends it."""
         self._ovs.detour(wiring, seconds, has_left, self._deadline())
+
+    def make_links(self, links: Sequence[PhysicalLink]) -> None:
+        """Join a pool member's br-int to its physical networks.
+
+        No frame passes until `open_links`.
+        """
+        call = Call("", self._deadline())
+        self._ovs.make_links(links, call)
+        if call.changes:
+            LOG.info("Physical links: %s", ", ".join(call.changes))
+
+    def member_switch(
+        self, links: Sequence[PhysicalLink]
+    ) -> MemberSwitch | None:
+        """Return None while the links' bridges are missing."""
+        return self._ovs.member_switch(links, self._deadline())
+
+    def open_links(self, links: Sequence[PhysicalLink]) -> None:
+        self._ovs.open_links(links, self._deadline())
+
+    def link_faults(self, links: Sequence[PhysicalLink]) -> list[Difference]:
+        return self._ovs.link_faults(links, self._deadline())
 
     def port_behind(self, device: str) -> str | None:
         """Return the port of the interim bridge that a device is on."""
@@ -540,7 +563,7 @@ class Host:
     def _described(self, taken: _Taken, host: HostSnapshot) -> HostSnapshot:
         host.is_remote = self.settings.is_remote
         host.has_ovs = Part.OVS in taken
-        host.has_xapi = Part.XAPI in self.backends
+        host.has_xapi = self.settings.is_under_xapi
         for part, snapshot in taken.items():
             self.backends[part].describe(snapshot, host, self._deadline())
         for nic in host.nics.values():

@@ -42,6 +42,9 @@ class Code(str, enum.Enum):
     GATE_SHUT = "gate-shut"
     NOT_WIRED = "not-wired"
     PATCH_UNDER_OVN = "patch-under-ovn"
+    NIC_CLOSED = "nic-closed"
+    UNFILTERED = "unfiltered"
+    MEMBER_UNKNOWN = "member-unknown"
 
     # What something should have.
     SETTING = "setting"
@@ -124,6 +127,18 @@ def unbridged(device: str, bridge: str, remedy: str = "") -> Difference:
         f"on {bridge}",
         "on no bridge",
         remedy,
+    )
+
+
+def unfiltered(device: object, vm: object, bridge: str) -> Difference:
+    """Return the difference for a VM that should be filtered, and is not."""
+    return Difference(
+        Code.UNFILTERED,
+        f"NIC {device} of {vm}",
+        "on one of neutron's networks",
+        f"on {bridge}, where no security group applies",
+        "a restore does that if the VM's network is gone: give the NIC its "
+        "network or its port again",
     )
 
 

@@ -63,6 +63,8 @@ def encode(wiring: Wiring) -> str:
     of ``ip link``, alias and all, and sets no MTU if that is on two lines.
     """
     fields = {
+        # The programs in a pool's dom0 expect this one first.
+        "from": wiring.waiting_bridge,
         "kind": wiring.kind.value,
         "mac": wiring.mac,
         "MTU": str(wiring.mtu),
@@ -120,6 +122,7 @@ def decode(mark: str) -> Wiring:
             integration_bridge=fields.get("ovs", ""),
             linux_bridge=fields.get("br", ""),
             vif_name=fields.get("dev", ""),
+            waiting_bridge=fields.get("from", ""),
             link_type=LinkType(fields.get("link", "patch")),
             isolate="open" not in fields,
             create=Create(fields.get("make", "nothing")),

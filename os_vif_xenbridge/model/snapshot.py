@@ -284,6 +284,9 @@ class HostSnapshot:
     flows_unseen: str = ""
     """Why no bridge's flows could be read."""
 
+    unfiltered: list[Difference] = field(default_factory=list)
+    """The running VMs' VIFs that have left their port's XAPI network."""
+
     def update(self, nic: Nic, **fields: Any) -> None:
         port_id = nic.wiring.port_id
         self.nics[port_id] = dataclasses.replace(self.nics[port_id], **fields)

@@ -91,6 +91,9 @@ class Wiring:
     """``brq…`` or ``qbr…``. The OVS kind has none."""
     vif_name: str = ""
     """``tap<id>``: our veth's outer end, or with OVS the guest's device."""
+    waiting_bridge: str = ""
+    """In a pool that we run: where XAPI puts the guest's devices."""
+
     link_type: LinkType = LinkType.PATCH
     """How an OVS interim bridge is joined. The other kinds ignore it."""
     isolate: bool = True
@@ -124,6 +127,8 @@ class Wiring:
             names["bridge_name"] = self.linux_bridge
         if not is_ovs or self.vif_name or self.create is not Create.NOTHING:
             names["vif_name"] = self.vif_name
+        if self.waiting_bridge:
+            names["waiting bridge"] = self.waiting_bridge
         taken = {self.interim_bridge, self.inner_end, _name("xbu", self)}
         if self.kind is Kind.HYBRID:
             taken |= {self.hybrid_end, self.uplink}

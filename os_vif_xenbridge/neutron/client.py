@@ -10,7 +10,7 @@ import dataclasses
 import itertools
 import re
 import socket
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib import parse
 
 from os_vif_xenbridge import exceptions
@@ -31,6 +31,7 @@ _PORT_FIELDS = (
     *("admin_state_up", "status", "revision_number", "binding:host_id"),
     *("port_security_enabled", "binding:profile", "fixed_ips"),
     *("binding:vnic_type", "binding:vif_type", "binding:vif_details"),
+    *("project_id", "security_groups", "updated_at"),
 )
 
 T = TypeVar("T")
@@ -64,6 +65,9 @@ class NeutronPort:
     vif_details: dict[str, Any] = dataclasses.field(default_factory=dict)
     profile: dict[str, Any] = dataclasses.field(default_factory=dict)
     revision: int | None = None
+    project_id: str = ""
+    groups: frozenset[str] = frozenset()
+    updated_at: str = ""
 
     @property
     def is_for_a_guest(self) -> bool:
@@ -104,6 +108,18 @@ class NeutronPort:
         return named or DEFAULT_BRIDGE, qbr
 
 
+class NeutronNetwork(NamedTuple):
+    id: str
+    name: str
+    project_id: str
+    mtu: int
+    physnet: str
+    vlan: int | None
+    """0 for a flat network. None if it is neither that nor a VLAN."""
+
+    tags: tuple[str, ...]
+
+
 class Neutron:
     """The requests that we make to neutron.
 
@@ -126,6 +142,12 @@ class Neutron:
     def host(self) -> str:
         """Return this host's name in neutron, as `agents` last found it."""
         return self._host or self.agents()[0].host
+
+    def for_host(self, host: str) -> Neutron:
+        """Return a client that acts for a pool's member, with this token."""
+        other = copy.copy(self)
+        other._configured_name = other._host = host
+        return other
 
     def port(self, name_or_id: str) -> NeutronPort | None:
         key = "name"
@@ -153,6 +175,51 @@ class Neutron:
         found = self._having("ports", field, values, fields=_PORT_FIELDS)
         return [_port(each) for each in found]
 
+    def port_on(self, network_id: str, mac: str) -> NeutronPort | None:
+        return next(
+            iter(self._ports(network_id=network_id, mac_address=mac)), None
+        )
+
+    def create_port(self, fields: _Json) -> None:
+        with _asking(f"create a port on network {fields['network_id']}"):
+            _body(self._api.post("/ports", json={"port": fields}))
+
+    def delete_port(self, port: NeutronPort) -> None:
+        """Fail if it has changed since it was read."""
+        with _asking(f"delete port {port.id}"):
+            headers = {"If-Match": f"revision_number={port.revision}"}
+            _require_ok(self._api.delete(f"/ports/{port.id}", headers=headers))
+
+    def networks(
+        self, field: str, values: Collection[str]
+    ) -> list[NeutronNetwork]:
+        with _asking("list its networks"):
+            return list(map(_network, self._having("networks", field, values)))
+
+    def tag_network(self, network_id: str, tag: str) -> None:
+        with _asking(f"tag network {network_id}"):
+            _require_ok(self._api.put(f"/networks/{network_id}/tags/{tag}"))
+
+    def security_groups(self, project_id: str) -> dict[str, str]:
+        """Return the name of each of a project's groups, by its id."""
+        fields = "id", "name"
+        with _asking("list its security groups"):
+            return {
+                each["id"]: each["name"]
+                for each in self._having(
+                    "security-groups",
+                    "project_id",
+                    [project_id],
+                    fields=fields,
+                )
+            }
+
+    def delete_agents(self) -> None:
+        """Make neutron forget this host."""
+        with _asking(f"delete the agents of {self.host}"):
+            for each in list(self._list("agents", {"host": self.host})):
+                _require_ok(self._api.delete(f"/agents/{each['id']}"))
+
     def agents(self) -> list[Agent]:
         """Return the agents that wire this host's ports, or raise."""
         names = [self._configured_name or socket.gethostname()]
@@ -178,6 +245,9 @@ class Neutron:
         raise exceptions.ConflictError(
             f"neutron's agent on {self.host} is dead: start it"
         )
+
+    def has_live_agent(self, host: str) -> bool:
+        return any(a.is_alive for a in self._own_agents([host], host=host))
 
     def is_dead(self, host: str) -> bool:
         """Return True if another host has agents, and none is alive."""
@@ -315,11 +385,12 @@ class Neutron:
 
     def _list(self, name: str, query: Mapping[str, object]) -> Iterator[_Json]:
         """Yield every item. Openstacksdk would stop at an empty page."""
+        key = name.replace("-", "_")
         with _asking(f"list its {name}"):
             for _ in range(_MAX_PAGES):
                 page = _body(self._api.get(f"/{name}", params=query))
-                yield from page[name]
-                if (following := _next_query(page, name)) is None:
+                yield from page[key]
+                if (following := _next_query(page, key)) is None:
                     return
                 if following == query:
                     break
@@ -408,7 +479,23 @@ def _port(found: _Json) -> NeutronPort:
             vif_details=_typed(dict, found.get("binding:vif_details") or {}),
             profile=_typed(dict, found.get("binding:profile") or {}),
             revision=found.get("revision_number"),
+            project_id=found.get("project_id") or "",
+            groups=frozenset(found.get("security_groups") or ()),
+            updated_at=found.get("updated_at") or "",
         )
+
+
+def _network(found: _Json) -> NeutronNetwork:
+    if "provider:network_type" not in found and "segments" not in found:
+        raise _not_admin()
+    vlans = {"flat": 0, "vlan": found.get("provider:segmentation_id")}
+    return NeutronNetwork(
+        *(found["id"], found["name"], found["project_id"]),
+        _typed(int, found["mtu"]),
+        found.get("provider:physical_network") or "",
+        vlans.get(found.get("provider:network_type", "")),
+        tuple(found.get("tags") or ()),
+    )
 
 
 def _connect(cloud: str | None, timeout: float, or_only_cloud: bool) -> Any:

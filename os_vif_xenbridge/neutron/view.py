@@ -84,8 +84,7 @@ def of_host(
     bound = {
         port.id: port
         for port in neutron.ports_with("binding:host_id", [neutron.host])
-        # After a pool member's reboot, only neutron knows its ports.
-        if port.id in port_ids or settings.is_pool_without_nova
+        if port.id in port_ids
     }
     answers = _answers(neutron, settings, view, port_ids, bound, started, last)
     return dataclasses.replace(view, answers=answers)

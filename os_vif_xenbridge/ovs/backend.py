@@ -16,6 +16,7 @@ from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model import marks, naming, rarp
 from os_vif_xenbridge.model.differences import Code, Difference
+from os_vif_xenbridge.model.pool import MemberSwitch, PhysicalLink
 from os_vif_xenbridge.model.proof import Manager, SwitchEvidence
 from os_vif_xenbridge.model.snapshot import (
     GuestDevice,
@@ -24,7 +25,7 @@ from os_vif_xenbridge.model.snapshot import (
     OvsChanges,
     Stray,
 )
-from os_vif_xenbridge.model.wiring import Gate, Kind, Wiring
+from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Gate, Kind, Wiring
 from os_vif_xenbridge.ovs import datapath, detour, evidence
 from os_vif_xenbridge.ovs.ovsdb import database, jobs
 from os_vif_xenbridge.ovs.plan import (
@@ -32,6 +33,7 @@ from os_vif_xenbridge.ovs.plan import (
     facts,
     gate,
     guest_ports,
+    member,
     ownership,
     plug,
     stale_rows,
@@ -114,7 +116,7 @@ class OvsBackend:
         self._database = database.Database(settings)
         self.datapath = datapath.Datapath(settings)
         self._kernel = kernel
-        self._under_xapi = bool(settings.xenapi_url)
+        self._under_xapi = settings.is_under_xapi
         self._is_configured = settings.is_remote or settings.names_ovsdb
 
     def holds(self, wiring: Wiring) -> bool:
@@ -342,6 +344,41 @@ class OvsBackend:
             self.datapath.set_flows(
                 wiring.integration_bridge, cookie, flows, deadline
             )
+
+    def link_faults(
+        self, links: Sequence[PhysicalLink], deadline: Deadline
+    ) -> list[Difference]:
+        query = functools.partial(member.plan, links)
+        return self._read(query, deadline).differences
+
+    def make_links(self, links: Sequence[PhysicalLink], call: Call) -> None:
+        """Make as much of the links as XAPI's bridges allow."""
+
+        def planner(rows: OvsSnapshot) -> Plan:
+            found = member.plan(links, rows)
+            return found if found.changes else Plan()
+
+        # An empty plan would still wait for ovs-vswitchd.
+        if self._read(planner, call.deadline).changes:
+            self._apply("the physical links", planner, call)
+
+    def member_switch(
+        self, links: Sequence[PhysicalLink], deadline: Deadline
+    ) -> MemberSwitch | None:
+        shared = self._read(lambda rows: rows.bridge(DEFAULT_BRIDGE), deadline)
+        wanted = self._read(functools.partial(member.flows, links), deadline)
+        if not (shared and wanted):
+            return None
+        request = "bridge/dump-flows", member.LINK_BRIDGE
+        (dump,) = self.datapath.ask([request], deadline)
+        is_open = all(f"{flow}\n" in (dump or "") for flow in wanted)
+        return MemberSwitch(shared.datapath, bool(shared.controller), is_open)
+
+    def open_links(
+        self, links: Sequence[PhysicalLink], deadline: Deadline
+    ) -> None:
+        wanted = self._read(functools.partial(member.flows, links), deadline)
+        self.datapath.set_flows(member.LINK_BRIDGE, "0", wanted, deadline)
 
     def mark_behind(self, device: str, deadline: Deadline) -> str | None:
         """Return the mark of the interim bridge that a device is on."""

@@ -17,6 +17,7 @@ from os_vif_xenbridge.ovs.snapshot import OvsSnapshot
 # The agent's tables, in neutron_lib.plugins.ml2.ovs_constants.
 _TRANSIENT = 60
 _ACCEPT_OR_INGRESS = 73
+_BASE_INGRESS = 81
 _ACCEPTED_EGRESS_NORMAL = 94
 _TO_PHYSICAL_BRIDGE, _TO_TUNNELS = "int-", "patch-tun"
 
@@ -38,7 +39,9 @@ def flows(
     }
     if not (uplink and uplink.tag and exits) or uplink.tag == DEAD_VLAN:
         return []
-    rules = _from_local_ports(uplink.tag, exits.values())
+    # We learn too late where a pool's VM runs, so its frames go both ways.
+    also_to = uplink.ofport if wiring.waiting_bridge else None
+    rules = _from_local_ports(uplink.tag, exits.values(), also_to)
     if has_left and (tunnels := exits.get(_TO_TUNNELS)):
         # With l2_population, other hosts send here until neutron tells them.
         rules.append(
@@ -49,9 +52,16 @@ def flows(
     return [f"{start},dl_dst={wiring.mac},{rule}" for rule in rules]
 
 
-def _from_local_ports(vlan: int, exits: Iterable[int | None]) -> list[str]:
+def _from_local_ports(
+    vlan: int, exits: Iterable[int | None], also_to: int | None
+) -> list[str]:
     accepted = f"table={_ACCEPT_OR_INGRESS},reg6={vlan}"
     onward = f"resubmit(,{_ACCEPTED_EGRESS_NORMAL})"
+    if also_to:
+        onward = (
+            f"clone({onward}),set_field:{also_to}->reg5,"
+            f"resubmit(,{_BASE_INGRESS})"
+        )
     # As for any other host, so that the sender's firewall lets replies in.
     commit = f"ct_state=+new-est,actions=ct(commit,zone={vlan}),{onward}"
     # Each of those bridges drops the VLANs that are not its own.

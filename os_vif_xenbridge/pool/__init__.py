@@ -1,2 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Neutron's ports in a XAPI pool that has no nova to look after them."""
+"""XCP-ng pools: a neutron port for each NIC on a network that neutron offers.
+
+One daemon, on another machine, has an SSH link and a reconciler for each
+member. docs/architecture.md follows one event.
+"""

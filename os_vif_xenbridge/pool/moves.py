@@ -1,136 +1,80 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Plug a port from neutron on a member that its VM may be about to move to.
-
-The port stays bound where it is until XAPI runs the VM here. Meanwhile it is
-shared, so that this member's agent wires and filters it too.
-"""
+"""Answer the hook that holds a VM until its target filters its NICs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-import contextlib
-import dataclasses
-import logging
+from collections.abc import Iterator, Sequence
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.host import Host
-from os_vif_xenbridge.model.pool import PoolGuest
-from os_vif_xenbridge.neutron import bindings
-from os_vif_xenbridge.neutron.client import Neutron, NeutronPort
-from os_vif_xenbridge.ports import binding
-from os_vif_xenbridge.reconcile import wanted
-from os_vif_xenbridge.reconcile.wanted import PlugRequest
+from os_vif_xenbridge.deadline import Deadline
+from os_vif_xenbridge.model import naming
+from os_vif_xenbridge.model.wiring import OPEN
+from os_vif_xenbridge.pool import records
+from os_vif_xenbridge.pool.controller import Controller
+from os_vif_xenbridge.pool.records import NicKey
+from os_vif_xenbridge.pool.session import Session
 
-LOG = logging.getLogger(__name__)
-
-_Completed = tuple[PlugRequest, NeutronPort | None]
+_MAX_SECONDS = 120
 
 
-@contextlib.contextmanager
-def completed(
-    host: Host,
-    neutron: Neutron,
-    request: PlugRequest,
-    seconds: float,
-    dry_run: bool,
-) -> Iterator[_Completed]:
-    """Do as `binding.completed` does, with what XAPI knows of the port."""
-    port = neutron.port(request.port_id) if host.settings.xenapi_url else None
-    guest = host.pool().guest_of(port.id) if port else None
-    if port and guest:
-        is_move = _is_move(host, neutron, request, port, guest)
-        if is_move and (dry_run or not guest.is_here):
-            with _shared(neutron, port, dry_run):
-                yield (
-                    wanted.request_for_vm(port, guest, neutron.mtu(port)),
-                    port,
-                )
-            return
-        if is_move:
-            bindings.take(neutron, port)
-        elif _cancels_move(neutron, port, guest) and not dry_run:
-            bindings.unshare(neutron, port)
-    with binding.completed(neutron, request, seconds, dry_run) as result:
-        full, bound = result
-        yield (_with_guest(host, full, guest) if port else full), bound
-
-
-def _is_with_another_member(
-    host: Host, neutron: Neutron, port: NeutronPort
-) -> bool:
-    """Return True if the port is bound elsewhere, but within the pool.
-
-    There XAPI knows best where the VM runs. Any other host may have been given
-    the port on purpose.
-    """
-    return port.host not in ("", neutron.host) and host.pool().has_member(
-        port.host
+def answer(pool: Controller, words: Sequence[str]) -> str:
+    """Return when the VM may go, or raise."""
+    match words:
+        case ["move", uuid] if naming.UUID.fullmatch(uuid):
+            pass
+        case _:
+            raise exceptions.UsageError("the request is not 'move UUID'")
+    for _ in Deadline.after(_MAX_SECONDS).polling(0.1):
+        try:
+            if not (obstacle := next(_obstacles(pool, uuid), "")):
+                return ""
+        except (
+            exceptions.UnavailableError,
+            exceptions.TimedOutError,
+        ) as error:
+            obstacle = str(error)
+    raise exceptions.TimedOutError(
+        f"VM {uuid} stays, since after {_MAX_SECONDS} s {obstacle}"
     )
 
 
-def _is_move(
-    host: Host,
-    neutron: Neutron,
-    request: PlugRequest,
-    port: NeutronPort,
-    guest: PoolGuest,
-) -> bool:
-    is_same_nic = (
-        (request.instance_id or "").lower() in ("", guest.instance_id)
-        and request.name in (None, guest.name)
-        and request.mac.lower() in ("", port.mac)
-    )
-    return is_same_nic and _is_with_another_member(host, neutron, port)
-
-
-def _cancels_move(
-    neutron: Neutron, port: NeutronPort, guest: PoolGuest
-) -> bool:
-    is_leaving = port.host == neutron.host and bindings.destination(port)
-    return bool(is_leaving) and not guest.is_elsewhere
-
-
-@contextlib.contextmanager
-def _shared(
-    neutron: Neutron, port: NeutronPort, dry_run: bool
-) -> Iterator[None]:
-    bindings.require_bindable(neutron, port)
-    LOG.info(
-        "port %s stays bound to %s until its VM runs on %s",
-        *(port.id, port.host, neutron.host),
-    )
-    if dry_run:
-        yield
+def _obstacles(pool: Controller, uuid: str) -> Iterator[str]:
+    xapi = pool.xapi()
+    vm = xapi.records.vm(uuid)
+    if not (vm and vm.target):
+        # Its event may be on its way. A move to another pool has no target.
+        ref = xapi.call("VM.get_by_uuid", uuid)
+        if (
+            xapi.call("VM.get_scheduled_to_be_resident_on", ref)
+            != records.NULL
+        ):
+            yield "XAPI has sent no event for the move"
         return
-    try:
-        if not bindings.share(neutron, port):
-            LOG.warning(
-                "the VM will have no network for a moment after that: the "
-                "role service avoids this"
-            )
-        yield
-    except BaseException:
-        with contextlib.suppress(exceptions.XenbridgeError):
-            if now := neutron.port(port.id):
-                bindings.unshare(neutron, now, neutron.host)
-        raise
-
-
-def _with_guest(
-    host: Host, request: PlugRequest, guest: PoolGuest | None
-) -> PlugRequest:
-    """Fill in the VM's UUID, which outlasts a change of its name."""
-    if request.instance_id:
-        return request
-    if request.name and (guest is None or guest.name != request.name):
-        guest = host.pool().guest_called(request.name)
-    if guest is None:
-        LOG.warning(
-            "no VM gets port %s yet: give --name with the name of one VM, or "
-            "--instance with its UUID",
-            request.port_id,
+    if (target := pool.sessions.get(vm.target)) is None:
+        raise exceptions.ConflictError(
+            f"{vm} stays, since its target is not set up: run 'xenbridge pool "
+            "setup' again"
         )
-        return request
-    return dataclasses.replace(
-        request, instance_id=guest.instance_id, name=guest.name
-    )
+    for vif in xapi.records.vifs_of(uuid):
+        if records.is_waiting(vif.key):
+            yield from _obstacles_of_nic(pool, uuid, vif.key, target)
+
+
+def _obstacles_of_nic(
+    pool: Controller, uuid: str, key: NicKey, target: Session
+) -> Iterator[str]:
+    verdict, port = pool.placements.verdict(key), pool.nics.ports.get(key)
+    wiring, name = verdict and verdict.wiring, target.member.host
+    if verdict and not (wiring and wiring.instance_id == uuid):
+        return  # It is closed here too.
+    if (reconciler := target.reconciler) is None:
+        yield f"the control machine has no link to {name}"
+    elif key in pool.nics.unshared or (port and not port.is_enabled):
+        return  # Neutron will not wire it before the move.
+    elif not (verdict and wiring and target.member.uuid in verdict.members):
+        cause = pool.nics.obstacles.get(key, "neutron has not answered")
+        yield f"NIC {key.mac} has no port on {name}: {cause}"
+    elif lack := reconciler.host.proof(wiring).lack:
+        yield f"on {name}, {lack}"
+    elif reconciler.host.read_nic(wiring).link.gate != OPEN:
+        yield f"on {name}, the gate of port {wiring.port_id} is shut"

@@ -94,12 +94,9 @@ def await_ready(
             obstacle = f"its status is unknown ({error})"
             continue
         obstacle = f"it is still {port.status}"
-        # Its status is that of the pool member that it is bound to.
-        if neutron.host not in (port.host, bindings.destination(port)):
-            if host.settings.xenapi_url:
-                return  # Neutron will wire it only after the move.
+        if port.host != neutron.host:
             obstacle = f"it is bound to {port.host or 'no host'}"
-        elif port.status == "ACTIVE" or port.host != neutron.host:
+        elif port.status == "ACTIVE":
             # It may be ACTIVE from before this uplink was made.
             return await_proof(host, wiring, max(deadline.remaining(), 1))
     raise exceptions.TimedOutError(

@@ -25,6 +25,10 @@ HELP = (
 )
 
 
+class UnknownError(exceptions.UsageError):
+    """The word means nothing on this host."""
+
+
 class _Entry(NamedTuple):
     nic: str | Stray
     """A port id, if it is plugged."""
@@ -47,7 +51,7 @@ def nics(snapshot: HostSnapshot, word: str) -> list[str | Stray]:
     """Return the plugged ports' ids, and the strays, that a word means."""
     if found := _find(snapshot, word):
         return found
-    raise exceptions.UsageError(
+    raise UnknownError(
         f"no guest or port on this host has the name, id, MAC address or "
         f"device {word!r}"
     )

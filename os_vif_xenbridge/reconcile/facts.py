@@ -10,11 +10,10 @@ import math
 
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.model.differences import Difference
-from os_vif_xenbridge.model.pool import PoolGuest
+from os_vif_xenbridge.model.pool import Placement
 from os_vif_xenbridge.model.proof import AgentFirewall
 from os_vif_xenbridge.model.snapshot import GuestDevice, Nic
 from os_vif_xenbridge.model.wiring import OPEN
-from os_vif_xenbridge.neutron import bindings
 from os_vif_xenbridge.neutron.view import Answer
 from os_vif_xenbridge.reconcile.notes import PortNotes
 from os_vif_xenbridge.reconcile.start import Start
@@ -32,6 +31,13 @@ class Role(enum.Enum):
     """``check`` and ``repair``."""
     MOVER = enum.auto()
     """The target's end of ``migrate``, which has locked the guest's move."""
+
+    MEMBER = enum.auto()
+    """A pool's daemon, for one member."""
+
+    @property
+    def looks_at_all_ports(self) -> bool:
+        return self in (Role.DAEMON, Role.MEMBER)
 
     @property
     def opens_gates(self) -> bool:
@@ -71,7 +77,7 @@ class Facts:
     users: Sequence[GuestDevice] = ()
     """For a start: the devices that have the port, on whichever bridge."""
     domain: Domain | None = None
-    pool_guest: PoolGuest | None = None
+    placement: Placement | None = None
     has_come_up: bool = False
     """A Xen device has got its carrier since the last announcement."""
 
@@ -81,10 +87,6 @@ class Facts:
     answer: Answer | None = None
     """The last one, however old."""
     answer_age: float = math.inf
-    is_bound_to_other_member: bool = False
-    """Within the pool, XAPI knows best where a VM runs. Any other host may
-    have been given the port on purpose."""
-
     # A restart resets these, which only repeats a wait or a step.
     unchanged_for: float = 0
     """Seconds since `state` or the binding last changed."""
@@ -123,12 +125,3 @@ class Facts:
     def belongs_to_nova(self) -> bool:
         server_id = self.answer.server_id if self.answer else ""
         return bool(self.nic and self.nic.belongs_to_nova(server_id))
-
-    @property
-    def may_follow_its_vm(self) -> bool:
-        """Return True for a pool's port that neutron has in another place."""
-        answer = self.answer
-        if not (self.settings.is_pool_without_nova and answer and answer.port):
-            return False
-        is_ours = bindings.is_ours(answer.port)
-        return is_ours and (answer.port.host == answer.host) != bool(self.nic)

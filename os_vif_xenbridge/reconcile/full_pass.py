@@ -74,6 +74,7 @@ class FullPass:
         if (
             known.looked_at > started
             or gather.has_slow_facts(facts)
+            or (facts.placement and port_id in self._memory.at_gate)
             or not nic
         ):
             self._queue.add(port_id)

@@ -43,29 +43,21 @@ def from_snapshot(
 
 
 def has_slow_facts(facts: Facts) -> bool:
-    return bool(
-        facts.notes.moving_guest or facts.may_follow_its_vm or facts.lost
-    )
+    return bool(facts.notes.moving_guest or facts.lost)
 
 
 def slow_facts(host: Host, facts: Facts) -> Facts:
-    """Add what only ovs-vswitchd, the toolstack or the pool can tell."""
+    """Add what only ovs-vswitchd or the toolstack can tell."""
     if facts.role is Role.PLUGIN or not has_slow_facts(facts):
         return facts
-    nic, uuid = facts.nic, facts.notes.moving_guest
+    uuid = facts.notes.moving_guest
     found: dict[str, Any] = {}
     if facts.notes.has_mover and facts.role is not Role.MOVER:
         uuid = None
     if uuid:
         found["domain"] = _domain(uuid)
     is_arriving = bool(uuid and facts.notes.arrival)
-    if facts.may_follow_its_vm and facts.answer and facts.answer.port:
-        pool, bound_to = host.pool(), facts.answer.port.host
-        found["pool_guest"] = pool.guest_of(facts.port_id)
-        found["is_bound_to_other_member"] = bool(
-            nic and bound_to and pool.has_member(bound_to)
-        )
-    if is_arriving or facts.lost or (facts.may_follow_its_vm and not nic):
+    if is_arriving or facts.lost:
         found["firewall"] = host.agent_firewall()
     return dataclasses.replace(facts, **found)
 
@@ -74,6 +66,9 @@ def with_proof(host: Host, facts: Facts) -> Facts:
     if (nic := facts.nic) is None:
         return facts
     wiring = _as_it_moves(nic.wiring, facts.notes, facts.answer)
+    if facts.placement and facts.placement.wiring == wiring:
+        # Unlike the mark, it tells whether the port is on two members.
+        wiring = facts.placement.wiring
     nic = dataclasses.replace(nic, wiring=wiring, proof=host.proof(wiring))
     return dataclasses.replace(facts, nic=nic)
 

@@ -30,11 +30,11 @@ from os_vif_xenbridge.reconcile.sources.xenstore import XenstoreSource
 from os_vif_xenbridge.reconcile.start import Holder
 from os_vif_xenbridge.reconcile.starts import Starts
 from os_vif_xenbridge.reconcile.survey import Survey
-from os_vif_xenbridge.reconcile.worker import PortWorker
+from os_vif_xenbridge.reconcile.worker import AskPool, PortWorker
 
 LOG = logging.getLogger(__name__)
 
-_WORKERS = {Role.DAEMON: 32, Role.MOVER: 4, Role.SCRIPT: 1}
+_WORKERS = {Role.DAEMON: 32, Role.MOVER: 4, Role.MEMBER: 8, Role.SCRIPT: 1}
 """Starts that overlap share their OVSDB transactions."""
 _ROUTINE_WORKERS = 8
 _MAX_PAUSE_AFTER_A_FAILURE = 5.0
@@ -61,6 +61,7 @@ class Reconciler:
     :param script_host: serves the hotplug script, if its switch is another.
     :param bridge: the integration bridge, if the operator has named it.
     :param ask_holder: the way to other hosts, for a role that serves starts.
+    :param ask_pool: tells a pool member which ports it should have.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class Reconciler:
         bridge: str | None = None,
         observer: Observer | None = None,
         ask_holder: claims.AskHolder = lambda *_: (Holder.UNKNOWN, ""),
+        ask_pool: AskPool = lambda *_: None,
     ) -> None:
         self.host = host
         self.queue = Queue(_ROUTINE_WORKERS)
@@ -85,7 +87,7 @@ class Reconciler:
         )
         shared = role, self.queue, memory, self.neutron, ask_holder
         self.starts = Starts(self._hosts[-1], *shared)
-        self._worker = PortWorker(host, *shared)
+        self._worker = PortWorker(host, *shared, ask_pool)
         self._full_pass = FullPass(
             host, bridge, self.queue, memory, self._worker
         )
@@ -98,6 +100,9 @@ class Reconciler:
             return start("reconciler", *tasks, at_end=self.host.close)
         for number in range(_WORKERS[role]):
             start(f"worker-{number}", _Work(self, _IDLE_SECONDS))
+        if role is Role.MEMBER:
+            self.queue.add(ALL_PORTS)
+            return start("host", *self._local_sources())
         start("neutron", self.neutron)
         if role is not Role.SCRIPT:
             start("host", *self._local_sources())
@@ -174,7 +179,7 @@ class Reconciler:
         if changes.is_shared or self._role is Role.PLUGIN:
             self.queue.add(ALL_PORTS)
         for port_id in changes.port_ids:
-            if self._role is Role.DAEMON or (
+            if self._role.looks_at_all_ports or (
                 self._role is Role.MOVER and port_id in self._memory.ports
             ):
                 self.queue.add(port_id)
@@ -184,7 +189,7 @@ class Reconciler:
             if self._role is Role.PLUGIN:
                 for port_id in self.host.ports_to_plug_again():
                     self.queue.add(port_id)
-            elif self._role is Role.DAEMON and (
+            elif self._role.looks_at_all_ports and (
                 survey := self._full_pass.run(self.neutron.view)
             ):
                 self._observer.surveyed(survey)

@@ -9,7 +9,6 @@ from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model import naming
-from os_vif_xenbridge.model.pool import PoolGuest
 from os_vif_xenbridge.model.proof import AgentFirewall
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE, Kind, Wiring
 from os_vif_xenbridge.neutron.client import NeutronPort
@@ -89,18 +88,6 @@ def choose(
     before = found.kind if found else request.kind
     return Plug(
         wiring, found, "" if before is wiring.kind else evidence.source
-    )
-
-
-def request_for_vm(
-    port: NeutronPort, guest: PoolGuest, mtu: int | None
-) -> PlugRequest:
-    return PlugRequest(
-        port_id=port.id,
-        mac=port.mac,
-        instance_id=guest.instance_id,
-        name=guest.name,
-        mtu=mtu,
     )
 
 

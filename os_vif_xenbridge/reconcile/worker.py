@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 import contextlib
 import dataclasses
 import logging
@@ -11,7 +12,9 @@ import time
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.host import Host
+from os_vif_xenbridge.model.pool import Placement
 from os_vif_xenbridge.model.snapshot import HostSnapshot
+from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.reconcile import claims, gather, notes, threads
 from os_vif_xenbridge.reconcile.actions import (
     Announce,
@@ -36,6 +39,9 @@ _MAX_PAUSE_AFTER_A_FAILURE = 15.0
 _SHORT_PAUSE = 0.1
 _MAX_CHANGES_IN_NEUTRON = 8
 
+AskPool = Callable[[str, Wiring | None], Placement | None]
+"""Takes a port's id and its mark. Returns None if the pool does not know."""
+
 
 class PortWorker:
     """What a worker does with a port. All workers share one."""
@@ -48,6 +54,7 @@ class PortWorker:
         memory: Memory,
         neutron: NeutronSource,
         ask_holder: claims.AskHolder,
+        ask_pool: AskPool,
     ) -> None:
         self.repeats = Backoff(_MAX_PAUSE_BEFORE_A_REPEAT)
         """Limits an action that fails, or that something keeps undoing."""
@@ -58,6 +65,7 @@ class PortWorker:
         self._memory = memory
         self._neutron = neutron
         self._ask_holder = ask_holder
+        self._ask_pool = ask_pool
         self._retries = Backoff(_MAX_PAUSE_AFTER_A_FAILURE)
         self._failures = threads.FailureLog()
         self._neutron_slots = threading.Semaphore(_MAX_CHANGES_IN_NEUTRON)
@@ -80,8 +88,12 @@ class PortWorker:
             snapshot,
             self._neutron.view,
         )
-        has_credentials = self._neutron.access.has_credentials()
-        return dataclasses.replace(facts, has_credentials=has_credentials)
+        found = facts.nic.wiring if facts.nic else None
+        return dataclasses.replace(
+            facts,
+            has_credentials=self._neutron.access.has_credentials(),
+            placement=self._ask_pool(port_id, found),
+        )
 
     def _look(self, port_id: str) -> Verdict:
         host, known = self._host, self._memory.of(port_id)

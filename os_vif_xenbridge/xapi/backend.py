@@ -94,7 +94,15 @@ class XapiBackend:
         return Events(self._api)
 
     def inspect(self, host: HostSnapshot, deadline: Deadline) -> None:
-        """Add nothing: the snapshot has all that XAPI knows."""
+        """Find the VMs that a restore has put on another network."""
+        host.unfiltered = [
+            differences.unfiltered(vif.device, vm, bridge)
+            for vm, vif, bridge in self._reader(deadline).marked_vifs_here()
+            # A plugged port's own differences have its instance's VIF.
+            if (nic := host.nics.get(vif.port_id or "")) is None
+            or nic.wiring.instance_id not in (vm.uuid, vm.nova_uuid)
+            if not bridge.startswith(("xbr", "xbn"))
+        ]
 
     def recorded(self, port_id: str, deadline: Deadline) -> None:
         return None

@@ -1,14 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Look up a pool's guests and members, with no wiring to start from."""
+"""Look up a pool's guests, with no wiring to start from."""
 
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 from os_vif_xenbridge.model import marks
-from os_vif_xenbridge.model.pool import PoolGuest
 from os_vif_xenbridge.xapi.client.reader import Reader
-from os_vif_xenbridge.xapi.records import VM
+
+
+class PoolGuest(NamedTuple):
+    instance_id: str
+    name: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,17 +34,17 @@ class Directory:
         ]
         # A restored backup has the same VIF, and another UUID.
         claims = [(vm, id_) for vm, id_ in claims if vm.uuid == id_] or claims
-        return self._guest(*claims[0]) if len(claims) == 1 else None
+        if len(claims) != 1:
+            return None
+        ((vm, instance_id),) = claims
+        return PoolGuest(instance_id, vm.name)
 
     def guest_called(self, name: str) -> PoolGuest | None:
         vms = self._reader.named(name)
         if len(vms) != 1:
             return None
         # A clone's nova_uuid is that of its original.
-        return self._guest(vms[0], vms[0].uuid)
-
-    def has_member(self, name: str) -> bool:
-        return bool(self._reader.call("host.get_by_name_label", name))
+        return PoolGuest(vms[0].uuid, vms[0].name)
 
     def unused_networks(self) -> dict[str, float]:
         """Return when each network of ours that has no VIF was made."""
@@ -49,9 +53,3 @@ class Directory:
             for network in self._reader.unmanaged_networks()
             if network.port_id and not network.has_vifs
         }
-
-    def _guest(self, vm: VM, instance_id: str) -> PoolGuest:
-        is_here = vm.host == self._reader.host
-        return PoolGuest(
-            instance_id, vm.name, is_here, bool(vm.host) and not is_here
-        )

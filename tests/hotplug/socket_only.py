@@ -9,6 +9,7 @@ from os_vif_xenbridge.conf import files
 from os_vif_xenbridge.daemon import server
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.hotplug import handler
+from os_vif_xenbridge.hotplug.request import Request
 from os_vif_xenbridge.reconcile.facts import Role
 from os_vif_xenbridge.reconcile.reconciler import Reconciler
 
@@ -24,7 +25,7 @@ def reconciler():
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
     with server.serving(
-        lambda request: handler.handle(request, reconciler()), str
+        lambda words: handler.handle(Request.parse(words), reconciler()), str
     ):
         logging.info("Listening")
         signal.pause()

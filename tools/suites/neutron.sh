@@ -6,4 +6,5 @@ source tools/lib.sh
 
 need_packages conntrack ipset rabbitmq-server
 need_neutron
-pytest_in_sandbox -q tests/neutron --ignore tests/neutron/migration "$@"
+pytest_in_sandbox -q tests/neutron --ignore tests/neutron/migration \
+    --ignore tests/neutron/pool "$@"

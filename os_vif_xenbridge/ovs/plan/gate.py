@@ -30,13 +30,17 @@ Since neutron 23, the agent clears that column after a port's firewall, in
 ``_bind_devices``. A process that cannot read the flows has no other sign.
 """
 
+MEMBER_KEY = "xenbridge-member"
+"""Marks a pool member's shared bridges. It outlives a reset of their
+controllers."""
+
 
 def manager(bridge: str, snapshot: OvsSnapshot) -> Manager | None:
     """Both signs are in the database, so they hold at boot too."""
     if naming.is_trunk_bridge(bridge):
         return Manager.AGENT if snapshot.has_controller else None
     found = snapshot.bridge(bridge)
-    if found and found.controller:
+    if found and (found.controller or MEMBER_KEY in found.external_ids):
         return Manager.AGENT
     return Manager.OVN if bridge == snapshot.ovn_bridge else None
 

@@ -39,7 +39,7 @@ def plan(
     names = {record.name for record in unwanted}
     # A trunk's bridge goes with the uplink, whoever made it.
     places = {r.bridge for r in unwanted if isinstance(r, Port)} | names
-    removal = Plan()
+    removal = _back_to_waiting_bridge(port_id, snapshot)
     for record in unwanted:
         if not naming.is_trunk_bridge(record.name):
             removal.remove(record)
@@ -52,6 +52,16 @@ def plan(
         elif bridge and bridge.owner == port_id:
             removal.adjust(bridge, {marks.KEY: None})
     return removal
+
+
+def _back_to_waiting_bridge(port_id: str, snapshot: OvsSnapshot) -> Plan:
+    """Keep a running VM's devices, so that its next port can have them."""
+    moves = Plan()
+    wiring = marks.decode_if_whole(ownership.recorded(port_id, snapshot) or "")
+    if wiring and snapshot.bridge(wiring.waiting_bridge):
+        for row in ownership.guest_devices(port_id, snapshot):
+            moves.adjust(row, {}, bridge=wiring.waiting_bridge, **ON_DEAD_VLAN)
+    return moves
 
 
 def require_unused(

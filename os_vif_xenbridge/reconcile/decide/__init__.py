@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from os_vif_xenbridge.model.differences import Difference
 from os_vif_xenbridge.reconcile.actions import Action, Wait
-from os_vif_xenbridge.reconcile.decide import moves, pool, starts, upkeep
+from os_vif_xenbridge.reconcile.decide import member, moves, starts, upkeep
 from os_vif_xenbridge.reconcile.facts import Facts, Role
 from os_vif_xenbridge.reconcile.findings import port
 
@@ -28,7 +28,6 @@ _RULES: dict[Role, Sequence[_Rule]] = {
         moves.departure,
         moves.unchecked_start,
         moves.old_share,
-        pool.follow_vm,
         moves.release,
         upkeep.link_type,
         upkeep.repair,
@@ -36,6 +35,7 @@ _RULES: dict[Role, Sequence[_Rule]] = {
         upkeep.keep_notes,
     ),
     Role.PLUGIN: (upkeep.gate, upkeep.announce, upkeep.link_type),
+    Role.MEMBER: (member.detour, member.place, upkeep.gate, upkeep.repair),
     Role.SCRIPT: (),
     Role.OPERATOR: (upkeep.restore, upkeep.repair_on_request),
     Role.MOVER: (upkeep.gate, moves.arrival),

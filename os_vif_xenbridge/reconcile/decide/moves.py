@@ -44,15 +44,15 @@ _Findings = Sequence[Difference]
 _SECONDS_WITHOUT_A_DOMAIN = 5
 # Most guests that leave a port have only stopped. After this time, the regular
 # comparison with neutron is enough.
-SECONDS_OF_ASKING_AFTER_A_GUEST = 60
+_SECONDS_OF_ASKING_AFTER_A_GUEST = 60
 _SECONDS_TO_BECOME_ACTIVE = 30
 _SECONDS_TO_BECOME_ACTIVE_UNDER_OVN = 5
 # The toolstack unpauses a guest, or takes it back, well within this time.
 _SECONDS_OF_A_LASTING_PAUSE = 5
 _SECONDS_TO_RENEW_A_DETOUR = Detour.SECONDS / 3
 _HAS_MOVER = Wait(1, "another process is moving its guest")
-NO_ANSWER = "neutron has not answered"
-UNPLUGGED = "unplugged after its move"
+_NO_ANSWER = "neutron has not answered"
+_UNPLUGGED = "unplugged after its move"
 
 
 def detour(facts: Facts, findings: _Findings) -> Action | None:
@@ -70,10 +70,16 @@ def detour(facts: Facts, findings: _Findings) -> Action | None:
     is_tagged = nic.vlan not in (None, DEAD_VLAN)
     if not (is_away and is_tagged and nic.wiring.kind is Kind.OVS):
         return None
+    away = Detour(nic.wiring, is_wanted=True, has_left=not noted.arrival)
+    return keep_up(facts, away)
+
+
+def keep_up(facts: Facts, detour: Detour) -> Action:
+    """Renew a detour before it expires."""
     # The port's tag may have changed.
     is_old = facts.detour_age > facts.unchanged_for
     if is_old or facts.detour_age >= _SECONDS_TO_RENEW_A_DETOUR:
-        return Detour(nic.wiring, is_wanted=True, has_left=not noted.arrival)
+        return detour
     left = _SECONDS_TO_RENEW_A_DETOUR - facts.detour_age
     return Wait(left, "its guest is on another host")
 
@@ -96,7 +102,7 @@ def arrival(facts: Facts, findings: _Findings) -> Action | None:
         return Announce(nic.wiring)
     answer = facts.current_answer
     if not (answer and answer.has_live_agent):
-        lack = "neutron's agent on this host is dead" if answer else NO_ANSWER
+        lack = "neutron's agent on this host is dead" if answer else _NO_ANSWER
         return waits.for_neutron(facts, lack)
     return _finish_arrival(facts, note, nic, answer)
 
@@ -115,7 +121,7 @@ def departure(facts: Facts, findings: _Findings) -> Action | None:
     if facts.nic and not facts.is_announced:
         return Announce(facts.nic.wiring)
     if not facts.current_answer:
-        return waits.for_neutron(facts, NO_ANSWER)
+        return waits.for_neutron(facts, _NO_ANSWER)
     return CancelDeparture(note)
 
 
@@ -125,7 +131,7 @@ def unchecked_start(facts: Facts, findings: _Findings) -> Action | None:
     if (note := facts.notes.unchecked) is None:
         return None
     if not (answer and answer.has_live_agent):
-        return waits.for_neutron(facts, NO_ANSWER)
+        return waits.for_neutron(facts, _NO_ANSWER)
     port, devices = answer.port, nic.all_devices if nic else []
     if not (port and devices and (answer.is_bound_elsewhere or not port.host)):
         return ChangeNotes(forget=note)
@@ -162,14 +168,14 @@ def release(facts: Facts, findings: _Findings) -> Action | None:
         or (facts.belongs_to_nova or facts.settings.xenapi_url)
     ):
         return None
-    if has_left(facts.current_answer):
-        return Unplug(nic.wiring, Reason.MOVED, UNPLUGGED)
-    if facts.unchanged_for < SECONDS_OF_ASKING_AFTER_A_GUEST:
+    if _has_left(facts.current_answer):
+        return Unplug(nic.wiring, Reason.MOVED, _UNPLUGGED)
+    if facts.unchanged_for < _SECONDS_OF_ASKING_AFTER_A_GUEST:
         return waits.for_neutron(facts, "its guest may have moved", at_least=1)
     return None
 
 
-def has_left(answer: Answer | None) -> bool:
+def _has_left(answer: Answer | None) -> bool:
     """Return True if the port is another host's, and is not coming back."""
     return bool(
         answer
@@ -197,7 +203,7 @@ def _undo_arrival(facts: Facts, note: Note) -> Action:
     if facts.nic and not facts.nic.is_in_use:
         return Unplug(facts.nic.wiring)
     if not facts.current_answer:
-        return waits.for_neutron(facts, NO_ANSWER)
+        return waits.for_neutron(facts, _NO_ANSWER)
     return CancelArrival(note)
 
 

@@ -69,7 +69,7 @@ def gate(facts: Facts, findings: _Findings) -> Action | None:
         if left > 0:
             return Wait(left, nic.proof.lack)
         return _repair(facts, nic.wiring, [port.gate_shut(nic)])
-    if nic.wiring.has_port_security and not facts.answer:
+    if nic.wiring.has_port_security and not (facts.answer or facts.placement):
         return waits.for_neutron(facts, "neutron has not answered yet")
     if nic.proof.lack and not facts.is_gate_open:
         # A new proof ends this wait. An unplug may leave the proof as it is.

@@ -61,8 +61,7 @@ class NeutronSource(threads.Task):
         seconds = random.uniform(0, self._settings.neutron_poll_interval)
         with self._changed:
             if self._next_poll.at == math.inf:
-                is_due = self._settings.is_pool_without_nova
-                self._next_poll = Deadline.after(0 if is_due else seconds)
+                self._next_poll = Deadline.after(seconds)
                 self._changed.notify_all()
 
     def ask(self, port_id: str) -> None:

@@ -89,6 +89,20 @@ class Reader:
             snapshot.add_vms(found)
             self._add_vifs_of(snapshot, found)
 
+    def marked_vifs_here(self) -> list[tuple[records.VM, records.VIF, str]]:
+        """Fetch this member's VIFs that have our mark, with their bridges."""
+        snapshot = PoolSnapshot(self.host)
+        snapshot.add_vms(self._guests_where(_any("resident_on", [self.host])))
+        self._add_vifs_of(snapshot, snapshot.vms)
+        vifs = [vif for vif in snapshot.vifs.values() if vif.mark]
+        refs = _any("_ref", {vif.network for vif in vifs})
+        networks = self._where("network", refs)
+        return [
+            (snapshot.vms[vif.vm], vif, networks[vif.network]["bridge"])
+            for vif in vifs
+            if vif.network in networks
+        ]
+
     def named(self, name: str) -> list[records.VM]:
         if _NOT_IN_XML.search(name):
             return []

@@ -32,8 +32,25 @@ class PaperDom0:
     def has_bridge(self, name: str) -> bool:
         return name in self.bridges
 
-    def add_bridge(self, name: str, network_uuid: str) -> None:
+    def add_bridge(
+        self, name: str, network_uuid: str, fail_mode: str = "standalone"
+    ) -> None:
         self.bridges.add(name)
+
+    def delete_bridge(self, name: str) -> None:
+        self.bridges.discard(name)
+
+    def add_nics(self, bridge: str, nics: list[str]) -> None:
+        """Put a NIC on a bridge, or several as a bond."""
+
+    def reset(self) -> None:
+        """Run ``ovs-vsctl emer-reset``."""
+
+    def run_hooks(self, name: str, vm_uuid: str) -> tuple[int, str]:
+        return 0, ""
+
+    def set_running(self, vif: str, is_running: bool) -> None:
+        """A device has a carrier only while its guest is connected."""
 
     def delete_bridge_if_bare(self, name: str) -> None:
         if all(nic.bridge != name for nic in self.plugged.values()):
@@ -42,7 +59,10 @@ class PaperDom0:
     def delete_bridges(self) -> None:
         self.bridges.clear()
 
-    def plug(self, vif: str, backend: Backend, emulate: bool) -> None:
+    def plug(
+        self, vif: str, backend: Backend, emulate: bool, is_early: bool = False
+    ) -> None:
+        """:param is_early: the guest's memory is still on its way here."""
         self.plugged[vif] = backend
 
     def move(self, vif: str, backend: Backend) -> None:
@@ -83,12 +103,42 @@ class Dom0(PaperDom0):
     def has_bridge(self, name: str) -> bool:
         return name in self.ovs.bridges()
 
-    def add_bridge(self, name: str, network_uuid: str) -> None:
-        self.ovs.add_bridge(name)
+    def add_bridge(
+        self, name: str, network_uuid: str, fail_mode: str = "standalone"
+    ) -> None:
         self.ovs.vsctl(
-            *("set", "Bridge", name, "fail_mode=standalone"),
+            *("--may-exist", "add-br", name, "--", "set", "Bridge", name),
+            *("datapath_type=netdev", f"fail_mode={fail_mode}"),
             f"external_ids:xs-network-uuids={network_uuid}",
         )
+
+    def delete_bridge(self, name: str) -> None:
+        self.ovs.vsctl("--if-exists", "del-br", name)
+
+    def add_nics(self, bridge: str, nics: list[str]) -> None:
+        if len(nics) == 1:
+            self.ovs.vsctl("add-port", bridge, *nics)
+        else:
+            mode = "bond_mode=balance-slb"
+            self.ovs.vsctl("add-bond", bridge, "bond0", *nics, mode)
+
+    def reset(self) -> None:
+        self.ovs.vsctl("emer-reset")
+
+    def set_running(self, vif: str, is_running: bool) -> None:
+        for device in self._devices[vif]:
+            if device not in self._vanished:
+                state = "up" if is_running else "down"
+                device.guest.run("ip", "link", "set", "eth0", state)
+
+    def devices_of(self, vm_uuid: str) -> list[guests.Device]:
+        return [
+            device
+            for vif, devices in list(self._devices.items())
+            if (nic := self.plugged.get(vif))
+            and nic.external_ids["xs-vm-uuid"] == vm_uuid
+            for device in devices
+        ]
 
     def delete_bridge_if_bare(self, name: str) -> None:
         if self.has_bridge(name) and not self.ovs.ports(name):
@@ -98,7 +148,9 @@ class Dom0(PaperDom0):
         for name in self.ovs.bridges():
             self.ovs.vsctl("del-br", name)
 
-    def plug(self, vif: str, backend: Backend, emulate: bool) -> None:
+    def plug(
+        self, vif: str, backend: Backend, emulate: bool, is_early: bool = False
+    ) -> None:
         super().plug(vif, backend, emulate)
         self._devices[vif] = [
             guests.Device(
@@ -109,6 +161,8 @@ class Dom0(PaperDom0):
             )
             for prefix in (("vif", "tap") if emulate else ("vif",))
         ]
+        if is_early:
+            self.set_running(vif, False)
         self.refilter(vif, backend)
 
     def refilter(self, vif: str, backend: Backend) -> None:

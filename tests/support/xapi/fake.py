@@ -9,14 +9,13 @@ import copy
 import dataclasses
 import inspect
 import itertools
-import threading
 from typing import Any
 import xmlrpc.client
 
 import XenAPI
 
 from os_vif_xenbridge.conf.settings import XapiAddress
-from tests.support.xapi import events, lifecycle, methods, wire
+from tests.support.xapi import events, methods, pool, wire
 from tests.support.xapi.database import Refusal
 
 PASSWORD = "fake-xapi-password"
@@ -34,7 +33,7 @@ class Door:
     is_unix: bool = False
 
 
-class FakeXapi(lifecycle.Lifecycle):
+class FakeXapi(pool.Pool):
     """A pool. A test plays the virt driver by calling its methods."""
 
     def __init__(self) -> None:
@@ -46,8 +45,7 @@ class FakeXapi(lifecycle.Lifecycle):
         self.intercept: Interceptor = lambda method, carry_out: carry_out()
         """Is given each request. It may wait, raise a `Refusal`, raise
         `ConnectionResetError` to hang up, or carry the request out twice."""
-        self._lock = threading.Lock()
-        self._events = events.Events(self.networks, self.vms, self.vifs)
+        self._events = events.Events(*self.tables)
 
     def session(self, user: str = "root") -> Any:
         """Return a `XenAPI.Session`, logged in, that uses no socket."""
@@ -95,9 +93,10 @@ class FakeXapi(lifecycle.Lifecycle):
         name = str(method)
 
         def carry_out() -> Any:
+            self.has_coordinator.wait()
             if name == "event.from" and arguments[0] in self.sessions:
-                return self._events.wait(self._lock, *arguments[1:])
-            with self._lock:
+                return self._events.wait(self.lock, *arguments[1:])
+            with self.lock:
                 self.run_tasks()
                 return copy.deepcopy(self._carry_out(name, arguments, door))
 
@@ -111,7 +110,7 @@ class FakeXapi(lifecycle.Lifecycle):
         except Refusal as refusal:
             reply = {"Status": "Failure", "ErrorDescription": refusal.args}
         body = wire.response(reply)
-        with self._lock:
+        with self.lock:
             self.bytes_sent += len(body)
         return body
 

@@ -4,27 +4,43 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from concurrent import futures
 import contextlib
 import copy
 import itertools
+import threading
+import time
 
 from tests.support.xapi import networking, records
 from tests.support.xapi.database import NULL, Refusal
 from tests.support.xapi.dom0 import PaperDom0
 
 _MAX_EMULATED_NICS = 8
+_LOG_AND_GO_ON = 1
 
 
 class Lifecycle(networking.Networking):
     def __init__(self) -> None:
         super().__init__()
         self.coordinator = NULL
+        self.seconds_of_a_copy = 0.0
+        """How long a migration takes to copy a VM's memory."""
+
+        self.lock = threading.Condition()
+        """Each request holds it, unless it is waiting."""
+
         self._domids = itertools.count(1)
 
     def add_host(self, name: str, dom0: PaperDom0 | None = None) -> str:
         """Add a member. The first is the coordinator, at 127.0.0.1."""
         address = f"127.0.0.{len(self.hosts) + 1}"
-        host = self.hosts.add(name_label=name, hostname=name, address=address)
+        host = self.hosts.add(
+            name_label=name,
+            hostname=name,
+            address=address,
+            enabled=True,
+            other_config={},
+        )
         self.dom0[host] = dom0 or PaperDom0()
         if self.coordinator == NULL:
             self.coordinator = host
@@ -58,6 +74,7 @@ class Lifecycle(networking.Networking):
             "snapshot_of": NULL,
             "ha_restart_priority": "",
             "current_operations": {},
+            "tags": [],
             "VIFs": [],
         }
         vm = self.vms.add(**(records.VM | record | fields))
@@ -112,7 +129,10 @@ class Lifecycle(networking.Networking):
             raise Refusal("VM_IS_TEMPLATE", vm, "start_on")
         self._attach_networks(vm, host)
         vifs = list(self.vms[vm]["VIFs"])
-        self.vms[vm]["current_operations"] = {"OpaqueRef:start": "start_on"}
+        self.vms[vm].update(
+            current_operations={"OpaqueRef:start": "start_on"},
+            scheduled_to_be_resident_on=host,
+        )
         for vif in vifs:
             self.vifs[vif].update(
                 currently_attached=True,
@@ -122,7 +142,9 @@ class Lifecycle(networking.Networking):
         self._build_domain(vm, host)
         for vif in filter(self.vifs.__contains__, vifs):
             self.vifs[vif]["current_operations"] = {}
-        self.vms[vm]["current_operations"] = {}
+        self.vms[vm].update(
+            current_operations={}, scheduled_to_be_resident_on=NULL
+        )
 
     @contextlib.contextmanager
     def shutting_down(self, vm: str) -> Iterator[None]:
@@ -141,7 +163,9 @@ class Lifecycle(networking.Networking):
         try:
             yield
         finally:
-            self.vms[vm]["current_operations"] = {}
+            self.vms[vm].update(
+                current_operations={}, scheduled_to_be_resident_on=NULL
+            )
 
     def shut_down(self, vm: str) -> None:
         self._require_state(vm, "Paused", "Suspended", "Running")
@@ -176,16 +200,54 @@ class Lifecycle(networking.Networking):
         self._attach_networks(vm, host)
         self._build_domain(vm, host)
 
-    def migrate(self, vm: str, host: str) -> None:
+    def migrate(self, vm: str, host: str, name: str = "pool_migrate") -> None:
         self._require_state(vm, "Running")
         for vif in self.vms[vm]["VIFs"]:
             ref = self.vifs[vif]["network"]
             if not self._is_agile(ref, host):
                 raise Refusal("VM_REQUIRES_NETWORK", vm, ref)
         self._attach_networks(vm, host)
-        with self._operation(vm, "pool_migrate"):
-            self._end_domain(vm, "Suspended")
-            self._build_domain(vm, host)
+        with self.lock, self._operation(vm, name):
+            self.vms[vm]["scheduled_to_be_resident_on"] = host
+            self._run_hooks(vm, "vm-pre-migrate")
+            self._move_domain(vm, host)
+
+    def _run_hooks(self, vm: str, name: str) -> None:
+        record = self.vms[vm]
+        dom0 = self.dom0[record["resident_on"]]
+        status, output = self._unlocked(dom0.run_hooks, name, record["uuid"])
+        if status > _LOG_AND_GO_ON:
+            raise Refusal(
+                "XAPI_HOOK_FAILED", name, "source", output, str(status)
+            )
+
+    def _move_domain(self, vm: str, host: str) -> None:
+        """The target has its devices before the copy. XAPI learns last."""
+        source, target = (
+            self.dom0[self.vms[vm]["resident_on"]],
+            self.dom0[host],
+        )
+        vifs, domid = self._attached_vifs(vm), str(next(self._domids))
+        for position, vif in enumerate(vifs):
+            emulate = position < _MAX_EMULATED_NICS
+            target.plug(vif, self._backend(vif, domid), emulate, is_early=True)
+        self._unlocked(time.sleep, self.seconds_of_a_copy)
+        for dom0, is_running in (source, False), (target, True):
+            for vif in vifs:
+                dom0.set_running(vif, is_running)
+        for vif in vifs:
+            self._remove_devices(vif)
+        self.vms[vm]["resident_on"] = host
+        self._unlocked(time.sleep, min(0.15, self.seconds_of_a_copy))
+        self.vms[vm]["domid"] = domid
+
+    def _unlocked(self, function, *arguments):
+        """Let other requests go on meanwhile."""
+        with futures.ThreadPoolExecutor(1) as thread:
+            result = thread.submit(function, *arguments)
+            while not result.done():
+                self.lock.wait(0.005)
+        return result.result()
 
     def snapshot(self, vm: str, name: str) -> str:
         made = self._copy(
@@ -212,13 +274,18 @@ class Lifecycle(networking.Networking):
         if self.vms[vm]["power_state"] != "Halted":
             self.shut_down(vm)
         self.vms[vm]["other_config"] = dict(self.vms[snapshot]["other_config"])
-        for vif in list(self.vms[vm]["VIFs"]):
-            self._delete_vif(vif)
-        self._copy_vifs(snapshot, vm, keep_macs=True)
+        with self.lock, self._operation(vm, "reverting"):
+            for vif in list(self.vms[vm]["VIFs"]):
+                self._delete_vif(vif)
+            self._unlocked(time.sleep, self.seconds_of_a_copy)
+            self._copy_vifs(snapshot, vm, keep_macs=True)
 
     def _copy(self, vm: str, name: str, **fields: object) -> str:
         other_config = copy.copy(self.vms[vm]["other_config"])
-        return self.add_vm(name, None, other_config=other_config, **fields)
+        tags = list(self.vms[vm]["tags"])
+        return self.add_vm(
+            name, None, other_config=other_config, tags=tags, **fields
+        )
 
     def _copy_vifs(self, source: str, target: str, keep_macs: bool) -> None:
         for vif in self.vms[source]["VIFs"]:
@@ -230,6 +297,7 @@ class Lifecycle(networking.Networking):
         users = (self.vms[self.vifs[vif]["VM"]] for vif in record["VIFs"])
         return (
             not record["managed"]
+            or bool(self.pifs.having(network=network, host=host))
             or record["other_config"].get("assume_network_is_shared") == "true"
             or any(vm["resident_on"] == host for vm in users)
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 from tests.support.xapi import query
 from tests.support.xapi.database import Record, Refusal, Table
-from tests.support.xapi.lifecycle import Lifecycle
+from tests.support.xapi.pool import Pool
 
 ROLES = (
     "read-only",
@@ -27,18 +27,18 @@ class Method:
     run: Callable[..., Any]
 
 
-def find(pool: Lifecycle, name: str) -> Method:
+def find(pool: Pool, name: str) -> Method:
     if method := _actions(pool).get(name):
         return method
     kind, _, verb = name.partition(".")
     accessor = _reader if verb.startswith("get_") else _writer
-    for table in (pool.hosts, pool.networks, pool.vifs, pool.vms, pool.tasks):
+    for table in (*pool.tables, pool.tasks):
         if table.name == kind and (method := accessor(table, verb)):
             return method
     raise Refusal("MESSAGE_METHOD_UNKNOWN", name)
 
 
-def _actions(pool: Lifecycle) -> dict[str, Method]:
+def _actions(pool: Pool) -> dict[str, Method]:
     def set_field(table: Table, field: str) -> Callable[[str, str], None]:
         return lambda ref, value: table[ref].update({field: value})
 
@@ -47,19 +47,28 @@ def _actions(pool: Lifecycle) -> dict[str, Method]:
         if paused:
             pool.pause(vm)
 
+    def send(vm, destination, live, vdi_map, vif_map, options) -> None:
+        if vif_map:
+            raise Refusal("OPERATION_NOT_ALLOWED", "VIF mapping within a pool")
+        pool.migrate(vm, destination["host"], "migrate_send")
+
     by_role: dict[str, dict[str, Callable[..., Any]]] = {
         "read-only": {
             "VM.get_allowed_VIF_devices": pool.allowed_devices,
             "pool.get_ha_enabled": lambda _: pool.ha_enabled,
+            "VM.assert_agile": pool.assert_agile,
+            "message.get": pool.messages_of,
             "task.cancel": pool.cancel_task,
             "task.destroy": pool.destroy_task,
             # Older releases of the client ask these at every login.
-            "pool.get_all": lambda: ["OpaqueRef:pool"],
             "pool.get_master": lambda _: pool.coordinator,
             "host.get_API_version_major": lambda _: "2",
             "host.get_API_version_minor": lambda _: "21",
         },
         "vm-operator": {
+            "VM.add_tags": lambda vm, tag: pool.vms[vm]["tags"].append(tag),
+            "VM.remove_tags": lambda vm, tag: pool.vms[vm]["tags"].remove(tag),
+            "VM.start": lambda vm, paused, force: pool.start_anywhere(vm),
             "VM.hard_shutdown": pool.shut_down,
             "VM.hard_reboot": pool.reboot,
             "VM.pause": pool.pause,
@@ -86,8 +95,23 @@ def _actions(pool: Lifecycle) -> dict[str, Method]:
             "VM.snapshot": pool.snapshot,
             "VM.revert": pool.revert,
             "VM.pool_migrate": lambda vm, host, _: pool.migrate(vm, host),
+            "VM.migrate_send": send,
         },
         "pool-operator": {
+            "Bond.create": pool.create_bond,
+            "SDN_controller.introduce": lambda _: pool.set_sdn_controller(
+                True
+            ),
+            "SDN_controller.forget": lambda _: pool.set_sdn_controller(False),
+            "VM.set_ha_restart_priority": pool.set_ha_restart_priority,
+            "host.disable": lambda h: pool.hosts[h].update(enabled=False),
+            "host.evacuate": pool.evacuate,
+            "host.restart_agent": pool.restart_agent,
+            "host.set_name_label": set_field(pool.hosts, "name_label"),
+            "message.create": pool.create_message,
+            "network.set_name_label": set_field(pool.networks, "name_label"),
+            "tunnel.create": pool.create_tunnel,
+            "tunnel.destroy": pool.destroy_tunnel,
             "network.attach": pool.attach_network,
             "VIF.set_locking_mode": pool.set_locking_mode,
         },

@@ -35,6 +35,7 @@ class Networking(tasks.Tasks):
         self.networks = Table("network")
         self.vifs = Table("VIF")
         self.vms = Table("VM")
+        self.pifs = Table("PIF")
         self.dom0: dict[str, PaperDom0] = {}
         """By the host's reference."""
         self.guests: dict[str, Guest] = {}
@@ -68,6 +69,8 @@ class Networking(tasks.Tasks):
         vifs = list(self.networks[network]["VIFs"])
         if busy := [v for v in vifs if self.vifs[v]["currently_attached"]]:
             raise Refusal("NETWORK_CONTAINS_VIF", *busy)
+        if pifs := self.networks[network]["PIFs"]:
+            raise Refusal("NETWORK_CONTAINS_PIF", *pifs)
         for vif in vifs:
             self._delete_vif(vif)
         del self.networks[network]
@@ -77,7 +80,20 @@ class Networking(tasks.Tasks):
         if not dom0.has_bridge(record["bridge"]):
             if not record["managed"]:
                 raise Refusal("BRIDGE_NOT_AVAILABLE", record["bridge"])
-            dom0.add_bridge(record["bridge"], record["uuid"])
+            self._add_bridge(network, host)
+
+    def is_shared(self, network: str) -> bool:
+        """Return True if HA can count on it: no key overrides this."""
+        hosts = {self.pifs[p]["host"] for p in self.networks[network]["PIFs"]}
+        return hosts >= {*self.hosts.having(enabled=True)}
+
+    def _add_bridge(self, network: str, host: str) -> None:
+        """Only a PIF makes XAPI use the network's fail mode."""
+        record, mode = self.networks[network], "standalone"
+        if self.pifs.having(network=network, host=host):
+            key = "vswitch-controller-fail-mode"
+            mode = record["other_config"].get(key, mode)
+        self.dom0[host].add_bridge(record["bridge"], record["uuid"], mode)
 
     def allowed_devices(self, vm: str) -> list[str]:
         taken = {int(self.vifs[v]["device"]) for v in self.vms[vm]["VIFs"]}
@@ -95,7 +111,10 @@ class Networking(tasks.Tasks):
             raise Refusal("INVALID_DEVICE", device)
         if mac and not _MAC.fullmatch(mac):
             raise Refusal("MAC_INVALID", mac)
-        if self.ha_enabled and vm["ha_restart_priority"] == "restart":
+        is_protected = (
+            self.ha_enabled and vm["ha_restart_priority"] == "restart"
+        )
+        if is_protected and not self.is_shared(record["network"]):
             raise Refusal(
                 "HA_CONSTRAINT_VIOLATION_NETWORK_NOT_SHARED", record["network"]
             )
@@ -223,13 +242,13 @@ class Networking(tasks.Tasks):
         for vif in self.vms[vm]["VIFs"]:
             self.attach_network(self.vifs[vif]["network"], host)
 
-    def _backend(self, vif: str) -> Backend:
+    def _backend(self, vif: str, domid: str = "") -> Backend:
         record = self.vifs[vif]
         vm, network = self.vms[record["VM"]], self.networks[record["network"]]
         mtu = record["other_config"].get("mtu", "")
         is_disabled = record["locking_mode"] == "disabled"
         return Backend(
-            suffix=f"{vm['domid']}.{record['device']}",
+            suffix=f"{domid or vm['domid']}.{record['device']}",
             mac=record["MAC"],
             mtu=int(mtu if mtu.isdecimal() else network["MTU"]),
             bridge="" if is_disabled else network["bridge"],
@@ -253,7 +272,7 @@ class Networking(tasks.Tasks):
         if vif in dom0.plugged:
             dom0.unplug(vif)
         network = self.networks[self.vifs[vif]["network"]]
-        if network["managed"]:
+        if network["managed"] and not network["PIFs"]:
             dom0.delete_bridge_if_bare(network["bridge"])
 
     def _delete_vif(self, vif: str) -> None:
