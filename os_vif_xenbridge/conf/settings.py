@@ -98,8 +98,8 @@ class Settings:
     has_per_port_bridge: bool = False
     """That option of os-vif's own plugin."""
 
-    member: str = ""
-    """The UUID of the pool member that an SSH link leads to."""
+    is_member: bool = False
+    """An SSH link leads to a pool's member, and brings its sockets here."""
 
     @classmethod
     def read(cls, group: cfg.ConfigOpts.GroupAttr) -> Settings:
@@ -125,11 +125,11 @@ class Settings:
     def is_remote(self) -> bool:
         """Return True if the hypervisor is another machine."""
         is_https = bool(self.xenapi_url) and not self.xapi_address.path
-        return is_https or bool(self.member)
+        return is_https or self.is_member
 
     @property
     def is_under_xapi(self) -> bool:
-        return bool(self.xenapi_url or self.member)
+        return bool(self.xenapi_url) or self.is_member
 
     @functools.cached_property
     def hypervisor_key(self) -> str:
@@ -139,7 +139,9 @@ class Settings:
         """
         if not self.is_remote:
             return "port"
-        name = self.member or self.xenapi_host or self.xenapi_url
+        # A call that waits for a broken link must not lock out the next one.
+        link = self.ovsdb_connection if self.is_member else ""
+        name = link or self.xenapi_host or self.xenapi_url
         return hashlib.sha256(name.encode()).hexdigest()[:16]
 
     def ovsdb_tls(self) -> ssl.SSLContext:

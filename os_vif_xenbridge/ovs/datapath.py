@@ -115,8 +115,7 @@ class Datapath:
     def _directory(self) -> pathlib.Path:
         """Return where ovs-vswitchd has its sockets."""
         scheme, _, address = self._settings.ovsdb_connection.partition(":")
-        # A member's SSH link brings its sockets here.
-        if self._settings.is_remote and not self._settings.member:
+        if self._settings.is_remote and not self._settings.is_member:
             raise appctl.NoSocketError("the hypervisor is remote")
         if scheme == "unix":
             return pathlib.Path(address).parent

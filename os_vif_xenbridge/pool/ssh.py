@@ -78,7 +78,7 @@ class Link:
             xenapi_url="",
             link_type="patch",
             host_name=member.host,
-            member=member.uuid,
+            is_member=True,
         )
 
     def xapi(self, settings: Settings) -> Settings:

@@ -59,7 +59,7 @@ class Switch:
                 self.by_nic[bridge["nic"]] = bridge
             kind, value = bridge["ports"]
             for _, uuid in value if kind == "set" else [(kind, value)]:
-                port = dict(tables["Port"][uuid], uuid=uuid, bridge=bridge)
+                port = {**tables["Port"][uuid], "uuid": uuid, "bridge": bridge}
                 port["interface"] = interfaces.get(port["name"], {})
                 self.ports[port["name"]] = port
 

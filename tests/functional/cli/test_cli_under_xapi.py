@@ -254,3 +254,18 @@ def test_br_int_that_fails_open_is_reported(xenbridge, pool, ovs):
     )
     parts = {row["part"]: row for row in xenbridge.json("status", status=1)}
     assert "restart neutron's agent" in parts["integration-bridge"]["detail"]
+
+
+def test_a_vm_that_is_restored_onto_another_network_is_reported(
+    xenbridge, pool
+):
+    xapi, (port, vm) = pool.xapi, pool.define(1)
+    port.plug()
+    restored = xapi.restore(vm, "restored")
+    # Xen Orchestra takes any network if the VIF's own is gone.
+    xapi.move_vif(xapi.vms[restored]["VIFs"][0], xapi.add_network("other0"))
+    port.unplug()
+    xapi.start(restored, pool.here)
+    (finding,) = xenbridge.json("check", status=1)
+    assert (finding["code"], finding["severity"]) == ("unfiltered", "error")
+    assert "VM 'restored'" in finding["subject"]

@@ -237,7 +237,7 @@ class Pool:
 
         for member in self.members:
             commands.wait_until(
-                lambda m=member: _has_agent(m), f"{member.name}'s agent", 120
+                lambda m=member: has_agent(m), f"{member.name}'s agent", 120
             )
         with contextlib.suppress(commands.RigError):
             commands.wait_until(is_well, "status", 60)
@@ -256,6 +256,17 @@ class Pool:
         return services.tail(path, 10**6) if path.exists() else ""
 
     @contextlib.contextmanager
+    def frozen_after_the_hook(self):
+        """A move must then need neither the daemon nor the agents."""
+        group = self.daemon_pid
+        self.xapi.after_hooks = lambda: os.killpg(group, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.xapi.after_hooks = lambda: None
+            os.killpg(group, signal.SIGCONT)
+
+    @contextlib.contextmanager
     def control_machine_down(self):
         """It falls silent, with its connections open, and later boots."""
         os.killpg(self.daemon_pid, signal.SIGSTOP)
@@ -266,6 +277,6 @@ class Pool:
             self.systemctl("restart")
 
 
-def _has_agent(member):
+def has_agent(member):
     found = "--bare", "--columns=is_connected", "list", "Controller"
     return "true" in member.ovs.vsctl(*found)

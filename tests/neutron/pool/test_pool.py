@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """Follow docs/xcp-ng.md, and then use only XAPI. The tests share one pool."""
 
-from concurrent import futures
 import contextlib
 import pathlib
 import re
@@ -121,6 +120,7 @@ def test_a_new_member_needs_only_a_repeat(pool, new_vm, watch):
         early.start(xcp3)
         early.await_message("run 'xenbridge pool setup' again")
         stays.await_open()
+        stays.forget()
         with pytest.raises(XenAPI.Failure, match="its target is not set up"):
             moving.migrate(xcp3)
         assert pool.xenbridge.codes().keys() == {
@@ -140,7 +140,7 @@ def test_a_new_member_needs_only_a_repeat(pool, new_vm, watch):
         waits.await_open()
         pool.await_status()
         # The daemon and the agents have restarted twice.
-        assert max(stays.gaps().values()) < 1
+        assert stays.lost() == 0
 
 
 def test_a_vm_starts_on_any_member(pool, three, new_vm, watch):
@@ -148,9 +148,9 @@ def test_a_vm_starts_on_any_member(pool, three, new_vm, watch):
     with watch(vm, speaks=True) as watched:
         for member in three:
             vm.start(member)
-            print("opens after", watched.await_open())
+            watched.await_open()
             pool.api.VM.hard_reboot(vm.ref)
-            print("after a reboot", watched.await_open())
+            watched.await_open()
             pool.api.VM.hard_shutdown(vm.ref)
     for member in three[:2]:
         bridge = f"xbr{vm.port['id'][:11]}"
@@ -159,28 +159,27 @@ def test_a_vm_starts_on_any_member(pool, three, new_vm, watch):
         )
 
 
-def test_a_move_has_a_short_gap_for_every_sender(pool, three, new_vm, watch):
+def test_every_sender_reaches_a_vm_as_soon_as_it_has_moved(
+    pool, three, new_vm, watch
+):
     xcp1, xcp2, xcp3 = three
     vm = new_vm("moving").start(xcp1)
     neighbours = [new_vm("neighbour").start(each) for each in (xcp1, xcp2)]
     senders = [(each.devices[0], each.endpoint) for each in neighbours]
-    moves = {
-        "vm-migrate": lambda: vm.migrate(xcp2),
-        "migrate_send": lambda: pool.api.VM.migrate_send(
-            vm.ref, {"host": xcp1.ref}, True, {}, {}, {}
-        ),
-    }
+
+    def send():
+        pool.api.VM.migrate_send(vm.ref, {"host": xcp1.ref}, True, {}, {}, {})
+
     with watch(vm, *senders) as watched:
-        for name, move in moves.items():
+        for move in lambda: vm.migrate(xcp2), send:
             watched.await_open()
+            with pool.frozen_after_the_hook():
+                move()
+                watched.await_open(5)
             watched.forget()
-            watched.await_open()
-            move()
             await_one_member(pool, vm)
             time.sleep(2)  # The source's agent drops the port.
-            watched.await_open()
-            print(name, [f"{gap:.2f}" for gap in watched.gaps().values()])
-            assert max(watched.gaps().values()) < 0.5
+            assert watched.lost() == 0
     assert not xcp3.has_bridge(f"xbr{vm.port['id'][:11]}")
 
 
@@ -208,13 +207,10 @@ def test_a_rolling_update_sends_vms_to_a_member_that_has_just_booted(
         assert {vm.member for vm in vms} == {xcp1, xcp3}
         xcp2.lose_power()
         xcp2.boot()
-        with futures.ThreadPoolExecutor() as threads:
-            list(threads.map(lambda vm: vm.migrate(xcp2), vms))
-        for vm, each in zip(vms, watches, strict=True):
-            await_one_member(pool, vm)
-            each.await_open()
-            print("rolling update", each.gaps().values())
-            assert max(each.gaps().values()) < 0.5
+        for vm, watched in zip(vms, watches, strict=True):
+            with pool.frozen_after_the_hook():
+                vm.migrate(xcp2)
+                watched.await_open(5)
 
 
 def test_ha_and_auto_start_outlive_the_coordinator(pool, three, new_vm, watch):
@@ -233,7 +229,7 @@ def test_ha_and_auto_start_outlive_the_coordinator(pool, three, new_vm, watch):
         pool.xapi.has_coordinator.clear()
         time.sleep(2)
         pool.xapi.has_coordinator.set()
-        first.await_closed(), first.await_open()
+        first.await_open()
         assert pool.xenbridge.codes() == {"member-unknown": "error"}
 
         pool.api.host.set_name_label(xcp1.ref, "renamed, at last")
@@ -297,22 +293,21 @@ def test_the_groups_follow_the_tags(pool, three, group, new_vm, watch):
         commands.wait_until(lambda: vm.port["status"] == "ACTIVE", "ACTIVE")
         assert_stays_closed(watched)
         api.VM.add_tags(vm.ref, group)
-        seconds = [watched.await_open()]
+        watched.await_open()
 
         api.VM.add_tags(vm.ref, "sg=wbe")
-        seconds.append(watched.await_closed())
+        watched.await_closed()
         vm.await_message("no security group 'wbe'")
         api.VM.remove_tags(vm.ref, "sg=wbe")
-        seconds.append(watched.await_open())
+        watched.await_open()
 
         api.VM.remove_tags(vm.ref, group)
-        seconds.append(watched.await_closed())
+        watched.await_closed()
         assert vm.port["security_groups"] == [empty["id"]]
         api.VM.remove_tags(vm.ref, " SG = empty ")
         commands.wait_until(
             lambda: vm.port["security_groups"] == [default["id"]], "default"
         )
-    print("tags", seconds)
 
 
 def test_an_operators_port_gives_the_address_and_stays(
@@ -390,7 +385,7 @@ def test_a_reset_reaches_no_other_vlan_and_no_dom0(
         pool.api.SDN_controller.introduce("pssl")
         await_secure(xcp1, guarded)
         watched.await_closed()
-        print("back after a reset", watched.await_open())
+        watched.await_open()
 
         # Even with nobody to secure the bridges, nothing leaves the member.
         xcp1.run("systemctl", "stop", "xenbridge-keeper.service")
@@ -445,7 +440,7 @@ def test_the_link_follows_its_nic_into_a_bond(pool, three, new_vm, watch):
         api.Bond.create(network, nics, "", "balance-slb")
         xcp2.plug_cable("eth1")
         watched.forget()
-        print("back after bonding", watched.await_open())
+        watched.await_open()
         assert not xcp2.has_bridge("xenbr0")
         vm.migrate(xcp1)
         await_one_member(pool, vm)
@@ -466,6 +461,7 @@ def test_without_the_control_machine_nothing_changes(
         watch(stopped, speaks=True) as waits,
     ):
         stays.await_open()
+        stays.forget()
         with pool.control_machine_down():
             stopped.start(xcp3)
             with pytest.raises(
@@ -478,8 +474,7 @@ def test_without_the_control_machine_nothing_changes(
             ):
                 running.migrate(xcp3)
             ordinary.migrate(xcp3)
-            stays.await_open()
-            assert max(stays.gaps().values()) < 0.5
+            assert stays.lost() == 0
             pool.api.VM.hard_reboot(running.ref)
             stays.await_open(5)
             assert waits.passed == 0
@@ -500,7 +495,6 @@ def test_without_the_role_service_a_move_stays_filtered(
         vm.migrate(three[2])
         await_one_member(pool, vm)
         watched.await_open()
-        print("as a plain admin", watched.gaps().values())
 
 
 def test_the_page_removes_it_all(pool, three, net, new_vm):

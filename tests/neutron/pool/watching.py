@@ -46,6 +46,7 @@ class Watch:
         self.forbidden = collections.Counter()
         self._pool, self._uuid, self._peer = pool, vm.uuid, peer
         self._arrivals = collections.defaultdict(list)
+        self._turns, self._is_paused = 0, False
         self._sockets, self._done = {}, threading.Event()
         own = endpoint or vm.endpoint
         other_ip = traffic.Endpoint(own.mac, traffic.FORGED_ADDRESS)
@@ -107,6 +108,16 @@ class Watch:
 
     def forget(self):
         self._arrivals.clear()
+        self._turns = 0
+
+    def lost(self):
+        """Count the frames of the worst sender since `forget`."""
+        self.await_open()
+        self._is_paused = True
+        time.sleep(1)  # For those that are on their way.
+        lost = self._turns - min(map(len, self._arrivals.values()))
+        self._is_paused = False
+        return max(lost, 0)
 
     def gaps(self):
         """Return each sender's longest silence."""
@@ -123,7 +134,9 @@ class Watch:
             own = [
                 d for m in self._pool.members for d in m.devices_of(self._uuid)
             ]
-            for sender, frame, _ in self._frames:
+            frames = [] if self._is_paused else self._frames
+            self._turns += bool(frames)
+            for sender, frame, _ in frames:
                 for device in [sender] if sender else own:
                     # It may be down, or on its way to another member.
                     with contextlib.suppress(OSError):
@@ -131,14 +144,15 @@ class Watch:
             for device in self._peer, *own:
                 with contextlib.suppress(OSError):
                     for _, heard in frames_at(self._socket(device)):
-                        self._count(heard, is_inbound=device is not self._peer)
+                        self._count(heard, device)
 
     def _socket(self, device):
         if device not in self._sockets:
             self._sockets[device] = raw_socket(device.guest)
         return self._sockets[device]
 
-    def _count(self, heard, is_inbound):
+    def _count(self, heard, device):
+        is_inbound = device is not self._peer
         for sender, frame, fault in self._frames:
             # A VM's two devices hear each other.
             if bool(sender) == is_inbound and heard[14:].startswith(
@@ -146,7 +160,7 @@ class Watch:
             ):
                 if fault:
                     self.forbidden[fault] += 1
-                else:
+                elif not device.name.startswith("tap"):
                     self._arrivals[sender].append(time.monotonic())
 
 

@@ -26,6 +26,9 @@ class Lifecycle(networking.Networking):
         self.seconds_of_a_copy = 0.0
         """How long a migration takes to copy a VM's memory."""
 
+        self.after_hooks = lambda: None
+        """A migration calls it."""
+
         self.lock = threading.Condition()
         """Each request holds it, unless it is waiting."""
 
@@ -210,6 +213,7 @@ class Lifecycle(networking.Networking):
         with self.lock, self._operation(vm, name):
             self.vms[vm]["scheduled_to_be_resident_on"] = host
             self._run_hooks(vm, "vm-pre-migrate")
+            self.after_hooks()
             self._move_domain(vm, host)
 
     def _run_hooks(self, vm: str, name: str) -> None:

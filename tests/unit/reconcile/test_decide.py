@@ -6,9 +6,8 @@ import math
 
 import pytest
 
-from os_vif_xenbridge.model.pool import PoolGuest
+from os_vif_xenbridge.model.pool import Placement
 from os_vif_xenbridge.model.proof import AgentFirewall, Driver, Manager, Proof
-from os_vif_xenbridge.model.snapshot import XapiState
 from os_vif_xenbridge.model.wiring import SHUT, Kind
 from os_vif_xenbridge.reconcile import actions, wanted
 from os_vif_xenbridge.reconcile.decide import decide, starts
@@ -278,24 +277,21 @@ test_a_departure = table(
     not_taken_yet=({"domain": Domain.ABSENT, "nic": idle()}, "wait"),
 )
 
-HERE = PoolGuest(f.GUEST, "web", is_here=True, is_elsewhere=False)
-GONE = HERE._replace(is_here=False, is_elsewhere=True)
-OTHER_MEMBER = ELSEWHERE | {"is_bound_to_other_member": True}
+PLACED = dataclasses.replace(nic().wiring, waiting_bridge="xbn0")
+ANOTHERS = dataclasses.replace(PLACED, instance_id=f.PORT)
 
-test_a_pool = table(
+test_a_pool_member = table(
     {
-        "settings": f.POOL,
-        "pool_guest": HERE,
-        "nic": nic(xapi=XapiState(runs_here=True)),
+        "role": Role.MEMBER,
+        "placement": Placement(PLACED),
+        "nic": dataclasses.replace(nic(), wiring=PLACED),
     },
     healthy=({}, "nothing"),
     after_a_reboot=({"nic": None}, "Plug"),
-    runs_on_another_member=({"nic": None, "pool_guest": GONE}, "forget USED"),
-    moved_here=(OTHER_MEMBER, "Take"),
-    moved_away=(OTHER_MEMBER | {"nic": idle(), "pool_guest": GONE}, "Unplug"),
-    given_to_another_host=(ELSEWHERE, "nothing"),
-    xapi_unknown=(OTHER_MEMBER | {"pool_guest": None}, "nothing"),
-    under_nova=(OTHER_MEMBER | {"settings": f.NOVA}, "nothing"),
+    converted=({"nic": nic()}, "Plug"),
+    moved_away=({"placement": Placement(None)}, "Unplug"),
+    taken_over=({"placement": Placement(ANOTHERS)}, "Unplug"),
+    xapi_unknown=({"placement": None}, "nothing"),
 )
 
 

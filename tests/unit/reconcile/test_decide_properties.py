@@ -7,7 +7,6 @@ import math
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from os_vif_xenbridge.model.pool import PoolGuest
 from os_vif_xenbridge.model.proof import Proof
 from os_vif_xenbridge.model.snapshot import XapiState
 from os_vif_xenbridge.model.wiring import OPEN, SHUT
@@ -57,12 +56,6 @@ any_facts = st.builds(
         PortNotes(),
     ),
     domain=one_of(Domain.RUNNING, *Domain, None),
-    pool_guest=one_of(
-        PoolGuest(f.GUEST, "web", True, False),
-        PoolGuest(f.GUEST, "web", False, True),
-        None,
-    ),
-    is_bound_to_other_member=st.booleans(),
     answer=answers | one_of(f.DELETED),
     unchanged_for=one_of(100, 0, 2, 20),
     announcement_age=one_of(0, math.inf),
@@ -95,7 +88,7 @@ def test_without_a_new_answer_no_binding_or_mark_changes(facts, unknown):
 @many
 @given(any_facts)
 def test_with_its_guest_unknown_no_binding_moves(facts):
-    action = action_for(facts, domain=None, pool_guest=None)
+    action = action_for(facts, domain=None)
     is_old_share = isinstance(action, actions.Unshare)
     assert not isinstance(action, actions.NeutronAction) or (
         is_old_share and not facts.notes.moving_guest
@@ -106,13 +99,12 @@ def test_with_its_guest_unknown_no_binding_moves(facts):
 @given(any_facts)
 def test_a_port_goes_only_with_its_guest(facts):
     action, answer = action_for(facts), facts.answer
-    if isinstance(action, actions.Unplug) and not facts.pool_guest:
+    if isinstance(action, actions.Unplug):
         assert not facts.nic.is_in_use
     if is_release(action):
         assert (answer.port.host, answer.has_live_agent) == ("xen2", True)
     if isinstance(action, actions.Take):
-        runs = facts.domain in (Domain.RUNNING, Domain.PAUSED)
-        assert runs or facts.pool_guest.is_here
+        assert facts.domain in (Domain.RUNNING, Domain.PAUSED)
         assert answer.has_live_agent
 
 

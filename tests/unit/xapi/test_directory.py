@@ -1,16 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """Whose port it is, for a member that has lost its wiring or never had it."""
 
-from os_vif_xenbridge.model.pool import PoolGuest
 from os_vif_xenbridge.testing import ports
 
 
-def test_where_the_guest_runs(here, there, running, port):
+def test_every_member_finds_the_guest(here, there, running, port):
     instance = port.instance.uuid, port.instance.name
-    assert [m.host.pool().guest_of(port.id) for m in (here, there)] == [
-        PoolGuest(*instance, is_here=True, is_elsewhere=False),
-        PoolGuest(*instance, is_here=False, is_elsewhere=True),
-    ]
+    for member in here, there:
+        assert member.host.pool().guest_of(port.id) == instance
     assert here.host.pool().guest_of(ports.port(2).id) is None
 
 
