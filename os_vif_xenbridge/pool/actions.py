@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from typing import NamedTuple
 
 from os_vif_xenbridge.neutron import bindings
@@ -11,6 +12,8 @@ from os_vif_xenbridge.neutron.client import Neutron, NeutronPort
 from os_vif_xenbridge.pool.records import VM
 
 _MAX_NAME = 255
+# Neutron's database has at most three bytes for a character.
+_NOT_IN_A_NAME = re.compile(r"[^ -~\xa1-\uffff]")
 
 
 class Owner(NamedTuple):
@@ -61,7 +64,7 @@ class Create(Action):
             "network_id": self.network_id,
             "project_id": self.project_id,
             "mac_address": self.mac,
-            "name": self.vm.name.strip()[:_MAX_NAME],
+            "name": _NOT_IN_A_NAME.sub("", self.vm.name)[:_MAX_NAME].strip(),
             "device_id": self.vm.uuid,
             "device_owner": str(self.owner),
         }

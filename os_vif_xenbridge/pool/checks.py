@@ -24,15 +24,14 @@ _PROGRAMS = {
     "ovs-ofctl": "Open vSwitch's tools",
     agent.PROGRAM: "neutron's OVS agent",
 }
+_CAPABILITIES = pathlib.Path("/proc/xen/capabilities")
 _OWN_UUID = pathlib.Path("/sys/hypervisor/uuid")
 
 
 def require_control_machine(settings: Settings) -> None:
     if os.geteuid() != 0:
         raise exceptions.UsageError("only root can set up a pool")
-    if settings.compute_driver or os.path.exists(
-        "/etc/xen/scripts/vif-xenbridge"
-    ):
+    if settings.compute_driver or "control_d" in _read(_CAPABILITIES):
         raise exceptions.UsageError(
             "this machine is a hypervisor itself: use another for the pool"
         )
@@ -113,7 +112,7 @@ def physical_network(pool: records.Records, word: str) -> str:
 
 def about_this_vm(xapi: Xapi) -> str:
     """Warn if this machine is a VM of the pool that would not come back."""
-    uuid = _OWN_UUID.read_text().strip() if _OWN_UUID.exists() else ""
+    uuid = _read(_OWN_UUID)
     if xapi.records.vm(uuid) is None:
         return ""
     vm = xapi.call("VM.get_record", xapi.call("VM.get_by_uuid", uuid))
@@ -128,3 +127,8 @@ def about_this_vm(xapi: Xapi) -> str:
         "it is a VM of the pool, and no NIC opens while it is down: turn on "
         "its auto power on, or give it HA's first start order"
     )
+
+
+def _read(path: pathlib.Path) -> str:
+    """Only a machine that runs on Xen has these files."""
+    return path.read_text().strip() if path.exists() else ""

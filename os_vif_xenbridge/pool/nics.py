@@ -94,7 +94,8 @@ class Nics:
         except Exception as error:
             self.obstacles[key] = str(error)
             self._failures.failed(key, f"NIC {key.mac}", error)
-            return self._retries.count(key)
+            is_closed = key in self._told
+            return (self._rechecks if is_closed else self._retries).count(key)
         self.obstacles.pop(key, None)
         self._failures.succeeded(key)
         return pause

@@ -144,7 +144,7 @@ def test_a_new_member_needs_only_a_repeat(pool, new_vm, watch):
 
 
 def test_a_vm_starts_on_any_member(pool, three, new_vm, watch):
-    vm = new_vm("roaming")
+    vm = new_vm(" r\xf6aming <&>\t\U0001f680")
     with watch(vm, speaks=True) as watched:
         for member in three:
             vm.start(member)
@@ -380,8 +380,11 @@ def test_a_reset_reaches_no_other_vlan_and_no_dom0(
         )
         leaks = stack.enter_context(watching.Leaks(dom0, guarded, others))
 
-        # So does Xen Orchestra's rule that allows traffic.
+        # Xen Orchestra does this to a network with a rule that allows traffic.
+        xcp1.ovs.vsctl("set-controller", guarded[-1], "pssl:")
         xcp1.ovs.ofctl("add-flow", guarded[-1], "actions=normal")
+        xcp1.ovs.vsctl("set", "Bridge", guarded[-1], "protocols=OpenFlow11")
+        assert_stays_closed(closed)
         pool.api.SDN_controller.introduce("pssl")
         await_secure(xcp1, guarded)
         watched.await_closed()
@@ -474,6 +477,8 @@ def test_without_the_control_machine_nothing_changes(
             ):
                 running.migrate(xcp3)
             ordinary.migrate(xcp3)
+            # Each refusal has freed its worker, so no start waits.
+            assert pool.xapi.busy_workers == 0
             assert stays.lost() == 0
             pool.api.VM.hard_reboot(running.ref)
             stays.await_open(5)

@@ -26,6 +26,9 @@ class Lifecycle(networking.Networking):
         self.seconds_of_a_copy = 0.0
         """How long a migration takes to copy a VM's memory."""
 
+        self.workers, self.busy_workers = 25, 0
+        """Xenopsd's. A hook occupies one, and a start needs one."""
+
         self.after_hooks = lambda: None
         """A migration calls it."""
 
@@ -119,6 +122,9 @@ class Lifecycle(networking.Networking):
         del self.vms[vm], self.guests[vm]
 
     def start(self, vm: str, host: str) -> None:
+        with self.lock:
+            while self.busy_workers >= self.workers:
+                self.lock.wait(0.005)
         with self.starting(vm, host):
             pass
 
@@ -219,7 +225,9 @@ class Lifecycle(networking.Networking):
     def _run_hooks(self, vm: str, name: str) -> None:
         record = self.vms[vm]
         dom0 = self.dom0[record["resident_on"]]
+        self.busy_workers += 1
         status, output = self._unlocked(dom0.run_hooks, name, record["uuid"])
+        self.busy_workers -= 1
         if status > _LOG_AND_GO_ON:
             raise Refusal(
                 "XAPI_HOOK_FAILED", name, "source", output, str(status)

@@ -44,7 +44,9 @@ def test_a_bad_config_file_is_one_line(tmp_path, content, cause):
 
 def test_completion_knows_every_command_and_imports_no_os_vif():
     done = xenbridge("complete", python=["-X", "importtime"])
-    names = sorted([*COMMANDS, "complete", "help"])
+    names = sorted(
+        {name.split()[0] for name in (*COMMANDS, "complete", "help")}
+    )
     assert f"cmds='{' '.join(names)}'" in done.stdout
     assert "--valid-ports" in done.stdout
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
