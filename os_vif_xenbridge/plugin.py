@@ -4,9 +4,11 @@
 from __future__ import annotations
 
 import atexit
+import importlib
 import logging
 import math
 import os
+import sys
 import threading
 import weakref
 
@@ -43,6 +45,9 @@ class XenBridgePlugin(plugin.PluginBase):
         self._hosts: dict[int, Host] = {}
         self._reconcilers: dict[int, Reconciler] = {}
         self._lock = threading.Lock()
+        # Nova-compute loads os-vif's plugins before its driver.
+        if "nova.virt" in sys.modules:
+            importlib.import_module(f"{__package__}.nova.startup").join_nova()
 
     @property
     def host(self) -> Host:

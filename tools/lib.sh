@@ -90,7 +90,7 @@ function make_venv {
     local python=${PYTHON:-python3} wanted options=()
     # An editable install has no bytecode, and runs under sudo write none.
     "$python" -m compileall -q os_vif_xenbridge
-    wanted=$(echo "$TOP $python $*" | cat - setup.cfg nova-hook/*.p* | sha256sum)
+    wanted=$(echo "$TOP $python $*" | cat - setup.cfg | sha256sum)
     [[ -f $VENV/made-for && $(<"$VENV/made-for") == "$wanted" ]] && return
     one_at_a_time uv install_uv "$python"
     say "Installing $* into ${VENV#"$TOP"/}"
@@ -122,7 +122,7 @@ function need_neutron {
     need_packages mariadb-server-core
     need_xen_scripts
     need_venv neutron --editable '.[neutron,test]' 'neutron~=29.0.0' \
-        PyMySQL python-openstackclient werkzeug
+        keystone PyMySQL python-openstackclient werkzeug
 }
 
 # Set XENBRIDGE_DOM0S_PYTHON to a Python 3.6, as XCP-ng has. Debian has none.

@@ -3,13 +3,13 @@
 #
 # Sourced by the suites that boot Xen under QEMU. Each sets XEN, the directory
 # of its image and logs.
-source tools/lib.sh
+source tools/debian.sh
 
-# From a copy, since setuptools would pack whatever build/ holds.
+# From a copy, so that the checkout gets no build/.
 function build_wheel {
     rm -rf "$XEN/source" "$XEN/wheel"
     mkdir -p "$XEN/source"
-    cp -r LICENSE README.md pyproject.toml setup.{cfg,py} nova-hook \
+    cp -r LICENSE README.md pyproject.toml setup.{cfg,py} \
         os_vif_xenbridge "$XEN/source"
     pip_quietly wheel --no-deps --wheel-dir "$XEN/wheel" "$XEN/source"
 }
@@ -28,22 +28,10 @@ BOOKWORMS_PACKAGES="openvswitch-switch linux-image-cloud-amd64
     conntrack ipset openssh-server
     busybox-static cpio dosfstools mtools syslinux"
 
-# unless_built NAME INPUTS COMMAND...: run it if INPUTS, a text, has changed.
-function unless_built {
-    local stamp=$XEN/$1.made-for wanted
-    wanted=$(sha256sum <<<"$2")
-    [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
-    need_packages debian-archive-keyring e2fsprogs mmdebstrap
-    say "Building ${XEN#"$TOP"/}/$1"
-    as_root rm -rf --one-file-system "$stamp" "${XEN:?}/$1"
-    "${@:3}"
-    echo "$wanted" >"$stamp"
-}
-
 # need_image REQUIREMENT...: dom0 holds these and our dependencies, but not our
 # package, which changes often.
 function need_image {
-    unless_built image "$(sed -n '/^install_requires/,/^$/p' setup.cfg &&
+    unless_built "$XEN/image" "$(sed -n '/^install_requires/,/^$/p' setup.cfg &&
         cat tests/xen/image/*) $BOOKWORMS_PACKAGES $*" build_image "$@"
 }
 

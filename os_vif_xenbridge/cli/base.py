@@ -91,10 +91,8 @@ class HostCommand(Command):
             self.host = host
             yield (member.host,)
 
-    def neutron(self, or_only_cloud: bool = False) -> Neutron:
-        cloud = self.app.options.os_cloud
-        or_only_cloud |= self.pool is not None
-        return Access(self.host.settings, cloud, or_only_cloud).client()
+    def neutron(self) -> Neutron:
+        return Access(self.host.settings, self.app.options.os_cloud).client()
 
     def survey(
         self, args: argparse.Namespace, bridge: str | None = None
@@ -160,7 +158,7 @@ def add_from_neutron(parser: argparse._ActionsContainer, purpose: str) -> None:
     parser.add_argument(
         "--from-neutron",
         action="store_true",
-        help=f"{purpose} Needs an admin's --os-cloud or OS_* variables.",
+        help=f"{purpose} Needs credentials.",
     )
 
 

@@ -40,7 +40,7 @@ class Install(base.Table):
         parser.add_argument(
             "--root",
             metavar="DIR",
-            help="Put the files below this directory, as for a package, and "
+            help="Put the files below this directory, as for an image, and "
             "leave the running system alone.",
         )
 
@@ -56,15 +56,22 @@ class Install(base.Table):
         textfile = args.monitor and metrics.textfile(args.monitor)
         daemon = units.command(root, self.app.options.config_file, textfile)
         is_live = args.root is None and not args.dry_run
+        has_package = scripts.has_package(root)
+        if has_package and args.remove:
+            raise exceptions.UsageError("run 'apt remove os-vif-xenbridge'")
         if is_live:
             units.stop(with_daemon=args.remove)
         is_new_to_libvirt = not (root / scripts.LIBVIRT_HOOK).exists()
-        files = scripts.files() + units.files(daemon)
+        files = units.files(daemon, root)
+        if not has_package:
+            files = scripts.programs() + scripts.drop_ins() + files
         outcomes = scripts.apply(files, root, args.remove, args.dry_run)
         outcomes += scripts.apply(
             units.old_files(root), root, remove=True, dry_run=args.dry_run
         )
-        outcomes += apparmor.apply(root, args.remove, args.dry_run, is_live)
+        # The package gives libvirt that rule in a file of its own.
+        removes_rule = args.remove or has_package
+        outcomes += apparmor.apply(root, removes_rule, args.dry_run, is_live)
         if args.root is None and not args.remove:
             outcomes += old_autostart.put_back(args.dry_run)
         if is_live:

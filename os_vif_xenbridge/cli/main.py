@@ -15,11 +15,14 @@ from cliff import app, commandmanager
 
 from os_vif_xenbridge.cli import exits
 
-_COMMANDS = {
+COMMANDS = {
     "adopt": "adopt:Adopt",
+    "attach": "attach:Attach",
     "check": "check:Check",
+    "credential": "credential:Credential",
     "daemon": "daemon:Daemon",
     "demo": "demo:Demo",
+    "detach": "attach:Detach",
     "gc": "gc:Gc",
     "install": "install:Install",
     "list": "list:List",
@@ -44,7 +47,7 @@ class Xenbridge(app.App):
 
     def __init__(self) -> None:
         commands = commandmanager.CommandManager(f"{__package__}.commands")
-        for name, target in _COMMANDS.items():
+        for name, target in COMMANDS.items():
             # An entry point is imported only when its command is run.
             commands.commands[name] = metadata.EntryPoint(
                 name, f"{__package__}.{target}", self.NAME
@@ -73,8 +76,8 @@ class Xenbridge(app.App):
         parser.add_argument(
             "--os-cloud",
             metavar="NAME",
-            help="To ask neutron: the entry of clouds.yaml to use. "
-            "OS_* variables override it, as with the openstack command.",
+            help="To ask neutron: the entry of clouds.yaml to use, in place "
+            "of the OS_* variables.",
         )
         return parser
 

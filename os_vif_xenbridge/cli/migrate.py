@@ -50,7 +50,7 @@ class Migrate(base.Table):
             raise exceptions.UsageError(
                 "XAPI manages this host: migrate its VMs with xe"
             )
-        neutron = functools.cache(lambda: self.neutron(or_only_cloud=True))
+        neutron = functools.cache(self.neutron)
         guests = departure.choose(guest)
         if args.all and (named := {g.name for g in guests} & {*hosts}):
             raise exceptions.UsageError(

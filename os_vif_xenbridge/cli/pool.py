@@ -8,6 +8,7 @@ import getpass
 import pathlib
 import re
 import sys
+from typing import Any
 
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.cli import base, exits
@@ -16,9 +17,9 @@ from os_vif_xenbridge.install import scripts, units
 from os_vif_xenbridge.model.outcomes import FAILED, SKIPPED
 from os_vif_xenbridge.neutron import credentials
 from os_vif_xenbridge.neutron.access import Access
-from os_vif_xenbridge.pool import checks, config, networks, setup, view
-from os_vif_xenbridge.pool.setup import Step
+from os_vif_xenbridge.pool import config
 
+_COLUMNS = "subject", "result", "detail"
 _ROOT = pathlib.Path("/")
 _ADDRESS = re.compile(r"(?:https?://|root@)?(\w[\w.:-]*)/?", re.ASCII)
 _PHYSNET = re.compile(r"\s*([\w.-]+)\s*[=:]\s*(\S.*?)\s*", re.ASCII)
@@ -27,7 +28,7 @@ _PHYSNET = re.compile(r"\s*([\w.-]+)\s*[=:]\s*(\S.*?)\s*", re.ASCII)
 class Setup(base.Table):
     """Give an XCP-ng pool neutron's networks and security groups."""
 
-    COLUMNS = Step._fields
+    COLUMNS = _COLUMNS
     EXAMPLE = "pool setup 192.0.2.11 --physnet physnet=xenbr0"
     TROUBLE = "a member could not be set up"
 
@@ -45,7 +46,10 @@ class Setup(base.Table):
             "A later run keeps those that are not given.",
         )
 
-    def rows(self, args: argparse.Namespace) -> list[Step]:
+    def rows(self, args: argparse.Namespace) -> Any:
+        # The help imports this module, also where XenAPI is missing.
+        from os_vif_xenbridge.pool import checks, networks, setup
+
         address, physnets = _address(args.address), _physnets(args.physnet)
         settings, options = self.host.settings, self.app.options
         before = config.load()
@@ -59,22 +63,26 @@ class Setup(base.Table):
             address, physnets, cloud
         )
         daemon = units.command(_ROOT, options.config_file, None)
-        outcomes = scripts.apply(units.files(daemon), _ROOT, False, False)
+        outcomes = scripts.apply(
+            units.files(daemon, _ROOT), _ROOT, False, False
+        )
         units.systemctl("daemon-reload")
-        steps += (Step(*each) for each in (*outcomes, units.start(daemon)))
-        if any(step.result in (FAILED, SKIPPED) for step in steps):
+        rows = *steps, *outcomes, units.start(daemon)
+        if any(result in (FAILED, SKIPPED) for _, result, _ in rows):
             self.status = exits.TROUBLE
-        return steps
+        return rows
 
 
 class Remove(base.Table):
     """Undo 'pool setup', once no VM has a NIC on neutron's networks."""
 
-    COLUMNS = Step._fields
+    COLUMNS = _COLUMNS
     EXAMPLE = "pool remove"
     TROUBLE = "a VM still has such a NIC"
 
-    def rows(self, args: argparse.Namespace) -> list[Step]:
+    def rows(self, args: argparse.Namespace) -> Any:
+        from os_vif_xenbridge.pool import setup, view
+
         if (pool := config.load()) is None:
             return []
         settings = self.host.settings
@@ -87,9 +95,9 @@ class Remove(base.Table):
             if gates.has_daemon():
                 raise exceptions.ConflictError("stop 'xenbridge daemon' first")
             steps = list(setup.remove(found, neutron))
-        outcomes = scripts.apply(units.files([]), _ROOT, True, False)
+        outcomes = scripts.apply(units.files([], _ROOT), _ROOT, True, False)
         units.systemctl("daemon-reload")
-        return steps + [Step(*each) for each in outcomes]
+        return *steps, *outcomes
 
 
 def _ask(prompt: str) -> str:

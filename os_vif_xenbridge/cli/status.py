@@ -8,7 +8,7 @@ from typing import Any
 
 from os_vif_xenbridge.cli import base, exits
 from os_vif_xenbridge.conf import files
-from os_vif_xenbridge.health import daemon_status, status
+from os_vif_xenbridge.health import daemon_status, neutron_status, status
 from os_vif_xenbridge.install import script_status as hotplug
 from os_vif_xenbridge.model.outcomes import FAILED
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
@@ -51,6 +51,12 @@ class Status(base.Table):
                 files.plugins_ovsdb(),
             ),
         )
+        settings = self.host.settings
+        neutron = neutron_status.status(
+            Access.briefly(settings, self.app.options.os_cloud),
+            has_nova=bool(settings.compute_driver),
+        )
+        parts.append(status.PartStatus("neutron", *neutron))
         parts.append(status.PartStatus("hotplug", *hotplug.status()))
         parts.append(status.PartStatus("daemon", *daemon_status.status()))
         if mistakes := files.misspellings():

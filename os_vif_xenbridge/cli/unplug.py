@@ -4,10 +4,12 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 
 from os_vif_xenbridge import backend, exceptions
 from os_vif_xenbridge.cli import base
 from os_vif_xenbridge.model.outcomes import Outcome
+from os_vif_xenbridge.neutron.access import Access
 from os_vif_xenbridge.ports import lookup, unplug
 
 
@@ -18,7 +20,7 @@ class Unplug(base.Action):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
-        base.add_ports(parser)
+        base.add_ports(parser, "With credentials, also a port's name.")
         parser.add_argument(
             "--instance", metavar="ID", help="Every port of this instance."
         )
@@ -38,19 +40,44 @@ class Unplug(base.Action):
                 "name the ports to unplug, or give --instance, or give --all"
             )
         snapshot = self.host.snapshot(without=[backend.Part.XAPI])
+        access = Access.briefly(self.host.settings, self.app.options.os_cloud)
         port_ids = [
             port_id
             for word in args.ports
-            for port_id in lookup.ports_or_id(snapshot, word)
+            for port_id in lookup.ports_or_name(snapshot, access, word)
         ]
         if args.all:
             port_ids = snapshot.port_ids
         elif args.instance is not None:
             port_ids = unplug.ports_of(snapshot, args.instance)
-        return unplug.unplug(
+        outcomes = unplug.unplug(
             self.host,
             snapshot,
             port_ids,
             force=args.force,
             dry_run=args.dry_run,
         )
+        return _with_bindings(outcomes, access)
+
+
+def _with_bindings(outcomes: list[Outcome], access: Access) -> list[Outcome]:
+    """Say which ports neutron still has bound here, if it can be asked."""
+    done = {o.port for o in outcomes if o.port and not o.is_trouble}
+    advice = {}
+    if done and access.has_credentials():
+        with contextlib.suppress(exceptions.XenbridgeError):
+            neutron = access.client()
+            advice = {
+                port.id: f"it stays bound to {port.host}: to free it, run "
+                f"'openstack port unset --host {port.id}'"
+                for port in neutron.ports_with("id", done)
+                if port.host == neutron.host
+            }
+    return [
+        each._replace(
+            detail="; ".join(filter(None, [each.detail, advice[each.port]]))
+        )
+        if each.port in advice
+        else each
+        for each in outcomes
+    ]

@@ -85,7 +85,7 @@ OPTS: list[cfg.Opt] = [
         "os_cloud",
         help="The entry of clouds.yaml with which to ask neutron, unless "
         "--os-cloud or OS_CLOUD names another. If clouds.yaml has only one "
-        "entry, the daemon and the hotplug script need no name.",
+        "entry, it needs no name.",
     ),
     cfg.IntOpt(
         "neutron_poll_interval",

@@ -9,6 +9,7 @@ import threading
 from typing import Protocol
 
 from os_vif_xenbridge.conf.settings import Settings
+from os_vif_xenbridge.daemon import console
 from os_vif_xenbridge.daemon.report import Collector, Report
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.health import check
@@ -57,13 +58,17 @@ class HostDuty:
             ask_holder=handover.ask,
         )
         self._of_neutron: list[check.Finding] = []
+        self._trimming = threads.Threads()
         self.settings = settings
         self.threads = self._reconciler.threads
 
     def start(self) -> None:
         self._reconciler.start()
+        # Not among our threads: a dead NFS server must not end the daemon.
+        self._trimming.start("console", console.Trimmer())
 
     def stop(self) -> None:
+        self._trimming.stopped.set()
         self._reconciler.stop()
 
     @contextlib.contextmanager
@@ -94,5 +99,5 @@ class HostDuty:
         for _ in Deadline.after(_XENS_LIMIT_FOR_A_SCRIPT).polling():
             if not self._reconciler.starts.are_pending():
                 break
-        self._reconciler.stop()
+        self.stop()
         self._reconciler.host.close()

@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-import os
-
 from os_vif_xenbridge import sockets
 from os_vif_xenbridge.host import DAEMON_SOCKET
 from os_vif_xenbridge.install import units
@@ -27,7 +25,7 @@ def status() -> tuple[str, str]:
     except TimeoutError:
         trouble = "it is stuck"
     except OSError:
-        if os.path.exists(f"/{units.SERVICE_FILE}"):
+        if units.is_installed():
             return "warning", "it is not running: run 'xenbridge install'"
         return "unused", "'xenbridge install' has not been run"
     if trouble:

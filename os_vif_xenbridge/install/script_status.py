@@ -20,7 +20,7 @@ _NEEDED_RULES = {
 
 def is_installed() -> bool:
     try:
-        return scripts.is_ours(pathlib.Path("/", scripts.SCRIPT))
+        return _is_ours(pathlib.Path("/"))
     except OSError:
         return False
 
@@ -31,21 +31,33 @@ def status(root: pathlib.Path = pathlib.Path("/")) -> tuple[str, str]:
     try:
         if not path.exists():
             return "unused", "'xenbridge install' has not been run"
-        if not scripts.is_ours(path):
+        if not _is_ours(root):
             return "warning", f"'xenbridge install' did not write {path}"
         if not path.with_name("vif-common.sh").exists():
             return "warning", f"{path.parent} lacks Xen's vif-common.sh"
         if obstacle := _script_fault(path) or _apparmor_fault(root):
             return FAILED, obstacle
-        for file in (scripts.script(), scripts.hook()):
-            if not scripts.is_current(root / file.path, file):
-                return "warning", (
-                    f"{root / file.path} is of another release or Python: run "
-                    "'xenbridge install'"
-                )
+        if outdated := _outdated(root):
+            return "warning", outdated
     except OSError as error:
         return "unknown", str(error)
     return "ok", str(path)
+
+
+def _is_ours(root: pathlib.Path) -> bool:
+    has_package = scripts.has_package(root)
+    mark = scripts.PACKAGES_SIGNATURE if has_package else scripts.SIGNATURE
+    return scripts.is_ours(root / scripts.SCRIPT, mark)
+
+
+def _outdated(root: pathlib.Path) -> str:
+    wanted, remedy = scripts.programs(), "run 'xenbridge install'"
+    if scripts.has_package(root):
+        wanted, remedy = scripts.packages_programs(), "take the package's file"
+    for file in wanted[:2]:
+        if not scripts.is_current(path := root / file.path, file):
+            return f"{path} is of another release or Python: {remedy}"
+    return ""
 
 
 def _script_fault(path: pathlib.Path) -> str:

@@ -16,6 +16,9 @@ from os_vif_xenbridge.model.outcomes import FAILED, SKIPPED
 from os_vif_xenbridge.xen import guest_config
 
 SIGNATURE = "# Written by 'xenbridge install', which overwrites it."
+PACKAGES_SIGNATURE = "# A part of the package os-vif-xenbridge."
+PACKAGES_PYTHON = "/usr/bin/python3"
+PACKAGES_UNITS = "usr/lib/systemd/system"
 SCRIPT = f"etc/xen/scripts/{guest_config.SCRIPT}"
 HOOK = "etc/xen/scripts/vif-post.d/xenbridge.hook"
 LIBVIRT_HOOK = "etc/libvirt/hooks/libxl.d/xenbridge"
@@ -46,30 +49,45 @@ class FileOutcome(NamedTuple):
     detail: str = ""
 
 
-def script() -> File:
-    return _program(SCRIPT, guest_config.SCRIPT)
-
-
-def hook() -> File:
-    return _program(HOOK, "xenbridge.hook")
-
-
-def _program(path: str, template: str) -> File:
-    text = (_TEMPLATES / template).read_text()
-    python = shlex.quote(sys.executable)
-    return File(path, text.replace("@PYTHON@", python), 0o755)
-
-
-def files() -> list[File]:
+def programs(python: str = sys.executable) -> list[File]:
+    """Return Xen's script, Xen's hook and libvirt's hook."""
     return [
-        script(),
-        hook(),
-        _program(LIBVIRT_HOOK, "libvirt.hook"),
-        *(
-            File(f"{UNITS}/{unit}.service.d/xenbridge.conf", _AFTER_OVS)
-            for unit in STARTERS
-        ),
+        File(
+            path,
+            (_TEMPLATES / template)
+            .read_text()
+            .replace("@PYTHON@", shlex.quote(python)),
+            0o755,
+        )
+        for path, template in (
+            (SCRIPT, guest_config.SCRIPT),
+            (HOOK, "xenbridge.hook"),
+            (LIBVIRT_HOOK, "libvirt.hook"),
+        )
     ]
+
+
+def packages_programs() -> list[File]:
+    return list(map(for_package, programs(PACKAGES_PYTHON)))
+
+
+def drop_ins() -> list[File]:
+    return [
+        File(f"{UNITS}/{unit}.service.d/xenbridge.conf", _AFTER_OVS)
+        for unit in STARTERS
+    ]
+
+
+def has_package(root: pathlib.Path) -> bool:
+    """Return True if apt has installed us, and so owns these files."""
+    return (root / PACKAGES_UNITS / "xenbridge.service").exists()
+
+
+def for_package(file: File) -> File:
+    return file._replace(
+        path=file.path.replace(UNITS, PACKAGES_UNITS),
+        text=file.text.replace(SIGNATURE, PACKAGES_SIGNATURE),
+    )
 
 
 def apply(
@@ -89,11 +107,11 @@ def apply(
     return [attempt(file) for file in wanted]
 
 
-def is_ours(path: pathlib.Path) -> bool:
+def is_ours(path: pathlib.Path, signature: str = SIGNATURE) -> bool:
     return (
         path.is_file()
         and not path.is_symlink()
-        and SIGNATURE.encode() in path.read_bytes().splitlines()[:5]
+        and signature.encode() in path.read_bytes().splitlines()[:5]
     )
 
 

@@ -24,6 +24,9 @@ from os_vif_xenbridge.model.outcomes import FAILED
 SERVICE = "xenbridge.service"
 SERVICE_FILE = f"{UNITS}/{SERVICE}"
 
+_COMMAND_FILE = f"{SERVICE_FILE}.d/command.conf"
+_AT_BOOT_FILE = f"{UNITS}/multi-user.target.d/xenbridge.conf"
+_PLAIN_ARGUMENTS = ["-I", "-m", "os_vif_xenbridge.cli", "daemon"]
 _OLD_TIMER = "xenbridge-check.timer"
 _OLD_SERVICE_FILE = f"{UNITS}/xenbridge-check.service"
 _OLD_FILES = (
@@ -50,6 +53,38 @@ RestartSec=5
 RestartPreventExitStatus=2
 WatchdogSec=10min
 SyslogIdentifier=xenbridge
+# It changes devices, sends a RARP, and uses files that other users own. Only
+# a helper_command with sudo, and neutron's agents in a pool, change user.
+CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW CAP_DAC_OVERRIDE \\
+    CAP_SETUID CAP_SETGID
+NoNewPrivileges=yes
+# Nova's instances_path and the metrics' directory may be anywhere else.
+ProtectSystem=full
+ReadOnlyPaths=-/root -/var/lib/dpkg -/var/spool
+InaccessiblePaths=-/etc/ssl/private -/run/dbus -/run/systemd/private
+PrivateIPC=yes
+ProtectClock=yes
+ProtectControlGroups=yes
+ProtectHostname=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+# Xen's devices and tun, but no disk.
+DevicePolicy=closed
+DeviceAllow=char-misc rw
+RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK AF_PACKET
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+LockPersonality=yes
+SystemCallArchitectures=native
+SystemCallFilter=@system-service
+SystemCallErrorNumber=EPERM
+"""
+_COMMAND = f"""\
+{SIGNATURE}
+[Service]
+ExecStart=
+ExecStart={{command}}
 """
 # In place of "systemctl enable", so that it works below --root too.
 _AT_BOOT = f"""\
@@ -64,7 +99,7 @@ def command(
 ) -> list[str]:
     """Return the daemon's command. What is not given stays as installed."""
     installed = _installed_command(root)
-    words = [sys.executable, "-I", "-m", "os_vif_xenbridge.cli"]
+    words = [sys.executable, *_PLAIN_ARGUMENTS[:-1]]
     words += [f"--config-file={os.path.abspath(f)}" for f in config_files] or [
         word for word in installed if word.startswith("--config-file=")
     ]
@@ -74,16 +109,36 @@ def command(
     return words + (["--textfile", textfile] if textfile else [])
 
 
-def files(daemon: Sequence[str]) -> list[File]:
+def files(daemon: Sequence[str], root: pathlib.Path) -> list[File]:
     line = " ".join(map(_quoted, daemon))
+    if scripts.has_package(root):
+        own = File(_COMMAND_FILE, _COMMAND.format(command=line))
+        return [own] * (daemon[1:] != _PLAIN_ARGUMENTS)
     return [
         File(SERVICE_FILE, _SERVICE.format(command=line)),
-        File(f"{UNITS}/multi-user.target.d/xenbridge.conf", _AT_BOOT),
+        File(_AT_BOOT_FILE, _AT_BOOT),
     ]
 
 
+def packages_unit() -> File:
+    line = " ".join([scripts.PACKAGES_PYTHON, *_PLAIN_ARGUMENTS])
+    text = _SERVICE.format(command=line)
+    text += "\n[Install]\nWantedBy=multi-user.target\n"
+    return scripts.for_package(File(SERVICE_FILE, text))
+
+
 def old_files(root: pathlib.Path) -> list[File]:
-    return [File(path, "") for path in _OLD_FILES if (root / path).is_file()]
+    """Return those of an earlier release, and those that hide the package."""
+    paths = [*_OLD_FILES]
+    if scripts.has_package(root):
+        paths += SERVICE_FILE, _AT_BOOT_FILE
+        paths += (file.path for file in scripts.drop_ins())
+    return [File(path, "") for path in paths if (root / path).is_file()]
+
+
+def is_installed() -> bool:
+    root = pathlib.Path("/")
+    return (root / SERVICE_FILE).exists() or scripts.has_package(root)
 
 
 def has_systemd() -> bool:
@@ -136,9 +191,11 @@ def systemctl(*arguments: str) -> None:
 
 
 def _installed_command(root: pathlib.Path) -> list[str]:
-    for path in (root / SERVICE_FILE, root / _OLD_SERVICE_FILE):
+    for path in (
+        root / f for f in (SERVICE_FILE, _COMMAND_FILE, _OLD_SERVICE_FILE)
+    ):
         if scripts.is_ours(path) and (
-            line := re.search(r"(?m)^ExecStart=(.*)", path.read_text())
+            line := re.search(r"(?m)^ExecStart=(.+)", path.read_text())
         ):
             return shlex.split(re.sub(r"([%$])\1", r"\1", line[1]))
     return []

@@ -3,31 +3,33 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 
 from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.neutron import credentials
 from os_vif_xenbridge.neutron.client import Neutron
 
+_SECONDS_FOR_AN_ASIDE = 10
+
 
 class Access:
     """One client, and so one token, for all threads.
 
     :param cloud: the entry of clouds.yaml that a flag names.
-    :param or_only_cloud: with no cloud named, take clouds.yaml's only one.
     """
 
-    def __init__(
-        self,
-        settings: Settings,
-        cloud: str | None = None,
-        or_only_cloud: bool = True,
-    ) -> None:
+    def __init__(self, settings: Settings, cloud: str | None = None) -> None:
         self._settings = settings
         self._cloud = credentials.chosen_cloud(cloud, settings.os_cloud)
-        self._or_only_cloud = or_only_cloud
         self._lock = threading.Lock()
         self._client: Neutron | None = None
+
+    @classmethod
+    def briefly(cls, settings: Settings, cloud: str | None) -> Access:
+        """For a command whose main job does not need neutron."""
+        seconds = min(settings.timeout, _SECONDS_FOR_AN_ASIDE)
+        return cls(dataclasses.replace(settings, timeout=seconds), cloud)
 
     def has_credentials(self) -> bool:
         return bool(self._cloud) or credentials.may_exist()
@@ -39,7 +41,6 @@ class Access:
                     self._cloud,
                     self._settings.host_name,
                     self._settings.timeout,
-                    self._or_only_cloud,
                 )
             return self._client
 

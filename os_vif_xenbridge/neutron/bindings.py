@@ -10,11 +10,8 @@ from __future__ import annotations
 import re
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.neutron.client import (
-    ForbiddenError,
-    Neutron,
-    NeutronPort,
-)
+from os_vif_xenbridge.neutron.client import Neutron, NeutronPort
+from os_vif_xenbridge.neutron.connection import ForbiddenError
 
 OWNER = "compute:xen"
 """The agent's extensions and DVR ignore a port with no compute: owner."""
@@ -80,11 +77,17 @@ def is_ours(port: NeutronPort) -> bool:
     return owner == OWNER or bool(_OLD_SHARED_OWNER.fullmatch(owner))
 
 
-def take(neutron: Neutron, port: NeutronPort) -> NeutronPort:
-    """Bind the port to this host alone."""
+def take(neutron: Neutron, port: NeutronPort, guest: str = "") -> NeutronPort:
+    """Bind the port to this host alone.
+
+    :param guest: the ``device_id`` for a free port that has none. A name is
+        best, since xl may give a guest a new UUID at each start.
+    """
     neutron.live_agents()
     if is_free := port.host in ("", neutron.host):
         changes = _binding(port, neutron.host, port.device_owner or OWNER)
+        if guest and not port.device_id and port.device_owner in ("", OWNER):
+            changes["device_id"] = guest
         if changes:
             # Another host may be binding it just now.
             return neutron.change(port.id, changes, port.revision)
@@ -106,7 +109,10 @@ def give_back(neutron: Neutron, before: NeutronPort) -> None:
     port = neutron.port(before.id)
     if port is None or port.host != neutron.host:
         return
-    if changes := _binding(port, before.host, before.device_owner):
+    changes = _binding(port, before.host, before.device_owner)
+    if port.device_id != before.device_id:
+        changes["device_id"] = before.device_id
+    if changes:
         neutron.change(port.id, changes, port.revision)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import contextlib
 import copy
 import dataclasses
-import itertools
 import re
 import socket
 from typing import Any, NamedTuple, TypeVar
@@ -16,13 +15,19 @@ from urllib import parse
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.wiring import DEFAULT_BRIDGE
-from os_vif_xenbridge.neutron import credentials, hostname
+from os_vif_xenbridge.neutron import connection, hostname, rights
+from os_vif_xenbridge.neutron.connection import (
+    ForbiddenError,
+    asking,
+    body_of,
+    require_ok,
+)
 from os_vif_xenbridge.neutron.hostname import Agent
 
 _NOT_GUESTS = ("network:", "trunk:")
 # More would make the URL too long for some proxies.
 _VALUES_IN_A_FILTER = 50
-_REQUEST_ID = re.compile(r" \(Request-ID: [^)]*\)")
+_PROJECT_ID = re.compile("[0-9a-f]{32}")
 _MAX_PAGES = 1000
 _PAGE_SIZE = 500
 _NO_REVISION = 2**62
@@ -31,20 +36,12 @@ _PORT_FIELDS = (
     *("admin_state_up", "status", "revision_number", "binding:host_id"),
     *("port_security_enabled", "binding:profile", "fixed_ips"),
     *("binding:vnic_type", "binding:vif_type", "binding:vif_details"),
-    *("project_id", "security_groups", "updated_at"),
+    *("project_id", "security_groups", "updated_at", "description"),
 )
 
 T = TypeVar("T")
 
 _Json = dict[str, Any]
-
-
-class TemporaryError(exceptions.UnavailableError):
-    """Neutron or a proxy is busy or down. The request may have succeeded."""
-
-
-class ForbiddenError(exceptions.UnavailableError):
-    """Neutron's policy does not allow these credentials the request."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,6 +65,7 @@ class NeutronPort:
     project_id: str = ""
     groups: frozenset[str] = frozenset()
     updated_at: str = ""
+    description: str = ""
 
     @property
     def is_for_a_guest(self) -> bool:
@@ -124,17 +122,14 @@ class Neutron:
     """The requests that we make to neutron.
 
     :param host: what neutron calls this host, if that is configured.
-    :param or_only_cloud: with no cloud named, take clouds.yaml's only one.
     """
 
-    def __init__(
-        self,
-        cloud: str | None,
-        host: str,
-        timeout: float,
-        or_only_cloud: bool = False,
-    ) -> None:
-        self._api = _connect(cloud, timeout, or_only_cloud)
+    def __init__(self, cloud: str | None, host: str, timeout: float) -> None:
+        self._connection = connection.connect(cloud, timeout)
+        with asking("connect"):
+            self._api = self._connection.network
+            token = connection.token_of(self._connection)
+        self.may_write = token is None or rights.allow_writes(token)
         self._configured_name = hostname.without_comment(host)
         self._host = ""
 
@@ -150,9 +145,7 @@ class Neutron:
         return other
 
     def port(self, name_or_id: str) -> NeutronPort | None:
-        key = "name"
-        if naming.UUID.fullmatch(name_or_id.lower()):
-            key, name_or_id = "id", name_or_id.lower()
+        key, name_or_id = _filter_for(name_or_id)
         # Neutron takes an empty filter for none.
         found = self._ports(**{key: name_or_id}) if name_or_id else []
         if len(found) > 1:
@@ -162,11 +155,19 @@ class Neutron:
             )
         return found[0] if found else None
 
+    def shows_all_ports(self) -> bool:
+        """Raise if it does not. Return False if no port can prove it.
+
+        Only those who see every project's ports can see any port's binding.
+        """
+        first = self._list("ports", {"fields": _PORT_FIELDS, "limit": 1})
+        return any(map(_port, first))
+
     def ports_having(
         self, field: str, values: Collection[str]
     ) -> list[NeutronPort]:
         """Return every project's ports that have one of the values."""
-        self._require_admin()
+        self.shows_all_ports()
         return self.ports_with(field, values)
 
     def ports_with(
@@ -180,30 +181,49 @@ class Neutron:
             iter(self._ports(network_id=network_id, mac_address=mac)), None
         )
 
-    def create_port(self, fields: _Json) -> None:
-        with _asking(f"create a port on network {fields['network_id']}"):
-            _body(self._api.post("/ports", json={"port": fields}))
+    def create_port(self, fields: _Json) -> NeutronPort:
+        with self._writing(f"create a port on network {fields['network_id']}"):
+            reply = self._api.post("/ports", json={"port": fields})
+            return _port(body_of(reply)["port"])
 
-    def delete_port(self, port: NeutronPort) -> None:
-        """Fail if it has changed since it was read."""
-        with _asking(f"delete port {port.id}"):
-            headers = {"If-Match": f"revision_number={port.revision}"}
-            _require_ok(self._api.delete(f"/ports/{port.id}", headers=headers))
+    def delete_port(self, port_id: str, revision: int | None = None) -> None:
+        """:param revision: fail if the port has changed since this one."""
+        with self._writing(f"delete port {port_id}"):
+            url, headers = f"/ports/{port_id}", _only_at(revision)
+            require_ok(self._api.delete(url, headers=headers))
 
     def networks(
         self, field: str, values: Collection[str]
     ) -> list[NeutronNetwork]:
-        with _asking("list its networks"):
+        with asking("list its networks"):
             return list(map(_network, self._having("networks", field, values)))
 
+    def owners(self, kind: str, name_or_id: str) -> dict[str, str]:
+        """Return the project of each network or group so called, by its id."""
+        key, value = _filter_for(name_or_id)
+        fields = "id", "project_id"
+        found = self._having(kind, key, [value] * bool(value), fields=fields)
+        return {each["id"]: each["project_id"] for each in found}
+
+    def project_id(self, name_or_id: str) -> str:
+        if _PROJECT_ID.fullmatch(name_or_id.lower()):
+            return name_or_id.lower()
+        with contextlib.suppress(exceptions.UnavailableError), asking("find"):
+            if found := self._connection.identity.find_project(name_or_id):
+                return str(found.id)
+        raise exceptions.UsageError(
+            f"keystone shows no single project called {name_or_id!r} to these "
+            "credentials: give its id"
+        )
+
     def tag_network(self, network_id: str, tag: str) -> None:
-        with _asking(f"tag network {network_id}"):
-            _require_ok(self._api.put(f"/networks/{network_id}/tags/{tag}"))
+        with self._writing(f"tag network {network_id}"):
+            require_ok(self._api.put(f"/networks/{network_id}/tags/{tag}"))
 
     def security_groups(self, project_id: str) -> dict[str, str]:
         """Return the name of each of a project's groups, by its id."""
         fields = "id", "name"
-        with _asking("list its security groups"):
+        with asking("list its security groups"):
             return {
                 each["id"]: each["name"]
                 for each in self._having(
@@ -216,9 +236,9 @@ class Neutron:
 
     def delete_agents(self) -> None:
         """Make neutron forget this host."""
-        with _asking(f"delete the agents of {self.host}"):
+        with self._writing(f"delete the agents of {self.host}"):
             for each in list(self._list("agents", {"host": self.host})):
-                _require_ok(self._api.delete(f"/agents/{each['id']}"))
+                require_ok(self._api.delete(f"/agents/{each['id']}"))
 
     def agents(self) -> list[Agent]:
         """Return the agents that wire this host's ports, or raise."""
@@ -229,7 +249,9 @@ class Neutron:
             names += [] if self._configured_name else [socket.getfqdn()]
             found = self._own_agents(names)
         if not found:
-            self._require_admin()
+            # Without the right to see them, the list is just empty.
+            if not any(self._list("agents", {"fields": "id", "limit": 1})):
+                raise _too_weak("neutron's agents")
             raise exceptions.UsageError(
                 f"this neutron has no agent on {names[0]!r} that wires ports: "
                 "if it is this host's cloud, set host in [DEFAULT] to the "
@@ -260,12 +282,17 @@ class Neutron:
         listed = self._having("ports", "id", port_ids, fields="id")
         # A list can be short for many reasons, so it only saves requests.
         unlisted = set(port_ids) - {each.get("id") for each in listed}
+        if unlisted and not self.shows_all_ports():
+            raise exceptions.UsageError(
+                "neutron shows no port at all, so it is unknown whether these "
+                "credentials can see every project's: use 'xenbridge unplug'"
+            )
         return self.not_found(sorted(unlisted))
 
     def mtus(self, network_ids: Collection[str]) -> dict[str, int]:
         """Return the MTU of each of these networks that has one."""
         fields = ("id", "mtu")
-        with _asking("list its networks"):
+        with asking("list its networks"):
             return {
                 each["id"]: _typed(int, each["mtu"])
                 for each in self._having(
@@ -281,28 +308,26 @@ class Neutron:
         self, port_id: str, fields: _Json, revision: int | None = None
     ) -> NeutronPort:
         """:param revision: fail if the port has changed since this one."""
-        headers = {}
-        if revision is not None:
-            headers["If-Match"] = f"revision_number={revision}"
-        with _asking(f"change port {port_id}"):
+        headers = _only_at(revision)
+        with self._writing(f"change port {port_id}"):
             reply = self._api.put(
                 f"/ports/{port_id}", json={"port": fields}, headers=headers
             )
-            return _port(_body(reply)["port"])
+            return _port(body_of(reply)["port"])
 
     def require_right_to_bind(self, port: NeutronPort) -> None:
         """Ask for the binding that the port has, so that its policy answers.
 
         If that would be a change by now, the wrong revision prevents it.
         """
-        with _asking(f"bind port {port.id}"):
+        with self._writing(f"bind port {port.id}"):
             reply = self._api.put(
                 f"/ports/{port.id}",
                 json={"port": {"binding:host_id": port.host}},
-                headers={"If-Match": f"revision_number={_NO_REVISION}"},
+                headers=_only_at(_NO_REVISION),
             )
             if reply.status_code != 412:
-                _require_ok(reply)
+                require_ok(reply)
 
     def physical_networks(self, port: NeutronPort) -> set[str]:
         """Return those that a host needs for the port, as far as is known."""
@@ -319,57 +344,51 @@ class Neutron:
 
     def bindings(self, port_id: str) -> dict[str, bool]:
         """Return the hosts that have a binding. True for the active one."""
-        with _asking(f"list the bindings of port {port_id}"):
-            listed = _body(self._api.get(f"/ports/{port_id}/bindings"))
+        with asking(f"list the bindings of port {port_id}"):
+            listed = body_of(self._api.get(f"/ports/{port_id}/bindings"))
             return {
                 each["host"]: each["status"] != "INACTIVE"
                 for each in listed["bindings"]
             }
 
     def add_binding(self, port_id: str, host: str, profile: _Json) -> None:
-        with _asking(f"bind port {port_id} to {host}"):
+        with self._writing(f"bind port {port_id} to {host}"):
             body = {"binding": {"host": host, "profile": profile}}
-            _body(self._api.post(f"/ports/{port_id}/bindings", json=body))
+            body_of(self._api.post(f"/ports/{port_id}/bindings", json=body))
 
     def activate_binding(self, port_id: str, host: str) -> None:
-        with _asking(f"activate port {port_id} on {host}"):
-            _require_ok(self._api.put(f"{_binding(port_id, host)}/activate"))
+        with self._writing(f"activate port {port_id} on {host}"):
+            require_ok(self._api.put(f"{_binding(port_id, host)}/activate"))
 
     def delete_binding(self, port_id: str, host: str) -> None:
-        with _asking(f"delete the binding of port {port_id} to {host}"):
+        with self._writing(f"delete the binding of port {port_id} to {host}"):
             reply = self._api.delete(_binding(port_id, host))
             # Both ends of a migration may try.
             if reply.status_code != 404:
-                _require_ok(reply)
+                require_ok(reply)
 
     def not_found(self, port_ids: Sequence[str]) -> set[str]:
         """Ask for each port, and return those that surely do not exist.
 
-        Neutron also answers "not found" for a port that we may not see. Only
-        those who see every project's ports can see any port's binding.
+        Neutron also answers "not found" for a port that we may not see.
         """
-        shown = {port_id: self._show(port_id) for port_id in port_ids}
-        missing = {port_id for port_id, port in shown.items() if port is None}
-        any_port = self._list("ports", {"fields": _PORT_FIELDS, "limit": 1})
-        seen = itertools.chain(
-            filter(None, shown.values()), map(_port, any_port)
-        )
-        return missing if missing and any(seen) else set()
+        missing = {each for each in port_ids if self._show(each) is None}
+        return missing if missing and self.shows_all_ports() else set()
 
     def _show(self, port_id: str) -> NeutronPort | None:
-        with _asking(f"show port {port_id}"):
+        with asking(f"show port {port_id}"):
             query = {"fields": _PORT_FIELDS}
             reply = self._api.get(f"/ports/{port_id}", params=query)
             # A proxy, or a wrong endpoint, answers 404 too.
             if reply.status_code == 404 and "PortNotFound" in reply.text:
                 return None
-            return _port(_body(reply)["port"])
+            return _port(body_of(reply)["port"])
 
     def _ports(self, **filters: str) -> list[NeutronPort]:
         return [_port(each) for each in self._list("ports", filters)]
 
     def _own_agents(self, names: list[str], **filters: str) -> list[Agent]:
-        with _asking("list its agents"):
+        with asking("list its agents"):
             listed = [_agent(each) for each in self._list("agents", filters)]
         return hostname.own_agents(names, listed)
 
@@ -386,9 +405,9 @@ class Neutron:
     def _list(self, name: str, query: Mapping[str, object]) -> Iterator[_Json]:
         """Yield every item. Openstacksdk would stop at an empty page."""
         key = name.replace("-", "_")
-        with _asking(f"list its {name}"):
+        with asking(f"list its {name}"):
             for _ in range(_MAX_PAGES):
-                page = _body(self._api.get(f"/{name}", params=query))
+                page = body_of(self._api.get(f"/{name}", params=query))
                 yield from page[key]
                 if (following := _next_query(page, key)) is None:
                     return
@@ -399,32 +418,34 @@ class Neutron:
             f"neutron: cannot list its {name}: the pages do not end"
         )
 
-    def _require_admin(self) -> None:
-        # Other users get no error, only fewer ports and no agents.
-        if not any(self._list("agents", {"fields": "id", "limit": 1})):
-            raise _not_admin()
+    def _writing(self, what: str) -> contextlib.AbstractContextManager[None]:
+        if not self.may_write:
+            raise ForbiddenError(
+                f"neutron: cannot {what}: these credentials may only watch"
+            )
+        return asking(what)
 
 
-def _not_admin() -> exceptions.UsageError:
+def _too_weak(unseen: str) -> exceptions.UsageError:
     return exceptions.UsageError(
-        "these credentials cannot see every project's ports and their "
-        "bindings: use an admin's"
+        f"these credentials cannot see {unseen}: they need the role service, "
+        "and neutron needs the lines of 'xenbridge credential --print policy'"
     )
+
+
+def _only_at(revision: int | None) -> dict[str, str]:
+    if revision is None:
+        return {}
+    return {"If-Match": f"revision_number={revision}"}
+
+
+def _filter_for(name_or_id: str) -> tuple[str, str]:
+    is_id = naming.UUID.fullmatch(name_or_id.lower())
+    return ("id", name_or_id.lower()) if is_id else ("name", name_or_id)
 
 
 def _binding(port_id: str, host: str) -> str:
     return f"/ports/{port_id}/bindings/{parse.quote(host, safe='')}"
-
-
-def _require_ok(reply: Any) -> None:
-    from openstack import exceptions as sdk
-
-    sdk.raise_from_response(reply)
-
-
-def _body(reply: Any) -> _Json:
-    _require_ok(reply)
-    return dict(reply.json())
 
 
 def _next_query(page: _Json, name: str) -> Mapping[str, object] | None:
@@ -458,9 +479,9 @@ def _agent(found: _Json) -> Agent:
 
 
 def _port(found: _Json) -> NeutronPort:
-    with _asking("read a port"):
+    with asking("read a port"):
         if "binding:host_id" not in _typed(dict, found):
-            raise _not_admin()
+            raise _too_weak("every project's ports and their bindings")
         return NeutronPort(
             id=found["id"],
             mac=found["mac_address"].lower(),
@@ -482,12 +503,13 @@ def _port(found: _Json) -> NeutronPort:
             project_id=found.get("project_id") or "",
             groups=frozenset(found.get("security_groups") or ()),
             updated_at=found.get("updated_at") or "",
+            description=found.get("description") or "",
         )
 
 
 def _network(found: _Json) -> NeutronNetwork:
     if "provider:network_type" not in found and "segments" not in found:
-        raise _not_admin()
+        raise _too_weak("a network's segments")
     vlans = {"flat": 0, "vlan": found.get("provider:segmentation_id")}
     return NeutronNetwork(
         *(found["id"], found["name"], found["project_id"]),
@@ -496,76 +518,3 @@ def _network(found: _Json) -> NeutronNetwork:
         vlans.get(found.get("provider:network_type", "")),
         tuple(found.get("tags") or ()),
     )
-
-
-def _connect(cloud: str | None, timeout: float, or_only_cloud: bool) -> Any:
-    # It is an extra, and takes a second to import.
-    try:
-        from keystoneauth1 import exceptions as keystone
-        import openstack
-    except ImportError as error:
-        raise exceptions.UsageError(
-            f"--from-neutron needs os-vif-xenbridge[neutron]: {error}"
-        ) from None
-    with _asking("connect"):
-        try:
-            if or_only_cloud and not cloud:
-                cloud = credentials.only_cloud()
-            region = credentials.cloud_region(cloud, timeout)
-            _log_in(region.get_session())
-            return openstack.connection.Connection(config=region).network
-        except (
-            openstack.exceptions.ConfigException,
-            keystone.AuthPluginException,
-            TypeError,  # The cloud has a key that its auth_type does not take.
-        ) as error:
-            raise exceptions.UsageError(
-                f"no credentials for neutron ({error}): give --os-cloud, or "
-                "set the OS_* variables"
-            ) from None
-
-
-def _log_in(session: Any) -> None:
-    """Log in through a session that has no credentials of its own.
-
-    If keystone's list of versions answers 401, keystoneauth asks again with a
-    token, and so waits for ever for the lock that its login holds.
-    """
-    from keystoneauth1 import exceptions as keystone
-
-    anonymous = copy.copy(session)
-    anonymous.auth = None
-    try:
-        session.auth.get_headers(anonymous)
-    except keystone.MissingAuthPlugin:
-        raise keystone.Unauthorized("auth_url refuses every request") from None
-
-
-@contextlib.contextmanager
-def _asking(what: str) -> Iterator[None]:
-    from keystoneauth1.exceptions import ClientException
-    from openstack.exceptions import SDKException
-
-    try:
-        yield
-    except (ClientException, SDKException) as error:
-        # The request's id would make each repeat of a fault a new line.
-        cause = _REQUEST_ID.sub("", " ".join(str(error).split()))
-        raise _kind_of(error)(f"neutron: cannot {what}: {cause}") from None
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise exceptions.UnavailableError(
-            f"neutron: cannot {what}: the reply is not valid ({error!r})"
-        ) from None
-
-
-def _kind_of(error: Exception) -> type[exceptions.UnavailableError]:
-    from keystoneauth1 import exceptions as keystone
-
-    status = getattr(error, "status_code", getattr(error, "http_status", None))
-    if status == 403:
-        return ForbiddenError
-    if status is None:
-        is_temporary = isinstance(error, keystone.ConnectionError)
-    else:
-        is_temporary = status >= 500 or status in (408, 429)
-    return TemporaryError if is_temporary else exceptions.UnavailableError

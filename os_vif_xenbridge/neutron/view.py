@@ -10,7 +10,7 @@ import random
 import time
 
 from os_vif_xenbridge.conf.settings import Settings
-from os_vif_xenbridge.neutron import hostname
+from os_vif_xenbridge.neutron import bindings, hostname
 from os_vif_xenbridge.neutron.client import Neutron, NeutronPort
 from os_vif_xenbridge.neutron.hostname import Agent
 
@@ -26,6 +26,7 @@ class Answer:
     host: str
     """This host's name in neutron."""
     has_live_agent: bool = True
+    may_write: bool = True
     mtu: int | None = None
     server_id: str = ""
     asked_at: float = field(default=0, compare=False)
@@ -65,8 +66,9 @@ class View:
 
 
 def server_id(port: NeutronPort, settings: Settings) -> str:
-    """Return the port's ``device_id``, if this host runs nova-compute."""
-    return port.device_id if settings.compute_driver else ""
+    """Return the port's ``device_id``, if that may be a server of nova's."""
+    is_novas = settings.compute_driver and not bindings.is_ours(port)
+    return port.device_id if is_novas else ""
 
 
 def of_host(
@@ -114,7 +116,11 @@ def _answers(
     ports = {**known, **{port.id: port for port in listed}}
     mtus = neutron.mtus({port.network_id for port in ports.values()})
     deleted = Answer(
-        None, neutron.host, view.has_live_agent, asked_at=asked_at
+        None,
+        neutron.host,
+        view.has_live_agent,
+        neutron.may_write,
+        asked_at=asked_at,
     )
     missing = {*port_ids} - ports.keys()
     return dict.fromkeys(_deleted(neutron, missing, last), deleted) | {

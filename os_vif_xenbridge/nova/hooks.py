@@ -13,7 +13,7 @@ from typing import Any
 from nova import block_device, exception, safe_utils, utils
 from nova.network import model, neutron, os_vif_util
 from nova.objects import instance_action, migrate_data
-from nova.privsep import linux_net, path
+from nova.privsep import linux_net
 from nova.virt import configdrive
 from nova.virt.libvirt import (
     blockinfo,
@@ -26,22 +26,6 @@ from nova.virt.libvirt import (
 )
 from nova.virt.libvirt import utils as libvirt_utils
 
-# The methods that xen/guards.py wraps, and the arguments that it reads.
-_GUARDED_IN_MANAGER = {
-    "_build_and_run_instance": "block_device_mapping",
-    "_do_rebuild_instance_with_claim": "evacuate instance",
-    "_get_rescue_image": "instance",
-    "_live_migration_cleanup_flags": "",
-    "_query_driver_power_state_and_sync": "db_instance",
-    "_reboot_instance": "context instance reboot_type",
-    "_rollback_live_migration": "context instance dest",
-    "_unshelve_instance": "context image instance",
-    "post_live_migration_at_destination": "context instance",
-    "rebuild_instance": "context instance orig_image_ref orig_sys_metadata "
-    "preserve_ephemeral recreate",
-}
-_GUARDED_IN_TRACKER = {"resize_claim": "flavor instance"}
-
 
 def require(compute_driver: Any) -> None:
     _require(_hooks(compute_driver))
@@ -51,33 +35,32 @@ def require_for_xen(compute_driver: Any) -> None:
     _require(_xen_hooks(compute_driver))
 
 
-def require_manager(virtapi: Any) -> None:
+def manager_of(virtapi: Any) -> Any:
     _require([(virtapi, "_compute")])
     manager = virtapi._compute
-    _require(
-        [(manager, "_get_power_state driver network_api reportclient rt")]
+    used = (
+        "_check_device_tagging _check_trusted_certs _get_power_state "
+        "compute_task_api driver network_api query_client reportclient rt"
     )
-    _require([(manager.network_api, "get_instance_nw_info unbind_ports")])
-    _require_methods(manager, _GUARDED_IN_MANAGER)
-    _require_methods(manager.rt, _GUARDED_IN_TRACKER)
+    _require([(manager, used)])
+    used = "get_instance_nw_info setup_networks_on_host unbind_ports"
+    _require([(manager.network_api, used)])
+    return manager
 
 
-def signature(owner: object, name: str) -> inspect.Signature:
-    """Return a method's signature, looking through nova's decorators."""
-    method = getattr(type(owner), name)
-    return inspect.signature(safe_utils.get_wrapped_function(method))
-
-
-def _require_methods(owner: object, methods: dict[str, str]) -> None:
-    _require([(owner, " ".join(methods))])
+def signature(owner: object, name: str, arguments: str) -> inspect.Signature:
+    """Return a method's signature, which must have these arguments."""
+    _require([(owner, name)])
+    method = safe_utils.get_wrapped_function(getattr(type(owner), name))
+    found = inspect.signature(method)
     _refuse(
         [
             f"the argument {argument} of {_label(owner)}.{name}"
-            for name, arguments in methods.items()
             for argument in arguments.split()
-            if argument not in signature(owner, name).parameters
+            if argument not in found.parameters
         ]
     )
+    return found
 
 
 def _require(hooks: list[tuple[object, str]]) -> None:
@@ -107,9 +90,9 @@ def _hooks(compute_driver: Any) -> list[tuple[object, str]]:
             driver.LibvirtDriver,
             "_create_guest_with_network _destroy _unplug_vifs "
             "attach_interface check_can_live_migrate_destination "
-            "check_can_live_migrate_source detach_interface",
+            "check_can_live_migrate_source detach_interface init_host",
         ),
-        (instance_action.InstanceAction, "get_by_request_id"),
+        (instance_action.InstanceAction, "action_start get_by_request_id"),
         (
             instance_action.InstanceActionEvent,
             "event_finish_with_failure event_start",
@@ -127,6 +110,8 @@ def _hooks(compute_driver: Any) -> list[tuple[object, str]]:
         (migrate_data.VIFMigrateData, "get_dest_vif source_vif"),
         (model.VIF, "get_meta"),
         (linux_net, "device_exists"),
+        (neutron, "get_client"),
+        (safe_utils, "get_wrapped_function"),
     ]
     if hasattr(compute_driver, "vif_driver"):
         hooks.append((compute_driver.vif_driver, "host"))
@@ -139,26 +124,25 @@ def _xen_hooks(compute_driver: Any) -> list[tuple[object, str]]:
         (driver, "MIN_QEMU_VERSION NEXT_MIN_QEMU_VERSION"),
         (
             driver.LibvirtDriver,
-            "_can_set_admin_password _create_guest "
-            "_delete_guest_configuration default_root_device_name rescue "
+            "_can_set_admin_password "
+            "_undefine_domain default_root_device_name rescue "
             "_detach_from_live_and_wait_for_event "
-            "_detach_sync _get_console_log_path _get_existing_guest_config "
+            "_detach_sync _get_console_log_path "
             "_get_guest_config _get_instance_capabilities _handle_conn_event "
             "_hard_reboot _register_undefined_instance_details "
-            "_update_host_specific_capabilities _uri cleanup_host "
-            "destroy get_device_name_for_instance get_info "
-            "init_host list_instance_uuids migrate_disk_and_power_off "
+            "_update_host_specific_capabilities _uri "
+            "destroy get_info "
+            "migrate_disk_and_power_off "
             "prepare_for_spawn snapshot spawn static_traits suspend "
             "_has_numa_support _live_migration _live_migration_uri "
             "_live_snapshot finish_migration "
             "instance_exists live_migration_abort "
             "live_migration_force_complete post_live_migration_at_destination "
-            "process_instances_at_startup update_provider_tree",
+            "update_provider_tree",
         ),
         (migration, "get_updated_guest_xml"),
         (libvirt_utils, "extract_snapshot"),
         (config, "NOVA_NS"),
-        (neutron, "get_client"),
         (host, "libvirt"),
         (
             host.Host,
@@ -177,7 +161,7 @@ def _xen_hooks(compute_driver: Any) -> list[tuple[object, str]]:
         (guest.Guest(None), "_domain"),
         (
             config.LibvirtConfigGuest(),
-            "add_device cpu devices features iothreads membacking os_bootmenu "
+            "add_device cpu devices features membacking os_bootmenu "
             "os_smbios sysinfo virt_type",
         ),
         (
@@ -193,8 +177,6 @@ def _xen_hooks(compute_driver: Any) -> list[tuple[object, str]]:
         ),
         (blockinfo, "get_config_drive_type is_disk_bus_valid_for_virt"),
         (configdrive, "required_by"),
-        (path, "chown"),
-        (safe_utils, "get_wrapped_function"),
         (utils, "get_image_from_system_metadata"),
     ]
 

@@ -12,7 +12,7 @@ from oslo_log import log as logging
 
 from os_vif_xenbridge.conf import opts
 from os_vif_xenbridge.conf.settings import Settings
-from os_vif_xenbridge.nova import hooks, migration, reasons, vif_driver
+from os_vif_xenbridge.nova import guards, hooks, migration, reasons, vif_driver
 
 LOG = logging.getLogger(__name__)
 
@@ -29,6 +29,10 @@ class LibvirtDriver(libvirt_driver.LibvirtDriver):  # type: ignore[misc]
         self.vif_driver: vif_driver.VIFDriver = vif_driver.VIFDriver(
             self.vif_driver.host, wires_new_nics=self.wires_new_nics
         )
+
+    def init_host(self, host: str) -> None:
+        super().init_host(host)
+        guards.install(hooks.manager_of(self.virtapi))
 
     def _create_guest_with_network(
         self,

@@ -154,4 +154,4 @@ class Delete(_Change):
     summary = "deleted its port"
 
     def run(self, neutron: Neutron) -> None:
-        neutron.delete_port(self.port)
+        neutron.delete_port(self.port.id, self.port.revision)

@@ -12,7 +12,8 @@ from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.model.pool import PhysicalLink
 from os_vif_xenbridge.neutron.access import Access
-from os_vif_xenbridge.neutron.client import Neutron, TemporaryError
+from os_vif_xenbridge.neutron.client import Neutron
+from os_vif_xenbridge.neutron.connection import TemporaryError
 from os_vif_xenbridge.pool import convert, networks
 from os_vif_xenbridge.pool.config import Config, Member
 from os_vif_xenbridge.pool.nics import Nics

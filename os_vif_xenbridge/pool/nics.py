@@ -13,8 +13,8 @@ from os_vif_xenbridge.neutron.access import Access
 from os_vif_xenbridge.neutron.client import (
     NeutronNetwork,
     NeutronPort,
-    TemporaryError,
 )
+from os_vif_xenbridge.neutron.connection import TemporaryError
 from os_vif_xenbridge.pool import actions, decide, records
 from os_vif_xenbridge.pool.config import Config
 from os_vif_xenbridge.pool.placements import Placements

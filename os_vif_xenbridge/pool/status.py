@@ -22,6 +22,7 @@ def status(pool: View, access: Access) -> Iterator[tuple[str, str, str, str]]:
     state, detail = daemon_status.status()
     yield "daemon", "ok" if state == "ok" else FAILED, detail, ""
     yield "xapi", "ok", f"pool {pool.config.uuid}", ""
+    yield "neutron", *_tried(_neutron, access), ""
     yield "networks", *_tried(_networks, pool, access), ""
     for new in findings.new_members(pool.config, pool.xapi.records):
         yield "ssh", FAILED, str(new), ""
@@ -41,6 +42,14 @@ def _tried(check: Callable[..., _Result], *arguments: object) -> _Result:
         return check(*arguments)
     except exceptions.XenbridgeError as error:
         return FAILED, str(error)
+
+
+def _neutron(access: Access) -> _Result:
+    neutron = access.client()
+    neutron.shows_all_ports()
+    if not neutron.may_write:
+        return FAILED, "the credentials may only watch"
+    return "ok", "the credentials may change ports"
 
 
 def _networks(pool: View, access: Access) -> _Result:

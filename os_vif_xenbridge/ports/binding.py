@@ -15,11 +15,8 @@ from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model import naming
 from os_vif_xenbridge.model.wiring import Wiring
 from os_vif_xenbridge.neutron import bindings
-from os_vif_xenbridge.neutron.client import (
-    Neutron,
-    NeutronPort,
-    TemporaryError,
-)
+from os_vif_xenbridge.neutron.client import Neutron, NeutronPort
+from os_vif_xenbridge.neutron.connection import TemporaryError
 from os_vif_xenbridge.reconcile.wanted import PlugRequest
 
 LOG = logging.getLogger(__name__)
@@ -41,12 +38,13 @@ def completed(
     """
     before = port = existing(neutron, request.port_id)
     _require_usable(port, request, neutron.host)
+    guest = request.name or request.instance_id or ""
     is_changed = not _is_bound(port, neutron.host)
     if dry_run and not port.host:
         LOG.info("would bind port %s to %s", port.id, neutron.host)
     try:
         if not dry_run:
-            port = _bind(neutron, port, seconds)
+            port = _bind(neutron, port, guest, seconds)
         filled_in = _filled_in(request, port, neutron.mtu(port))
         yield filled_in, port if port.host else None
     except BaseException:
@@ -59,12 +57,14 @@ def _is_bound(port: NeutronPort, host: str) -> bool:
     return port.host == host and bool(port.device_owner)
 
 
-def _bind(neutron: Neutron, port: NeutronPort, seconds: float) -> NeutronPort:
+def _bind(
+    neutron: Neutron, port: NeutronPort, guest: str, seconds: float
+) -> NeutronPort:
     def bind(port: NeutronPort) -> NeutronPort:
-        _require_free(port, neutron.host)
+        require_free(port, neutron.host)
         if _is_bound(port, neutron.host):
             return port
-        return bindings.take(neutron, port)
+        return bindings.take(neutron, port, guest)
 
     try:
         return bind(port)
@@ -139,12 +139,12 @@ def _require_usable(
         raise exceptions.UsageError(
             f"port {port.id} has MAC address {port.mac}, not {request.mac}"
         )
-    _require_free(port, host)
+    require_free(port, host)
     if port.obstacle:
         raise exceptions.ConflictError(f"port {port.id} {port.obstacle}")
 
 
-def _require_free(port: NeutronPort, host: str) -> None:
+def require_free(port: NeutronPort, host: str) -> None:
     if port.host not in ("", host):
         raise exceptions.ConflictError(
             f"port {port.id} is bound to {port.host}, and this is {host}: if "

@@ -17,6 +17,7 @@ from os_vif_xenbridge.model.snapshot import (
     Nic,
     Stray,
 )
+from os_vif_xenbridge.neutron.access import Access
 from os_vif_xenbridge.xen import names as xen_names
 
 HELP = (
@@ -81,6 +82,18 @@ def ports_or_id(snapshot: HostSnapshot, word: str) -> list[str]:
     if naming.UUID.fullmatch(word.lower()):
         return _plugged(snapshot, _find(snapshot, word)) or [word.lower()]
     return ports(snapshot, word)
+
+
+def ports_or_name(
+    snapshot: HostSnapshot, access: Access, word: str
+) -> list[str]:
+    """Like `ports_or_id`, but ask neutron for a word that means nothing."""
+    try:
+        return ports_or_id(snapshot, word)
+    except UnknownError:
+        if access.has_credentials() and (port := access.client().port(word)):
+            return [port.id]
+        raise
 
 
 def _plugged(

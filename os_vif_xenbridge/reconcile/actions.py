@@ -260,6 +260,7 @@ class Take(NeutronAction):
     arrival: Note | None = None
     holder: str | None = None
     """Take it only from this host, or with "" only while it is unbound."""
+    guest: str = ""
     summary = "bound here"
 
     def run(self, neutron: Neutron) -> None:
@@ -271,7 +272,7 @@ class Take(NeutronAction):
                 raise exceptions.ConflictError(
                     f"port {port.id} has just been bound to {port.host}"
                 )
-            bindings.take(neutron, port)
+            bindings.take(neutron, port, self.guest)
         if self.arrival:
             notes.mark_as_bound(self.arrival)
 

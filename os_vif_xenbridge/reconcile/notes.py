@@ -106,7 +106,7 @@ def of_port(port_id: str, hypervisor: str) -> PortNotes:
 
 
 @contextlib.contextmanager
-def locked(uuid: str, seconds: float) -> Iterator[int]:
+def locked(uuid: str, seconds: float, job: str = "") -> Iterator[int]:
     """Lock a guest's move. A child that has the descriptor holds it too."""
     with _writing(_TOP):
         descriptor = os.open(_LOCKS, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -117,7 +117,8 @@ def locked(uuid: str, seconds: float) -> Iterator[int]:
                 break
         else:
             raise exceptions.ConflictError(
-                f"an earlier migration of guest {uuid} is still under way"
+                f"{job or f'an earlier migration of guest {uuid}'} is still "
+                "under way"
             )
         yield descriptor
     finally:

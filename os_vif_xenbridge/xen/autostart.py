@@ -48,10 +48,15 @@ def xl_file_of(guest: str) -> pathlib.Path | None:
     return files.pop() if len(files) == 1 else None
 
 
+def libvirt_xml(guest: str) -> str:
+    """Return the guest's definition, or "" if libvirt keeps none."""
+    return "" if "/" in guest else text_of(_LIBVIRT / f"{guest}.xml")
+
+
 def ports_of(guest: str) -> list[str]:
     """Return the ports in the guest's xl file or libvirt definition."""
     file = xl_file_of(guest)
-    xml = text_of(_LIBVIRT / f"{guest}.xml")
+    xml = libvirt_xml(guest)
     return guest_config.ports_in(xml + (settings_in(file) if file else ""))
 
 

@@ -23,8 +23,9 @@ SSH = (
 )
 """It never asks for a password, and notices a lost host within 20 s."""
 
-_VIRSH = ("virsh", "--connect", "xen:///system")
-_RUNNING_UNDER_LIBVIRT = pathlib.Path("/run/libvirt/libxl")
+VIRSH = ("virsh", "--connect", "xen:///system")
+RUNNING_UNDER_LIBVIRT = pathlib.Path("/run/libvirt/libxl")
+NOVAS_NAMESPACE = "openstack.org/xmlns/libvirt/nova"
 _XENSTORES_DOMID = "/tool/xenstored/domid"
 _XL_OPTIONS = pathlib.Path("/etc/xen/xl.conf")
 _MAX_SECONDS = 30
@@ -74,14 +75,14 @@ class Domain:
     @property
     def is_libvirts(self) -> bool:
         with contextlib.suppress(OSError):
-            status = _RUNNING_UNDER_LIBVIRT / f"{self.name}.xml"
+            status = RUNNING_UNDER_LIBVIRT / f"{self.name}.xml"
             return self.uuid in status.read_text(errors="replace")
         return False
 
 
 def guests() -> list[Domain]:
     """Leave out dom0, service domains, and what is left of ended guests."""
-    lines = _run("xl", "list", "-v").splitlines()[1:]
+    lines = run("xl", "list", "-v").splitlines()[1:]
     store = xenstore.read(_XENSTORES_DOMID, Deadline.after(_MAX_SECONDS))
     return [
         domain
@@ -108,17 +109,17 @@ def find(uuid: str) -> Domain | None:
 
 
 def has_libvirt() -> bool:
-    return _RUNNING_UNDER_LIBVIRT.is_dir()
+    return RUNNING_UNDER_LIBVIRT.is_dir()
 
 
 def require_libvirt() -> None:
-    _run(*_VIRSH, "uri")
+    run(*VIRSH, "uri")
 
 
 def room() -> int | None:
     """Return the MiB that a new guest can have, or None if xl does not say."""
     with contextlib.suppress(exceptions.UnavailableError):
-        info = _run("xl", "info")
+        info = run("xl", "info")
         if free := re.search(r"(?m)^free_memory *: *(\d+)", info):
             return int(free[1]) + _spare_in_dom0("dom0_mem=" in info)
     return None
@@ -135,7 +136,7 @@ def _spare_in_dom0(has_fixed_size: bool) -> int:
 
 
 def resume(domain: Domain) -> None:
-    _run(*_VIRSH, "resume", domain.uuid)
+    run(*VIRSH, "resume", domain.uuid)
 
 
 def require_host_name(host: str) -> None:
@@ -156,12 +157,12 @@ def migration_commands(domain: Domain, host: str) -> list[list[str]]:
         ssh = shlex.join(SSH)
         return [["xl", "migrate", "-s", ssh, f"{domain.domid}", host]]
     options = ["--live", "--suspend"]
-    if domain.uuid in _run(*_VIRSH, "list", "--persistent", "--uuid"):
+    if domain.uuid in run(*VIRSH, "list", "--persistent", "--uuid"):
         options += ["--persistent", "--undefinesource"]
     user, at, name = host.rpartition("@")
     address = f"[{name}]" if ":" in name else name
     uri = f"xen+ssh://{user}{at}{address}/system?no_tty=1"
-    commands = [[*_VIRSH, "migrate", *options, domain.uuid, uri]]
+    commands = [[*VIRSH, "migrate", *options, domain.uuid, uri]]
     if autostart.is_set_in_libvirt(domain.name):
         commands.append(["virsh", "--connect", uri, "autostart", domain.uuid])
     return commands
@@ -183,7 +184,7 @@ def _is_stub(domain: Domain) -> bool:
     )
 
 
-def _run(*command: str) -> str:
+def run(*command: str) -> str:
     try:
         done = subprocess.run(
             command,

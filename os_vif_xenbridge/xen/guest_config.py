@@ -93,9 +93,13 @@ def names_port(bridge: str, port_id: str) -> bool:
 
 
 def for_xl(wiring: Wiring, hotplug: bool) -> str:
+    return f'vif = ["{xl_nic(wiring, hotplug)}"]'
+
+
+def xl_nic(wiring: Wiring, hotplug: bool) -> str:
     bridge, script = bridge_and_script(wiring, hotplug)
     mtu = "" if hotplug else f",mtu={wiring.mtu}"
-    return f'vif = ["mac={wiring.mac},bridge={bridge},script={script}{mtu}"]'
+    return f"mac={wiring.mac},bridge={bridge},script={script}{mtu}"
 
 
 def for_libvirt(wiring: Wiring, hotplug: bool) -> str:

@@ -12,12 +12,11 @@ import shlex
 
 from os_vif_xenbridge.model.snapshot import Stray
 from os_vif_xenbridge.model.wiring import Wiring
-from os_vif_xenbridge.xen import guest_config
+from os_vif_xenbridge.xen import domains, guest_config
 
 _XL_FILES = ("etc/xen/*.cfg", "etc/xen/auto/*")
 _RUNNING_UNDER_LIBVIRT = "run/libvirt/libxl"
 _MAC = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2}){5}")
-_NOVA_METADATA = "openstack.org/xmlns/libvirt/nova"
 
 
 class GuestFiles:
@@ -32,7 +31,7 @@ class GuestFiles:
             return ""
         root, name = self._root, stray.instance_name
         domain = self._read(root / _RUNNING_UNDER_LIBVIRT / f"{name}.xml")
-        if _NOVA_METADATA in domain or not name:
+        if domains.NOVAS_NAMESPACE in domain or not name:
             return (
                 "with compute_driver set to ours, run: openstack server "
                 f"reboot --hard {wiring.instance_id}"

@@ -88,6 +88,10 @@ def test_the_units_command_writes_the_metrics(xenbridge, tmp_path):
     xenbridge("install", "--root", root, "--monitor", directory)
     unit = root / "etc/systemd/system/xenbridge.service"
     assert commands.run("systemd-analyze", "verify", unit) == ""
+    # In tenths.
+    commands.run(
+        "systemd-analyze", "security", "--offline=yes", "--threshold=40", unit
+    )
     (line,) = re.findall(r"(?m)^ExecStart=(.*)", unit.read_text())
     path = directory / "xenbridge.prom"
 

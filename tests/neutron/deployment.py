@@ -7,6 +7,7 @@ import sys
 
 import pymysql
 
+from os_vif_xenbridge.neutron import rights
 from os_vif_xenbridge.testing import commands, openvswitch
 from tests.neutron import tenants
 from tests.neutron.tenants import PHYSICAL_BRIDGE
@@ -33,7 +34,10 @@ class _Deployment:
 
     def _override(self, overrides):
         paste = pathlib.Path(sys.prefix, "etc/neutron/api-paste.ini")
+        policy = self.directory / "policy.yaml"
+        policy.write_text(rights.policy(is_pool=True))
         self._overrides.write_text(
+            f"[oslo_policy]\npolicy_file = {policy}\n"
             f"[DEFAULT]\napi_paste_config = {paste}\n{overrides}\n"
         )
         self._overridden = overrides
@@ -51,12 +55,12 @@ class _Deployment:
             OVS_RUNDIR=self.ovs.directory,
         )
 
-    def _api_server(self):
-        command = services.wsgi_command("neutron.wsgi.api", 9696)
+    def api_server(self, name="neutron-api", port=9696, *arguments):
+        command = services.wsgi_command("neutron.wsgi.api", port)
         return services.Service(
-            "neutron-api",
+            name,
             self.directory,
-            command + self._config_files(),
+            [*command, *self._config_files(), *arguments],
             # The OVN driver handles no event until it knows this number.
             ASGI_WORKERS="1",
         )
@@ -78,7 +82,7 @@ class WithAgent(_Deployment):
             start(self.ovs).add_bridge(PHYSICAL_BRIDGE)
             start(services.database_and_broker(self.directory, "neutron"))
             self.run("neutron-db-manage", "upgrade", "heads")
-            api = start(self._api_server())
+            api = start(self.api_server())
             start(self._neutron("neutron-rpc-server"))
             stack.callback(self.agent.kill)
             self._start_agent()
@@ -232,7 +236,7 @@ class WithOvn(_Deployment):
             start(self._ovn.running())
             start(services.database(self.directory, "neutron"))
             self.run("neutron-db-manage", "upgrade", "heads")
-            api = start(self._api_server())
+            api = start(self.api_server())
             api.wait_for(lambda: services.is_listening(9696))
             yield self
 

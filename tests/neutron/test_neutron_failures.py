@@ -74,7 +74,7 @@ def test_the_daemon_changes_nothing_that_it_cannot_confirm(
         "503": only("", 503, ""),
         "401": only("", 401, ""),
         "timed out": lambda url: time.sleep(4),
-        "an admin's": only("/agents", 200, {"agents": []}),
+        "cannot see neutron's agents": only("/agents", 200, {"agents": []}),
         "list its ports: the reply": only("/ports", 200, "<html>"),
         "not a unicast MAC": only(
             "/ports", 200, {"ports": [shown | {"mac_address": "x; y"}]}

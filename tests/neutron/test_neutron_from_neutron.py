@@ -187,7 +187,7 @@ def test_gc_reads_every_page_and_only_as_an_admin(
     gc = ("gc", "--from-neutron", "--min-age", 0, "--remove")
 
     monkeypatch.setenv("OS_TOKEN", "member")
-    assert "use an admin's" in xenbridge.error(*gc, status=2)
+    assert "need the role service" in xenbridge.error(*gc, status=2)
     assert len(xenbridge.json("list")) == 5
 
     monkeypatch.setenv("OS_TOKEN", "admin")

@@ -3,6 +3,8 @@
 
 import contextlib
 import pathlib
+import threading
+import time
 from unittest import mock
 
 from nova import context, exception, objects
@@ -11,6 +13,7 @@ from nova.virt import driver as virt_driver
 from nova.virt import fake
 from nova.virt.libvirt import config as libvirt_config
 from nova.virt.libvirt import vif as libvirt_vif
+import os_vif
 import pytest
 
 from os_vif_xenbridge import exceptions
@@ -125,6 +128,36 @@ class TestFaults(cloud.Cloud):
         self.start(cloud.ON, connection=connection)
         self.assert_works(port, interim=True)
         self.delete(server)
+
+    def test_a_plug_that_waits_holds_up_no_other_thread(self):
+        """Under eventlet, a blocking call would stop this test too."""
+        self.start(cloud.ON)
+        ovs, plug, began = self.alpha.ovs, os_vif.plug, threading.Event()
+        self.patch_in("os_vif.plug", lambda *args: began.set() or plug(*args))
+        server, _ = self.boot()
+        for obstacle in (
+            lambda port: ovs.vswitchd.frozen(),
+            lambda port: ovs.server.frozen(),
+            lambda port: self.plugin_host().locked(port["id"]),
+        ):
+            port = self.make_port()
+            attach = threading.Thread(
+                target=self._attach_interface, args=(server, port["id"])
+            )
+            began.clear()
+            with obstacle(port):
+                attach.start()
+                began.wait(60)
+                time.sleep(0.5)
+                assert attach.is_alive()
+            attach.join()
+            self.bind(port)
+            self.assert_works(port, interim=True)
+        self.delete(server)
+
+    @staticmethod
+    def plugin_host():
+        return os_vif._EXT_MANAGER["xenbridge"].obj.host
 
     def test_guest_that_fails_to_start_leaves_nothing(self):
         self.start(cloud.ON)
@@ -298,6 +331,24 @@ class TestOtherOperations(cloud.Cloud):
         self.patch_in(f"{driver}._get_instance_disk_info", lambda *args: [])
         self.patch_in(f"{driver}._is_path_shared_with", lambda *args: True)
         self.patch_in("os.rename", lambda *args: None)
+
+    def test_neutron_is_reminded_of_the_port_after_each_live_migration(self):
+        self.start(cloud.ON)
+        self.start(cloud.ON, self.beta)
+        server, port = self.boot()
+        seen, update = [], self.neutron.update_port
+
+        def note_bindings(port_id, body):
+            if body == {"port": {}}:
+                seen.append(list(self.neutron._port_bindings[port_id]))
+            return update(port_id, body)
+
+        self.neutron.update_port = note_bindings
+        self.live_migrate(server, self.alpha, self.beta, succeeds=False)
+        self.move(server, port, self.alpha, self.beta, interim=True)
+        # The agent would skip a port that still had a second binding.
+        assert seen == [[self.alpha.name], [self.beta.name]]
+        self.delete(server)
 
     def test_words_of_a_live_migration_are_stored_nowhere(self):
         self.start(cloud.ON)

@@ -14,9 +14,11 @@ import sys
 assert not {"nova", "os_vif_xenbridge"} & set(sys.modules)
 
 import nova.objects
+import os_vif
 from oslo_utils import importutils
 
 nova.objects.register_all()
+os_vif.initialize()
 driver = importutils.import_class("nova.virt.xenbridge.LibvirtDriver")
 print(nova.__file__, sys.modules[driver.__module__].__file__, sep="\\n")
 """

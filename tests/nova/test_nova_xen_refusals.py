@@ -3,13 +3,15 @@
 
 from unittest import mock
 
+from nova.scheduler import manager as scheduler
 from nova.tests.functional.api import client
 import pytest
 
 from os_vif_xenbridge.testing import commands
-from tests.nova import xen, xen_guest
+from tests.nova import cloud, xen, xen_guest
 
 NO_VOLUMES = "does not support volumes"
+ALTERNATES = scheduler.SchedulerManager._get_alternate_hosts
 
 
 class TestBootWithAVolume(xen.OnXen):
@@ -60,6 +62,55 @@ class TestBootWithAVolume(xen.OnXen):
             mock.Mock(side_effect=KeyError),
         )
         self.assert_volume_is_spared("KeyError", imageRef="")
+
+
+class TestBesideKvm(xen.OnXen):
+    def setUp(self):
+        super().setUp()
+        self.start(cloud.ON, self.beta)
+        self.start(xen.XEN)
+        self.volume = self.cinder.IMAGE_BACKED_VOL
+        self.patch_in(
+            "nova.scheduler.weights.ram.RAMWeigher._weigh_object",
+            lambda _, host, spec: host.host == self.alpha.name,
+        )
+        self.flags(ram_weight_multiplier=1000, group="filter_scheduler")
+
+    def assert_boots_on_kvm(self, **fields):
+        volume = {
+            "uuid": self.volume,
+            "source_type": "volume",
+            "destination_type": "volume",
+            "boot_index": 0,
+            "delete_on_termination": True,
+        }
+        server = self.create(
+            imageRef="", block_device_mapping_v2=[volume | fields]
+        )
+        assert "Leaving the boot to another" in self.stdlog.logger.output
+        assert server["OS-EXT-SRV-ATTR:host"] == self.beta.name
+        assert server["os-extended-volumes:volumes_attached"] == [
+            {"id": self.volume, "delete_on_termination": True}
+        ]
+        assert list(self._get_allocations_by_server_uuid(server["id"])) == [
+            self._get_provider_uuid_by_name(self.beta.name)
+        ]
+        self.assert_nothing_left_on(self.alpha)
+        self.delete(server)
+
+    def test_a_volume(self):
+        self.assert_boots_on_kvm()
+
+    def test_a_tag_when_the_scheduler_has_named_no_kvm_host(self):
+        self.patch_in(
+            "nova.scheduler.manager.SchedulerManager._get_alternate_hosts",
+            only_the_first_choice,
+        )
+        self.assert_boots_on_kvm(tag="db")
+
+
+def only_the_first_choice(*args, **kwargs):
+    return [choices[:1] for choices in ALTERNATES(*args, **kwargs)]
 
 
 class TestRebuild(xen_guest.WithAGuest):
@@ -219,6 +270,8 @@ class TestOtherOperations(xen_guest.WithAGuest):
                 self.server["id"], {"volumeAttachment": volume}
             )
         assert self.everything() == before
+        # From microversion 2.101, that is all that the owner gets.
+        self.assert_owner_reads(self.server, NO_VOLUMES)
 
     def test_port_that_xen_cannot_use(self):
         before = self.everything()

@@ -15,13 +15,13 @@ def with_roles(application):
     """Do keystone's part for two tokens. Any other is a plain admin's."""
     from neutron_lib import context
 
-    roles = {"member": [], "service": ["admin", "service"]}
+    roles = {"member": ["member", "reader"], "service": ["service"]}
 
     def serve(environ, start_response):
         if (token := environ.get("HTTP_X_AUTH_TOKEN")) in roles:
             environ["HTTP_X_PROJECT_ID"] = "members"
             environ["neutron.context"] = context.Context(
-                token, "members", roles=[*roles[token], "member", "reader"]
+                token, "members", roles=roles[token]
             )
         return application(environ, start_response)
 

@@ -22,6 +22,7 @@ need_packages libvirt0
 need_nova34
 run_tests tests/nova --ignore "$LINUX_BRIDGE" "$@"
 
-need_nova nova33 'nova==33.*' 'os-vif==4.3.*'
-# This release's fixtures, like its compute service by default, use eventlet.
-OS_NOVA_DISABLE_EVENTLET_PATCHING=0 run_tests "$LINUX_BRIDGE" "$@"
+need_nova nova31 'nova==31.0.0' 'os-vif==4.1.*'
+# This release, as on Debian 13, runs on eventlet, and has Linux bridge.
+export OS_NOVA_DISABLE_EVENTLET_PATCHING=0
+run_tests tests/nova --ignore tests/nova/test_nova_install.py "$@"

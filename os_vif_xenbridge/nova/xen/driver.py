@@ -3,17 +3,15 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any, NoReturn
 
-from nova import exception
+from nova import context as nova_context
+from nova import exception, objects
 from nova.compute import power_state
-from oslo_config import cfg
 from oslo_log import log as logging
 
 from os_vif_xenbridge.nova import hooks, reasons, startup
 from os_vif_xenbridge.nova.xen import (
-    console,
     domain,
     guards,
     host,
@@ -74,30 +72,16 @@ class XenDriver(moves.Moves):
         self.vif_driver = xen_vif_driver.XenVIFDriver(
             self._host, wires_new_nics=True
         )
-        self._console_logs = console.Trimmer()
 
     def init_host(self, host: str) -> None:
-        super().init_host(host)
         with startup.exit_on_error():
-            hooks.require_manager(self.virtapi)
-        guards.install(self.virtapi._compute)
-        for uuid in self.list_instance_uuids():
-            self._console_logs.watch(
-                os.path.join(cfg.CONF.instances_path, uuid, "console.log")
-            )
-        self._console_logs.start()
-
-    def process_instances_at_startup(
-        self, context: Any, instances: Any
-    ) -> Any:
-        for instance in instances:
+            guards.install(hooks.manager_of(self.virtapi))
+        super().init_host(host)
+        for instance in objects.InstanceList.get_by_host(
+            nova_context.get_admin_context(), host
+        ):
             snapshot.unpause_if_interrupted(self._host, instance)
             peers.tell_scheduler(instance)
-        return super().process_instances_at_startup(context, instances)
-
-    def cleanup_host(self, host: str) -> None:
-        self._console_logs.stop()
-        super().cleanup_host(host)
 
     # What this host offers.
 
@@ -184,10 +168,10 @@ class XenDriver(moves.Moves):
     def _can_set_admin_password(self, image_meta: Any) -> NoReturn:
         raise exception.SetAdminPasswdNotSupported()
 
-    def _delete_guest_configuration(
-        self, guest: Any, *args: Any, **kwargs: Any
+    def _undefine_domain(
+        self, instance: Any, *args: Any, **kwargs: Any
     ) -> None:
-        host.undefine(guest)
+        self._host.undefine(instance)
 
     def _register_undefined_instance_details(self, *args: Any) -> None:
         """Record no defaults.
@@ -209,20 +193,6 @@ class XenDriver(moves.Moves):
             self._host.await_restart(instance)
             info = super().get_info(instance, use_cache)
         return info
-
-    def _create_guest(
-        self, context: Any, xml: str, instance: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        self._console_logs.watch(self._get_console_log_path(instance))
-        return super()._create_guest(context, xml, instance, *args, **kwargs)
-
-    def post_live_migration_at_destination(
-        self, context: Any, instance: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        self._console_logs.watch(self._get_console_log_path(instance))
-        super().post_live_migration_at_destination(
-            context, instance, *args, **kwargs
-        )
 
     # A guest's NICs.
 
@@ -276,9 +246,7 @@ class XenDriver(moves.Moves):
     def prepare_restart(self, instance: Any, network_info: Any) -> None:
         """Raise unless nova can define the guest again once it has gone."""
         stored_image.drop_foreign_buses(instance)
-        stored_image.drop_unmet(
-            instance, self._get_existing_guest_config(instance)
-        )
+        stored_image.drop_unmet(instance, self._host.definition(instance))
         _refuse_if(
             instance,
             obstacles.to_restart(instance, instance.image_meta, network_info),
@@ -296,16 +264,12 @@ class XenDriver(moves.Moves):
         self.prepare_restart(instance, network_info)
         super()._hard_reboot(context, instance, network_info, *args, **kwargs)
 
-    def get_device_name_for_instance(self, *args: Any) -> NoReturn:
-        # The API waits for this call, and passes the reason on.
-        raise exception.InvalidVolume(reason=obstacles.NO_VOLUMES)
-
 
 def _refuse_if(instance: Any, cause: str) -> None:
     if cause:
         reasons.record(instance, cause)
-        # After most other errors nova would try a boot on another host, and
-        # the fault would say only that.
+        # After most other errors, the fault would say only that no host is
+        # left. other_hosts.py has already looked for one.
         raise exception.InstanceUnacceptable(
             instance_id=instance.uuid, reason=cause
         )

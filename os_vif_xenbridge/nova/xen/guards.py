@@ -3,65 +3,74 @@
 
 Nova's compute manager stops a guest before it names the rescue image, drops
 the allocation whenever a driver fails a rebuild, and never asks the
-destination of a resize. So each guard here goes around one method of the
-manager that loaded this driver. No class of nova's is changed.
+destination of a resize.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-import functools
 import time
-import types
 from typing import Any
 
 from nova import exception, objects
-from nova.compute import power_state, task_states, vm_states
-from nova.network import neutron
+from nova.compute import instance_actions, power_state, task_states, vm_states
 from oslo_log import log as logging
 
-from os_vif_xenbridge.nova import hooks, reasons
-from os_vif_xenbridge.nova.xen import obstacles, peers, stored_image
+from os_vif_xenbridge.nova import reasons
+from os_vif_xenbridge.nova.guards import Proceed, wrap
+from os_vif_xenbridge.nova.xen import (
+    obstacles,
+    other_hosts,
+    peers,
+    stored_image,
+)
 
 LOG = logging.getLogger(__name__)
 
 _GRACE = 10.0
 _POLL = 0.5
 
-_Proceed = Callable[[], Any]
-_Guard = Callable[[Any, Any, _Proceed], Any]
-
 
 def install(manager: Any) -> None:
-    _wrap(manager, "_build_and_run_instance", _boot)
-    _wrap(manager, "_do_rebuild_instance_with_claim", _evacuate)
-    _wrap(manager, "_get_rescue_image", _rescue)
-    _wrap(manager, "_live_migration_cleanup_flags", _clean_up_other_host)
-    _wrap(manager, "_query_driver_power_state_and_sync", _sync_power)
-    _wrap(manager, "_reboot_instance", _reboot)
-    _wrap(manager, "_rollback_live_migration", _roll_back)
-    _wrap(manager, "_unshelve_instance", _unshelve)
-    _wrap(manager, "post_live_migration_at_destination", _refresh_ports)
-    _wrap(manager, "rebuild_instance", _rebuild)
-    _wrap(manager.rt, "resize_claim", _move_here)
+    wrap(manager, "_build_and_run_instance", _boot, "block_device_mapping")
+    wrap(
+        manager,
+        "_do_build_and_run_instance",
+        other_hosts.boot,
+        other_hosts.READS,
+    )
+    wrap(
+        manager,
+        "_do_rebuild_instance_with_claim",
+        _evacuate,
+        "evacuate instance",
+    )
+    wrap(manager, "_get_rescue_image", _rescue, "instance")
+    wrap(manager, "_live_migration_cleanup_flags", _clean_up_other_host)
+    wrap(
+        manager,
+        "_query_driver_power_state_and_sync",
+        _sync_power,
+        "db_instance",
+    )
+    wrap(manager, "_reboot_instance", _reboot, "context instance reboot_type")
+    wrap(manager, "_unshelve_instance", _unshelve, "context image instance")
+    wrap(
+        manager,
+        "rebuild_instance",
+        _rebuild,
+        "context instance orig_image_ref orig_sys_metadata "
+        "preserve_ephemeral recreate",
+    )
+    wrap(
+        manager,
+        "reserve_block_device_name",
+        _attach_volume,
+        "context instance",
+    )
+    wrap(manager.rt, "resize_claim", _move_here, "flavor instance")
 
 
-def _wrap(owner: Any, name: str, guard: _Guard) -> None:
-    """Replace a method with `guard(owner, arguments, method)`."""
-    method = getattr(type(owner), name)
-    signature = hooks.signature(owner, name)
-
-    @functools.wraps(method)
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        call = signature.bind(*args, **kwargs).arguments
-        proceed = functools.partial(method, *args, **kwargs)
-        return guard(owner, types.SimpleNamespace(**call), proceed)
-
-    # A graceful shutdown waits only for RPC calls to bound methods.
-    setattr(owner, name, types.MethodType(guarded, owner))
-
-
-def _boot(manager: Any, call: Any, proceed: _Proceed) -> Any:
+def _boot(manager: Any, call: Any, proceed: Proceed) -> Any:
     """Keep the user's volumes if the build is aborted.
 
     Nova would delete those with delete_on_termination, although they hold data
@@ -95,7 +104,20 @@ def _keep_volumes(mappings: Any) -> None:
         disk.save()
 
 
-def _rebuild(manager: Any, call: Any, proceed: _Proceed) -> Any:
+def _attach_volume(manager: Any, call: Any, proceed: Proceed) -> Any:
+    """Refuse. From microversion 2.101, the API does not wait for that."""
+    # Nova would begin the action only after this call.
+    objects.InstanceAction.action_start(
+        call.context,
+        call.instance.uuid,
+        instance_actions.ATTACH_VOLUME,
+        want_result=False,
+    )
+    reasons.record(call.instance, obstacles.NO_VOLUMES)
+    raise exception.InvalidVolume(reason=obstacles.NO_VOLUMES)
+
+
+def _rebuild(manager: Any, call: Any, proceed: Proceed) -> Any:
     """Refuse a rebuild without raising: nova would drop the allocation."""
     instance = call.instance
     if call.recreate or not (cause := _obstacle_to_rebuild(call)):
@@ -122,7 +144,7 @@ def _obstacle_to_rebuild(call: Any) -> str:
     ) or obstacles.to_ports(instance.get_network_info())
 
 
-def _evacuate(manager: Any, call: Any, proceed: _Proceed) -> Any:
+def _evacuate(manager: Any, call: Any, proceed: Proceed) -> Any:
     """Refuse an evacuation without putting the instance in ERROR."""
     instance = call.instance
     if not call.evacuate or not (cause := _obstacle_to_arrival(instance)):
@@ -142,7 +164,7 @@ def _obstacle_to_arrival(instance: Any) -> str:
     )
 
 
-def _clean_up_other_host(manager: Any, call: Any, proceed: _Proceed) -> Any:
+def _clean_up_other_host(manager: Any, call: Any, proceed: Proceed) -> Any:
     """After a live migration, clean up the host that lacks the guest.
 
     On shared storage nova would leave a failed migration's ports and paused
@@ -152,39 +174,7 @@ def _clean_up_other_host(manager: Any, call: Any, proceed: _Proceed) -> Any:
     return True, destroys_disks
 
 
-def _roll_back(manager: Any, call: Any, proceed: _Proceed) -> Any:
-    """Delete the destination's bindings before the ports are refreshed.
-
-    Nova leaves that to the destination, which may be late or dead.
-    """
-    try:
-        manager.network_api.setup_networks_on_host(
-            call.context, call.instance, host=call.dest, teardown=True
-        )
-    except Exception as error:
-        # Raising would skip nova's own rollback.
-        LOG.warning("Cannot delete the bindings on %s: %s", call.dest, error)
-    return _refresh_ports(manager, call, proceed)
-
-
-def _refresh_ports(manager: Any, call: Any, proceed: _Proceed) -> Any:
-    """After a live migration, have neutron's agent look at the ports again.
-
-    The OVS agent skips a port that has an inactive binding, and is not told
-    when nova deletes that. The port would stay DOWN.
-    """
-    result = proceed()
-    client = neutron.get_client(call.context, admin=True)
-    for vif in call.instance.get_network_info():
-        try:
-            client.update_port(vif["id"], {"port": {}})
-        except Exception as error:
-            # Raising would put an instance that runs well in ERROR.
-            LOG.warning("Cannot refresh port %s: %s", vif["id"], error)
-    return result
-
-
-def _rescue(manager: Any, call: Any, proceed: _Proceed) -> Any:
+def _rescue(manager: Any, call: Any, proceed: Proceed) -> Any:
     instance, image_meta = call.instance, proceed()
     ports = instance.get_network_info()
     if cause := obstacles.to_restart(instance, image_meta, ports):
@@ -195,7 +185,7 @@ def _rescue(manager: Any, call: Any, proceed: _Proceed) -> Any:
     return image_meta
 
 
-def _reboot(manager: Any, call: Any, proceed: _Proceed) -> Any:
+def _reboot(manager: Any, call: Any, proceed: Proceed) -> Any:
     """Refuse a hard reboot without putting the instance in ERROR."""
     if call.reboot_type == "HARD":
         instance = call.instance
@@ -206,7 +196,7 @@ def _reboot(manager: Any, call: Any, proceed: _Proceed) -> Any:
     return proceed()
 
 
-def _sync_power(manager: Any, call: Any, proceed: _Proceed) -> Any:
+def _sync_power(manager: Any, call: Any, proceed: Proceed) -> Any:
     """Give a guest that seems off some time to finish its own reboot.
 
     The driver's get_info waits for libvirt too, but by a side effect that
@@ -223,7 +213,7 @@ def _sync_power(manager: Any, call: Any, proceed: _Proceed) -> Any:
     return proceed()
 
 
-def _unshelve(manager: Any, call: Any, proceed: _Proceed) -> Any:
+def _unshelve(manager: Any, call: Any, proceed: Proceed) -> Any:
     instance = call.instance
     if cause := _obstacle_to_unshelve(call):
         reasons.record(instance, cause)
@@ -238,7 +228,7 @@ def _unshelve(manager: Any, call: Any, proceed: _Proceed) -> Any:
     kept = {key: instance[key] for key in ("auto_disk_config", "key_data")}
     try:
         return proceed()
-    except Exception:
+    except BaseException:  # Eventlet's Timeout is no Exception.
         instance.update(kept)
         # With a host, the guest did start, and its snapshot may be gone.
         if instance.host is None:
@@ -268,7 +258,7 @@ def _undo_unshelve(manager: Any, context: Any, instance: Any) -> None:
         LOG.warning("Cannot undo an unshelve: %s", error, instance=instance)
 
 
-def _move_here(tracker: Any, call: Any, proceed: _Proceed) -> Any:
+def _move_here(tracker: Any, call: Any, proceed: Proceed) -> Any:
     """Refuse a resize to this host, before the guest is stopped."""
     resized = call.instance.obj_clone()
     resized.flavor = call.flavor

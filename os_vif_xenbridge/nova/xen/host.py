@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pathlib
 from typing import Any
 
@@ -38,15 +39,6 @@ def require_script() -> None:
         )
 
 
-def undefine(guest: Any) -> None:
-    """Remove a guest's definition, and any image that libvirt-guests saved.
-
-    Xen refuses nova's other flags, and nova then tries again with none.
-    """
-    flag = libvirt_host.libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
-    guest._domain.undefineFlags(flag)
-
-
 class XenHost(libvirt_host.Host):  # type: ignore[misc]
     def require_libvirt(self) -> None:
         """Raise unless this is dom0, and we may use libvirt's Xen driver."""
@@ -64,6 +56,27 @@ class XenHost(libvirt_host.Host):  # type: ignore[misc]
 
     def connect_to(self, uri: str) -> Any:
         return self._connect(uri, False)
+
+    def definition(self, instance: Any) -> Any:
+        with contextlib.suppress(exception.InstanceNotFound):
+            return self.get_guest(instance).get_config()
+        return None
+
+    def undefine(self, instance: Any) -> None:
+        """Remove a definition, and any image that libvirt-guests has saved.
+
+        Xen refuses nova's other flags, and nova then tries again with none.
+        """
+        libvirt = libvirt_host.libvirt
+        try:
+            self._get_domain(instance).undefineFlags(
+                libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+            )
+        except exception.InstanceNotFound:
+            pass
+        except libvirt.libvirtError as error:
+            if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
+                raise
 
     def unpause(self, instance: Any) -> None:
         guest = self.get_guest(instance)

@@ -16,6 +16,10 @@ LOG = logging.getLogger(__name__)
 _XEN = "xen"
 
 
+def has_xen(node: Any) -> bool:
+    return bool(node.hypervisor_type.lower() == _XEN)
+
+
 def obstacle(context: Any, host: str, node: str) -> str:
     """Return why no instance can move to or from that host, or ""."""
     try:
@@ -25,7 +29,7 @@ def obstacle(context: Any, host: str, node: str) -> str:
     except exception.ComputeHostNotFound:
         # An operator may delete a dead host before evacuating it.
         return ""
-    if other.hypervisor_type.lower() == _XEN:
+    if has_xen(other):
         return ""
     return "An instance cannot move between Xen and another hypervisor"
 

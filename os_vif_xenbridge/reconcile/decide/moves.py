@@ -139,7 +139,7 @@ def unchecked_start(facts: Facts, findings: _Findings) -> Action | None:
     is_its_own = port.mac == devices[0].mac and not (
         port.obstacle or port.names_other_instance(guest.uuid)
     )
-    if not (is_its_own and guest.uuid):
+    if not (is_its_own and guest.uuid and answer.may_write):
         return ChangeNotes(forget=note)
     return Reclaim(note, guest, port.host)
 
@@ -147,7 +147,7 @@ def unchecked_start(facts: Facts, findings: _Findings) -> Action | None:
 def old_share(facts: Facts, findings: _Findings) -> Action | None:
     """End a share whose move nobody remembers, as after a reboot."""
     answer, noted = facts.current_answer, facts.notes
-    port = answer.bound_here if answer else None
+    port = answer.bound_here if answer and answer.may_write else None
     if noted.moving_guest or noted.has_moved_away or facts.settings.xenapi_url:
         return None
     if port and bindings.is_ours(port) and bindings.destination(port):
@@ -211,9 +211,9 @@ def _finish_arrival(
     facts: Facts, note: Note, nic: Nic, answer: Answer
 ) -> Action:
     bound_for = facts.notes.bound_for
-    port = answer.port
+    port = answer.port if answer.may_write else None
     if port is None or (bound_for is not None and port.host != answer.host):
-        # Someone has deleted the port, or given it to another host since.
+        # The port is not ours to bind, or someone has moved it on since.
         return ChangeNotes(forget=note)
     if bound_for is None:
         return Take(port.id, note)

@@ -44,7 +44,8 @@ def attach(facts: Facts, start: Start) -> Attach | Refuse:
 def binding(start: Start) -> Take | None:
     """Bind a port that no host has, or whose host has let its guest go."""
     answer, claim = start.answer, start.claim
-    port = answer.port if answer and answer.has_live_agent else None
+    can_bind = answer and answer.has_live_agent and answer.may_write
+    port = answer.port if answer and can_bind else None
     if not port or port.obstacle or port.mac != start.device.mac:
         return None
     # A host that only seems dead would go on writing to the guest's disks. So
@@ -54,7 +55,8 @@ def binding(start: Start) -> Take | None:
         or claim.holder is Holder.RELEASED_IT
         or (claim.holder is Holder.DEAD and not claim.autostarts)
     )
-    return Take(port.id, holder=port.host) if is_free else None
+    guest = start.device.instance_name
+    return Take(port.id, holder=port.host, guest=guest) if is_free else None
 
 
 def _require_usable_port(start: Start) -> None:
@@ -135,6 +137,15 @@ def _require_network_after_move(facts: Facts, start: Start) -> None:
         raise exceptions.UnavailableError(
             f"neutron cannot be asked, so port {facts.port_id} cannot move "
             "here: the guest stays where it has a network"
+        )
+    if (
+        start.other_host
+        and start.answer
+        and not (start.answer.may_write or has_network)
+    ):
+        raise exceptions.ConflictError(
+            f"this host's credentials may only watch, so port {facts.port_id} "
+            "cannot move here: the guest stays where it has a network"
         )
     port, uuid = start.answer and start.answer.port, start.device.domain_uuid
     # 'xenbridge migrate' has seen the guest run on the port.

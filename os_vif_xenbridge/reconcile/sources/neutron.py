@@ -19,7 +19,7 @@ from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.neutron import view
 from os_vif_xenbridge.neutron.access import Access
-from os_vif_xenbridge.neutron.client import TemporaryError
+from os_vif_xenbridge.neutron.connection import TemporaryError
 from os_vif_xenbridge.neutron.view import View
 from os_vif_xenbridge.reconcile import threads
 from os_vif_xenbridge.reconcile.queue import Queue

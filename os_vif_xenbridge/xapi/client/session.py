@@ -13,12 +13,19 @@ from typing import Any
 from xml.parsers import expat
 import xmlrpc.client
 
-import XenAPI
-
 from os_vif_xenbridge import exceptions
 from os_vif_xenbridge.conf.settings import Settings, XapiAddress
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.xapi.client import transport
+
+try:
+    import XenAPI
+except ImportError:
+    # Debian has no package of it. Only a host with XAPI imports this module.
+    raise exceptions.UsageError(
+        "XAPI needs the Python package XenAPI: install os-vif-xenbridge with "
+        "pip, which brings it"
+    ) from None
 
 ORIGINATOR = "os-vif-xenbridge"
 

@@ -65,7 +65,7 @@ class Relay(server.ThreadingHTTPServer):
 
     def reset(self):
         self.role = "admin"
-        """Or "service", for an admin who has that role too, or "reader"."""
+        """Or "service", which has only that role, or "reader"."""
         self.is_cut = False
         self.writes = []
         self.before_write = lambda method: None

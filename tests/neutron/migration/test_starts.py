@@ -2,7 +2,6 @@
 """A guest never runs twice, and never forgets how to start."""
 
 import contextlib
-import json
 import shlex
 
 import pytest
@@ -161,7 +160,7 @@ def test_only_its_own_guests_move_takes_a_port(net, boot, source, target, api):
     checks.assert_at_rest(guest, target, source, net.peer, patience=90)
 
     nic = {**guest.config["nics"][0], "mac": foreign.mac, "bridge": foreign.id}
-    target.run("xl", "network-attach", guest.name, json.dumps(nic))
+    target.run("xl", "network-attach", guest.name, *map("=".join, nic.items()))
     target.daemon.await_log(f"{foreign.id} should be bound to xen2")
     assert checks.in_neutron(foreign)["host"] == "xen1"
 

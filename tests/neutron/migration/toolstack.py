@@ -13,6 +13,7 @@ waits for STAGE.seconds and while STAGE.hold exists, and fails if STAGE.fail
 does.
 """
 
+import contextlib
 import json
 import os
 import pathlib
@@ -282,10 +283,30 @@ def destroy(word, runs_scripts=True):
     domain.destroy(runs_scripts=runs_scripts)
 
 
-def attach_nic(word, nic):
-    domain = Domain.find(word)
-    domain.guest["nics"].append(json.loads(nic))
+def attach_nic(word, *settings):
+    stage("plugging")
+    domain, nic = Domain.find(word), dict(s.split("=") for s in settings)
+    number = len(domain.guest["nics"])
+    with contextlib.suppress(subprocess.CalledProcessError):
+        # The guest may have this veth already.
+        domain.ip(
+            *("link", "add", f"back{number}", "type", "veth"),
+            *("peer", "name", f"eth{number}", "address", nic["mac"]),
+        )
+    domain.guest["nics"].append(nic)
     domain.attach()
+    domain.show(RUNNING)
+
+
+def detach_last_nic(word, mac):
+    domain = Domain.find(word)
+    number = len(domain.guest["nics"]) - 1
+    if domain.guest["nics"][number]["mac"] != mac:
+        raise Failure(f"Unknown device {mac}")
+    domain.script(number, "offline")
+    run("ip", "link", "delete", f"vif{domain.domid}.{number}")
+    run("xenstore-rm", f"backend/vif/{domain.domid}/{number}")
+    domain.guest["nics"].pop()
     domain.show(RUNNING)
 
 
@@ -306,6 +327,7 @@ def xl(verb, *words):
         "pause": lambda word: Domain.find(word).show(PAUSED),
         "unpause": lambda word: Domain.find(word).unpause(),
         "network-attach": attach_nic,
+        "network-detach": detach_last_nic,
         "migrate": migrate,
         "migrate-receive": receive,
     }[verb](*words)

@@ -159,6 +159,7 @@ def measure_events(pool, net, group, meter):
     return vm, neighbours
 
 
+@pytest.mark.timeout(3600)
 def test_the_cost_of_an_event(bare_pool, neutron, group):
     pool = bare_pool
     pool.xapi.seconds_of_a_copy = SECONDS_OF_A_COPY

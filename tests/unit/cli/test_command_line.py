@@ -10,7 +10,7 @@ import pytest
 
 from os_vif_xenbridge.cli import main
 
-COMMANDS = list(main._COMMANDS)
+COMMANDS = list(main.COMMANDS)
 
 
 def xenbridge(*arguments, python=()):
@@ -51,7 +51,7 @@ def test_completion_knows_every_command_and_imports_no_os_vif():
     assert "--valid-ports" in done.stdout
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "ovsdbapp" in imported
-    assert not imported & {"os_vif", "pyroute2", "openstack"}
+    assert not imported & {"os_vif", "pyroute2", "openstack", "XenAPI"}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

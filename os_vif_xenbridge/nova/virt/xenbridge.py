@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What ``nova.virt.xenbridge`` holds: the values of ``compute_driver``."""
+"""The values of ``compute_driver``."""
 
 from os_vif_xenbridge.nova.libvirt import DrainingLibvirtDriver, LibvirtDriver
 from os_vif_xenbridge.nova.xen.driver import XenDriver
