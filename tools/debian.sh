@@ -21,7 +21,6 @@ function unless_built {
 function make_debian_root {
     as_root mmdebstrap --quiet --variant=apt --include=lintian,systemd \
         --dpkgopt=force-unsafe-io --skip=cleanup/apt/lists \
-        --dpkgopt='path-exclude=/usr/lib/python3/dist-packages/*/tests/*' \
         --aptopt='APT::Install-Recommends "false"' \
         --aptopt='Acquire::Check-Valid-Until "false"' \
         trixie "$DEBIAN/root"

@@ -18,16 +18,20 @@ TOX_CONSTRAINTS_FILE=/dev/null "$VENV/bin/tox" --conf clone -q -e genconfig,rele
 grep -q '^#ovsdb_connection' clone/etc/os-vif-xenbridge.conf.sample
 version=$(sed -n 's/^version = //p' clone/setup.cfg)
 grep -qx "$version" tox.log
+grep -qF "os-vif-xenbridge ($version)" clone/debian/changelog
 
-say "Installing as the README and docs/xen.md say"
+say "Installing as docs/install.md says"
 # shellcheck disable=SC2016  # The backticks are Markdown.
-steps=$(sed -n '/^python3 -m venv/,/^```/{/^```/!p}' clone/docs/xen.md)
-[[ $steps == "$(grep /opt/xenbridge clone/README.md)"* ]]
+steps=$(sed -n '/^python3 -m venv/,/^```/{/^```/!p}' clone/docs/install.md)
 steps=${steps//\/opt\/xenbridge/$scratch/installed}
 steps=${steps//\/usr\/local\/sbin/$scratch/sbin}
 steps=${steps//xenbridge install/xenbridge install --root $scratch/root}
 mkdir sbin
+# What an earlier release has left in this clone must not be installed.
+mkdir -p clone/build/lib/os_vif_xenbridge
+touch clone/build/lib/os_vif_xenbridge/dead.py
 (cd clone && PATH=$scratch/sbin:$VENV/bin:$PATH bash -ec "$steps" >../install.log)
+[[ -z $(find installed -name dead.py) ]]
 [[ -x root/etc/xen/scripts/vif-xenbridge ]]
 installed/bin/pip uninstall --quiet --yes os-vif-xenbridge
 installed/bin/pip wheel --quiet --no-deps ./clone
