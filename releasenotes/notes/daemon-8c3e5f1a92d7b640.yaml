@@ -53,5 +53,4 @@ fixes:
   - |
     ``adopt`` reads each guest's file once, and not once for every guest.
   - |
-    ``xenbridge --version`` shows the true version. Release 1.1.0 called itself
-    1.0.0.
+    ``xenbridge --version`` shows the true version.

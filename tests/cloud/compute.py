@@ -3,6 +3,7 @@
 
 import contextlib
 import json
+import os
 import pathlib
 import re
 import time
@@ -16,7 +17,7 @@ INSTANCES = "/var/lib/nova/instances"
 NOVA = "nova-compute"
 AGENT = "neutron-openvswitch-agent"
 
-_GUIDE = pathlib.Path(__file__).parents[2] / "docs/nova-on-xen.md"
+_DOCS = pathlib.Path(__file__).parents[2] / "docs"
 _NOVA_LOG = f"/var/log/nova/{NOVA}.log"
 _AGENT_LOG = f"/var/log/neutron/{AGENT}.log"
 
@@ -35,8 +36,9 @@ printf '[Service]\\nUser=nova\\nTimeoutStopSec=5\\nExecStart=%s %s %s\\n' \\
     {NOVA} \\
     --config-file=/etc/nova/nova.conf \\
     --config-file=/etc/nova/nova-compute.conf >{NOVA}.service
-printf '[DEFAULT]\\ncompute_driver=libvirt.LibvirtDriver\\n' \\
+printf '[DEFAULT]\\ncompute_driver=xenbridge.XenDriver\\n' \\
     >/etc/nova/nova-compute.conf
+xenbridge install
 """
 
 retries = []
@@ -55,9 +57,10 @@ def await_slowly(condition, what):
     return commands.wait_until(after_a_pause, what, machine.PATIENCE)
 
 
-def guides_commands(containing):
-    """Return the block of commands in the guide that has this text."""
-    blocks = re.findall(r"```sh\n(.*?)```", _GUIDE.read_text(), re.DOTALL)
+def guides_commands(containing, page="nova-on-xen.md"):
+    """Return the block of commands in a page that has this text."""
+    text = (_DOCS / page).read_text()
+    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
     (block,) = (block for block in blocks if containing in block)
     return block
 
@@ -66,6 +69,7 @@ class Dom0(machine.Machine):
     """Nova and neutron come from their wheels."""
 
     IMAGE = "image"
+    USER = "admin"
 
     def __init__(self, emulator, name):
         super().__init__(emulator)
@@ -105,7 +109,7 @@ class Dom0(machine.Machine):
         self.install_packages(wheel)
         _, trunk = self._cards()
         self.vsctl("add-br", "br-phys", "--", "add-port", "br-phys", trunk)
-        self.run("sh", "-ec", guides_commands("xenbridge install"))
+        self.run("sh", "-ec", guides_commands("set-manager"))
         self.start_services()
 
     def install_packages(self, wheel):
@@ -118,7 +122,7 @@ class Dom0(machine.Machine):
 
     def configuration(self, file):
         return controller.configuration(
-            file, name=self.name, address=self.address
+            file, user=self.USER, name=self.name, address=self.address
         )
 
     def _cards(self):
@@ -247,13 +251,20 @@ class DebianDom0(Dom0):
     """Nova and neutron are Debian's own packages, under AppArmor."""
 
     IMAGE = "debian"
+    USER = controller.SERVICE_USER
+
+    def shell(self, commands):
+        """Run them as an operator would, in a clone."""
+        script = f"export DEBIAN_FRONTEND=noninteractive; cd /root\n{commands}"
+        return self.run("sh", "-ec", script)
 
     def install_packages(self, wheel):
-        self.write(f"/srv/wheels/{wheel.name}", wheel.read_bytes())
-        # The wheel stands in for the clone, and this folder for the index.
-        pip = guides_commands("pip install").replace(" .", " /srv/wheels/os*")
-        index = "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/srv/wheels"
-        self.run("env", *index, "sh", "-ec", pip)
+        self.run("apparmor_parser", "/etc/apparmor.d/usr.sbin.libvirtd")
+        self.run("mkdir", "/root/dist")
+        for deb in pathlib.Path(os.environ["XENBRIDGE_DEBS"]).glob("*.deb"):
+            self.write(f"/root/dist/{deb.name}", deb.read_bytes())
+        self.write("/etc/apt/apt.conf.d/yes", 'APT::Get::Assume-Yes "true";')
+        self.shell(guides_commands("apt install"))
         # Later lines win, so whatever else Debian sets stays in force.
         for path, file in (
             ("/etc/nova/nova.conf", "nova-compute"),
@@ -264,4 +275,3 @@ class DebianDom0(Dom0):
         ):
             text = self.configuration(file).replace("root_helper = env", "")
             self.run("tee", "--append", path, stdin=text.encode())
-        self.run("apparmor_parser", "/etc/apparmor.d/usr.sbin.libvirtd")

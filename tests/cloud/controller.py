@@ -16,10 +16,13 @@ import cliff.command
 from keystoneauth1 import identity, session
 from openstackclient import shell
 
+from os_vif_xenbridge.neutron import rights
 from os_vif_xenbridge.testing import commands
 from tests.support import services
 
 ADDRESS = "192.0.2.1"
+SERVICE_USER = "xenbridge"
+"""It has only the role service."""
 # Debian's nova.conf names this region, and the service "neutron".
 _REGION = "regionOne"
 _ETC = pathlib.Path(__file__).with_name("etc")
@@ -54,11 +57,21 @@ _CREDENTIALS = {"auth_type": "password", **_PASSWORD_LOGIN}
 LOGIN = {f"OS_{key.upper()}": text for key, text in _CREDENTIALS.items()}
 
 
-def configuration(*names, **values):
+def configuration(*names, user="admin", **values):
     """Join files of etc/, and fill in what they leave open."""
-    credentials = "\n".join(f"{k} = {v}" for k, v in _CREDENTIALS.items())
+    credentials = "\n".join(f"{k} = {v}" for k, v in _login_of(user).items())
     text = "".join((_ETC / f"{name}.conf").read_text() for name in names)
     return text.format(credentials=credentials, **values)
+
+
+def _login_of(user):
+    project = "admin" if user == "admin" else "service"
+    return _CREDENTIALS | {"username": user, "project_name": project}
+
+
+def openrc(user):
+    login = _login_of(user).items()
+    return "".join(f"export OS_{key.upper()}={text}\n" for key, text in login)
 
 
 def clouds_yaml():
@@ -117,10 +130,16 @@ class Controller:
         self._logs = logs
         # Nova's API looks for it beside nova.conf.
         shutil.copy(f"{sys.prefix}/etc/nova/api-paste.ini", directory)
+        (directory / "neutron.yaml").write_text(rights.policy(is_pool=False))
+        rpc = os.environ.get("XENBRIDGE_COMPUTE_RPC", "")
         for project in _APIS:
             self._config(project).write_text(
                 configuration(
-                    "common", project, directory=directory, prefix=sys.prefix
+                    "common",
+                    project,
+                    directory=directory,
+                    prefix=sys.prefix,
+                    compute_rpc=rpc,
                 )
             )
 
@@ -193,6 +212,10 @@ class Controller:
             openstack("endpoint", "create", region, kind, "public", url)
         # Nova and neutron call each other as this same user.
         openstack("role", "add", "--user=admin", "--project=admin", "service")
+        openstack("project", "create", "service")
+        openstack("user", "create", "--password=secret", SERVICE_USER)
+        user = f"--user={SERVICE_USER}"
+        openstack("role", "add", user, "--project=service", "service")
 
     def _config(self, project):
         name = "glance-api" if project == "glance" else project

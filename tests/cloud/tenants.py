@@ -84,17 +84,12 @@ class Network:
         )
 
 
-class Port:
-    def __init__(self, network, group, *options):
-        self.network = network
-        self.address = f"10.0.0.{next(_port_numbers)}"
-        created = ask(
-            *("port", "create", self.address, "--network", network.name),
-            *("--fixed-ip", f"ip-address={self.address}"),
-            *("--security-group", group, *options),
-        )
-        self.id = created["id"]
-        self.mac = created["mac_address"]
+class ExistingPort:
+    def __init__(self, network, port_id):
+        self.network, self.id = network, port_id
+        shown = self.show()
+        self.address = shown["fixed_ips"][0]["ip_address"]
+        self.mac = shown["mac_address"]
         self.device = naming.guest_device_name(self.id)
         self.uplink = naming.device_name("xbu", self.id)
 
@@ -109,6 +104,17 @@ class Port:
     def answers(self):
         """Ping it from its network's other machine."""
         return self.network.neighbour.ping(self.address, count=1) == 1
+
+
+class Port(ExistingPort):
+    def __init__(self, network, group, *options):
+        address = f"10.0.0.{next(_port_numbers)}"
+        created = ask(
+            *("port", "create", address, "--network", network.name),
+            *("--fixed-ip", f"ip-address={address}"),
+            *("--security-group", group, *options),
+        )
+        super().__init__(network, created["id"])
 
 
 class Guest:

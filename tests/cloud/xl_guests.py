@@ -3,7 +3,7 @@
 
 from tests.cloud import controller, tenants
 
-_FILE = """\
+FILE = """\
 name = "web1"
 type = "hvm"
 memory = 128
@@ -27,7 +27,7 @@ def start_web1(dom0, network, disk):
     )
     assert port.show()["status"] == "ACTIVE"
     dom0.run("cp", "/srv/pv.img", disk)
-    dom0.write("/tmp/web1.cfg", _FILE.format(disk=disk, vif=vif))
+    dom0.write("/tmp/web1.cfg", FILE.format(disk=disk, vif=vif))
     dom0.run("xl", "create", "/tmp/web1.cfg")
     guest = tenants.Guest([port])
     guest.await_network()

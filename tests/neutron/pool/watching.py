@@ -3,6 +3,7 @@
 
 import collections
 import contextlib
+import datetime
 import itertools
 import socket
 import struct
@@ -43,7 +44,7 @@ class Watch:
     """
 
     def __init__(self, pool, vm, peer, *senders, endpoint=None, speaks=False):
-        self.forbidden = collections.Counter()
+        self.forbidden = []
         self._pool, self._uuid, self._peer = pool, vm.uuid, peer
         self._arrivals = collections.defaultdict(list)
         self._turns, self._is_paused = 0, False
@@ -77,7 +78,7 @@ class Watch:
         self._thread.join()
         for raw in self._sockets.values():
             raw.close()
-        assert error or not self.forbidden
+        assert error or not self.forbidden, self.forbidden[:10]
 
     def await_open(self, seconds=90):
         """Return how long it took until each allowed frame had passed."""
@@ -159,7 +160,9 @@ class Watch:
                 frame.payload
             ):
                 if fault:
-                    self.forbidden[fault] += 1
+                    when = datetime.datetime.now().time().isoformat()
+                    route = getattr(sender, "name", "VM"), device.name
+                    self.forbidden.append((when, fault, *route))
                 elif not device.name.startswith("tap"):
                     self._arrivals[sender].append(time.monotonic())
 
