@@ -33,10 +33,7 @@ _ADMIN = "rule:admin_only"
 _OR_OWNER = " or (role:{} and project_id:%(project_id)s)"
 _DEFAULT_POLICY = {
     "get_agent": _ADMIN,
-    "get_network:provider:network_type": _ADMIN,
     "get_network:provider:physical_network": _ADMIN,
-    "get_network:provider:segmentation_id": _ADMIN,
-    "get_network:segments": _ADMIN,
     "get_security_group": _ADMIN
     + _OR_OWNER.format("reader")
     + " or rule:shared_security_group",
@@ -45,6 +42,12 @@ _DEFAULT_POLICY = {
 }
 _DEFAULT_POLICY_OF_A_POOL = {
     "delete_agent": _ADMIN,
+    "get_network:provider:network_type": _ADMIN,
+    "get_network:provider:segmentation_id": _ADMIN,
+    "get_network:segments": _ADMIN,
+    "get_network:tags": _ADMIN
+    + _OR_OWNER.format("reader")
+    + " or rule:shared or rule:external or rule:context_is_advsvc",
     "update_network:tags": _ADMIN + _OR_OWNER.format("member"),
 }
 

@@ -26,9 +26,9 @@ class Answer:
     host: str
     """This host's name in neutron."""
     has_live_agent: bool = True
-    may_write: bool = True
     mtu: int | None = None
     server_id: str = ""
+    may_write: bool = True
     asked_at: float = field(default=0, compare=False)
     """On the clock of `time.monotonic`."""
 
@@ -119,7 +119,7 @@ def _answers(
         None,
         neutron.host,
         view.has_live_agent,
-        neutron.may_write,
+        may_write=neutron.may_write,
         asked_at=asked_at,
     )
     missing = {*port_ids} - ports.keys()

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The manual on Debian 13: our packages, no pip, and no admin's credentials."""
+"""The manual on Debian 13, with no pip and no admin's credentials."""
 
 import json
 import re

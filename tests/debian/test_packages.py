@@ -90,9 +90,8 @@ def test_debians_nova_finds_the_driver():
 def test_apt_has_done_the_whole_set_up():
     assert shell("systemctl is-enabled xenbridge") == "enabled\n"
     assert shell("systemd-analyze verify xenbridge.service") == ""
-    shell(
-        "systemd-analyze security --offline=yes --threshold=40 xenbridge.service"
-    )
+    judge = "systemd-analyze security --offline=yes --threshold=40"
+    shell(f"{judge} xenbridge.service")
     rows = shell("xenbridge status -f value -c part -c state || true")
     assert "hotplug ok\n" in rows
     before = our_files(), SCRIPT.read_text()
