@@ -63,9 +63,7 @@ class Setup(base.Table):
             address, physnets, cloud
         )
         daemon = units.command(_ROOT, options.config_file, None)
-        outcomes = scripts.apply(
-            units.files(daemon, _ROOT), _ROOT, False, False
-        )
+        outcomes = scripts.apply(_files(daemon), _ROOT, False, False)
         units.systemctl("daemon-reload")
         rows = *steps, *outcomes, units.start(daemon)
         if any(result in (FAILED, SKIPPED) for _, result, _ in rows):
@@ -95,9 +93,13 @@ class Remove(base.Table):
             if gates.has_daemon():
                 raise exceptions.ConflictError("stop 'xenbridge daemon' first")
             steps = list(setup.remove(found, neutron))
-        outcomes = scripts.apply(units.files([], _ROOT), _ROOT, True, False)
+        outcomes = scripts.apply(_files([]), _ROOT, True, False)
         units.systemctl("daemon-reload")
         return *steps, *outcomes
+
+
+def _files(daemon: list[str]) -> list[scripts.File]:
+    return [*units.files(daemon, _ROOT), units.FOR_A_POOL]
 
 
 def _ask(prompt: str) -> str:

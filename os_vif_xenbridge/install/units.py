@@ -53,10 +53,10 @@ RestartSec=5
 RestartPreventExitStatus=2
 WatchdogSec=10min
 SyslogIdentifier=xenbridge
-# It changes devices, sends a RARP, and uses files that other users own. Only
-# a helper_command with sudo, and neutron's agents in a pool, change user.
-CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW CAP_DAC_OVERRIDE \\
-    CAP_SETUID CAP_SETGID
+# It changes devices, sends a RARP, and uses files that other users own.
+CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW CAP_DAC_OVERRIDE
+# To see the files of neutron's running agent, and for a helper_command's sudo.
+CapabilityBoundingSet=CAP_SYS_PTRACE CAP_SETUID CAP_SETGID
 NoNewPrivileges=yes
 # Nova's instances_path and the metrics' directory may be anywhere else.
 ProtectSystem=full
@@ -80,6 +80,15 @@ SystemCallArchitectures=native
 SystemCallFilter=@system-service
 SystemCallErrorNumber=EPERM
 """
+FOR_A_POOL = File(
+    f"{SERVICE_FILE}.d/pool.conf",
+    f"""\
+{SIGNATURE}
+[Service]
+# The privsep helpers of neutron's agents do not start without these.
+CapabilityBoundingSet=CAP_DAC_READ_SEARCH CAP_SYS_ADMIN
+""",
+)
 _COMMAND = f"""\
 {SIGNATURE}
 [Service]

@@ -12,7 +12,9 @@ _VARIABLES = "OS_AUTH_TYPE", "OS_AUTH_URL", "OS_CLIENT_CONFIG_FILE", "OS_CLOUD"
 
 def may_exist() -> bool:
     """Return False if openstacksdk would find none. It is slow to import."""
-    return any(map(os.getenv, _VARIABLES)) or any(map(os.path.exists, files()))
+    return any(map(os.getenv, _VARIABLES)) or any(
+        os.access(file, os.R_OK) for file in files()
+    )
 
 
 def files() -> list[str]:

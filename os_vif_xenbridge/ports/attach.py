@@ -53,7 +53,8 @@ class Nics:
     def attach(self, port: NeutronPort) -> list[Outcome]:
         guest, snapshot = self.guest, self.host.snapshot_of(port.id)
         has_it = bool(self._devices(snapshot, port.id))
-        self._require_nobody_elses(port)
+        if rival := self._rival(snapshot, port.id, port):
+            raise exceptions.ConflictError(f"port {port.id} {rival}")
         request = wanted.PlugRequest(port_id=port.id, mac="", name=guest.name)
         with (
             binding.completed(
@@ -96,29 +97,21 @@ class Nics:
 
     def detach(self, port_id: str) -> Outcome:
         guest, snapshot = self.guest, self.host.snapshot_of(port_id)
-        port, devices = (
-            self.neutron.port(port_id),
-            self._devices(snapshot, port_id),
-        )
-        is_defined = guest.is_defined_with(port_id)
-        if not (is_defined or devices or (port and self._is_named_by(port))):
+        port = self.neutron.port(port_id)
+        devices = self._devices(snapshot, port_id)
+        is_named = port and self._is_named_by(port)
+        if not (devices or is_named or guest.is_defined_with(port_id)):
             if port is None and port_id not in snapshot.port_ids:
                 return Outcome(port_id, "absent")
             raise exceptions.UsageError(
                 f"guest {guest.name!r} does not have port {port_id}"
             )
-        if port:
-            self._require_nobody_elses(port)
+        # A clone's file names the original's port.
+        rival = self._rival(snapshot, port_id, port)
+        if port and not rival:
             self.neutron.require_right_to_bind(port)
         try:
-            if is_defined:
-                guest.undefine(port_id, dry_run=True)
-            if self.dry_run:
-                return Outcome(port_id, "would-detach", self._free(port))
-            if devices:
-                guest.hot_unplug(port_id, devices[0].mac)
-            if is_defined:
-                guest.undefine(port_id, dry_run=False)
+            self._take_from_guest(port_id, devices)
         except UnsafeError as error:
             # The guest could not start with a port that no longer exists.
             advice = (
@@ -126,13 +119,27 @@ class Nics:
                 f"bridge={port_id} from it, and run this again"
             )
             return Outcome(port_id, SKIPPED, advice)
+        result = "would-detach" if self.dry_run else "detached"
+        if rival:
+            return Outcome(port_id, result, f"the port is kept: it {rival}")
         # An emulated card outlasts the hot-unplug, so this needs force.
         (unplugged,) = unplug.unplug(
-            self.host, snapshot, [port_id], force=True, dry_run=False
+            self.host, snapshot, [port_id], force=True, dry_run=self.dry_run
         )
         if unplugged.is_trouble:
             return unplugged
-        return Outcome(port_id, "detached", self._free(port))
+        return Outcome(port_id, result, self._free(port))
+
+    def _take_from_guest(
+        self, port_id: str, devices: list[GuestDevice]
+    ) -> None:
+        guest = self.guest
+        if is_defined := guest.is_defined_with(port_id):
+            guest.undefine(port_id, dry_run=True)
+        if devices and not self.dry_run:
+            guest.hot_unplug(port_id, devices[0].mac)
+        if is_defined:
+            guest.undefine(port_id, self.dry_run)
 
     def _free(self, port: NeutronPort | None) -> str:
         """Delete or unbind the port, and say which."""
@@ -152,32 +159,29 @@ class Nics:
     def _devices(
         self, snapshot: HostSnapshot, port_id: str
     ) -> list[GuestDevice]:
-        """Return the guest's devices on a port. Raise if another has any."""
+        """Return this guest's devices on a port."""
         nic, domain = snapshot.nics.get(port_id), self.guest.domain
-        if not (nic and nic.is_in_use):
+        if not (nic and domain):
             return []
-        users = {device.domain_uuid for device in nic.all_devices}
-        if not domain or users - {domain.uuid}:
-            raise exceptions.ConflictError(
-                f"port {port_id} is in use by {nic.user}"
-            )
-        return list(nic.all_devices)
+        return [d for d in nic.all_devices if d.domain_uuid == domain.uuid]
 
     def _is_named_by(self, port: NeutronPort) -> bool:
         domain = self.guest.domain
         names = self.guest.name, domain and domain.uuid
         return port.device_id in names
 
-    def _require_nobody_elses(self, port: NeutronPort) -> None:
-        binding.require_free(port, self.neutron.host)
-        is_its_own = self._is_named_by(port) or (
-            bindings.is_ours(port) and self.guest.is_defined_with(port.id)
-        )
-        if port.device_id and not is_its_own:
-            raise exceptions.ConflictError(
-                f"port {port.id} belongs to {port.device_id}: if that is no "
-                f"longer so, run 'openstack port unset --device {port.id}'"
-            )
+    def _rival(
+        self, snapshot: HostSnapshot, port_id: str, port: NeutronPort | None
+    ) -> str:
+        """Say who else has the port, or return ""."""
+        nic, own = snapshot.nics.get(port_id), self._devices(snapshot, port_id)
+        if nic and nic.is_in_use and not own:
+            return f"is in use by {nic.user}"
+        if port and port.host not in ("", self.neutron.host):
+            return f"is bound to {port.host}"
+        if port and port.device_id and not (own or self._is_named_by(port)):
+            return f"has the device_id {port.device_id}"
+        return ""
 
 
 @contextlib.contextmanager

@@ -61,7 +61,7 @@ def _bind(
     neutron: Neutron, port: NeutronPort, guest: str, seconds: float
 ) -> NeutronPort:
     def bind(port: NeutronPort) -> NeutronPort:
-        require_free(port, neutron.host)
+        _require_free(port, neutron.host)
         if _is_bound(port, neutron.host):
             return port
         return bindings.take(neutron, port, guest)
@@ -139,12 +139,12 @@ def _require_usable(
         raise exceptions.UsageError(
             f"port {port.id} has MAC address {port.mac}, not {request.mac}"
         )
-    require_free(port, host)
+    _require_free(port, host)
     if port.obstacle:
         raise exceptions.ConflictError(f"port {port.id} {port.obstacle}")
 
 
-def require_free(port: NeutronPort, host: str) -> None:
+def _require_free(port: NeutronPort, host: str) -> None:
     if port.host not in ("", host):
         raise exceptions.ConflictError(
             f"port {port.id} is bound to {port.host}, and this is {host}: if "

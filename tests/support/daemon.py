@@ -3,14 +3,22 @@
 
 import contextlib
 import pathlib
+import re
 import resource
 import socket
 import tempfile
 
 from prometheus_client import parser
 
+from os_vif_xenbridge.install import units
 from os_vif_xenbridge.testing import commands
 from tests.support import services
+
+_CAPABILITIES = re.findall(r"CAP_(\w+)", units.packages_unit().text)
+_AS_IN_THE_UNIT = (
+    *("setpriv", "--no-new-privs", "--bounding-set"),
+    ",+".join(["-all", *_CAPABILITIES]).lower(),
+)
 
 
 class Daemon(services.Service):
@@ -24,6 +32,10 @@ class Daemon(services.Service):
         self.systemd.bind(self._notify)
         self.systemd.settimeout(60)
         command = [*xenbridge.argv, "daemon", "--textfile", self.textfile]
+        python = next(
+            n for n, w in enumerate(command) if "bin/python" in str(w)
+        )
+        command[python:python] = _AS_IN_THE_UNIT
         super().__init__(
             "daemon", directory, command, NOTIFY_SOCKET=self._notify
         )

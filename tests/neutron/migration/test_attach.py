@@ -83,6 +83,23 @@ def test_an_operators_port_and_a_stopped_guest(net, source, guest):
     assert (kept["binding:host_id"], kept["device_owner"]) == ("", "")
 
 
+def test_a_clone_loses_only_its_line(net, source, guest):
+    source.run("xl", "destroy", guest.name)
+    (port_id,) = source.xenbridge.results(
+        "attach", guest.name, "--network", net.id
+    )
+    clone = guest.file.with_name("clone.cfg")
+    clone.write_text(guest.file.read_text().replace(guest.name, "clone"))
+    before = everything(source, guest)
+
+    assert f"has the device_id {guest.name}" in source.xenbridge.error(
+        "attach", "clone", "--port", port_id, status=1
+    )
+    source.xenbridge("detach", "clone", port_id)
+    assert len(nics_in(clone)) == 1
+    assert everything(source, guest) == before
+
+
 def test_a_refusal_or_a_failure_leaves_nothing(net, boot, source, guest):
     other, xenbridge = boot(), source.xenbridge
     before = everything(source, guest)
@@ -93,7 +110,7 @@ def test_a_refusal_or_a_failure_leaves_nothing(net, boot, source, guest):
         ((*on_net, "--security-group", "typo"), 2, "no security group"),
         ((*on_net, "--project", "typo"), 2, "give its id"),
         (("attach", guest.name, "--port", other.port.id), 1, "in use by"),
-        (("detach", guest.name, other.port.id), 1, "in use by"),
+        (("detach", guest.name, other.port.id), 2, "does not have"),
     ):
         assert cause in xenbridge.error(*words, status=status)
     with source.failing_at("plugging"):
