@@ -63,6 +63,7 @@ ProtectSystem=full
 ReadOnlyPaths=-/root -/var/lib/dpkg -/var/spool
 InaccessiblePaths=-/etc/ssl/private -/run/dbus -/run/systemd/private
 PrivateIPC=yes
+PrivateMounts=yes
 ProtectClock=yes
 ProtectControlGroups=yes
 ProtectHostname=yes
@@ -78,6 +79,7 @@ RestrictSUIDSGID=yes
 LockPersonality=yes
 SystemCallArchitectures=native
 SystemCallFilter=@system-service
+SystemCallFilter=~@resources
 SystemCallErrorNumber=EPERM
 """
 FOR_A_POOL = File(
