@@ -31,7 +31,7 @@ def everything(host, guest):
     return (
         guest.file.read_text(),
         host.ovs.ports("br-int"),
-        ports_of(guest.name),
+        {p["id"]: p["binding:host_id"] for p in ports_of(guest.name)},
     )
 
 

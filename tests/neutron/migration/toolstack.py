@@ -305,7 +305,7 @@ def detach_last_nic(word, mac):
         raise Failure(f"Unknown device {mac}")
     domain.script(number, "offline")
     run("ip", "link", "delete", f"vif{domain.domid}.{number}")
-    run("xenstore-rm", f"backend/vif/{domain.domid}/{number}")
+    run("xenstore-write", f"backend/vif/{domain.domid}/{number}/online", 0)
     domain.guest["nics"].pop()
     domain.show(RUNNING)
 
