@@ -115,6 +115,11 @@ def test_the_hardened_daemon_does_its_jobs(host, web1):
     print(score := host.shell("systemd-analyze security xenbridge | tail -1"))
     assert float(re.search(r"\d\.\d", score)[0]) <= 4
     (port,) = web1.ports
+    # A move needs xl.
+    drop_in = "/run/systemd/system/xenbridge.service.d"
+    host.run("mkdir", drop_in)
+    host.write(f"{drop_in}/xl.conf", "[Service]\nExecStartPre=xl list web1\n")
+    host.shell("systemctl daemon-reload; systemctl restart xenbridge")
     # A veth needs its privsep helper.
     host.vsctl("set", "Interface", port.uplink, "ingress_policing_rate=99999")
     compute.await_slowly(lambda: port.uplink in host.links(), "a veth link")

@@ -70,7 +70,7 @@ class TestStartUp(cloud.Cloud):
 
         def older(interface):
             real(interface)
-            del interface.managed
+            vars(interface).pop("managed", None)
 
         self.patch_in(
             "nova.virt.libvirt.config.LibvirtConfigGuestInterface.__init__",

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Nova 33, the last release with Linux bridge VIFs."""
+"""Linux bridge VIFs, which nova has up to release 33."""
 
 import pytest
 

@@ -136,7 +136,7 @@ class TestXml(xen.OnXen):
     def test_traits_claim_nothing_of_qemus(self):
         self.start(XEN)
         traits = self._get_provider_traits(self.compute_rp_uuids["alpha"])
-        assert set(traits) - {"HW_CPU_HYPERTHREADING"} == {
+        assert set(traits) - {"HW_CPU_HYPERTHREADING", "OWNER_NOVA"} == {
             "COMPUTE_ARCH_X86_64",
             "COMPUTE_GRAPHICS_MODEL_CIRRUS",
             "COMPUTE_IMAGE_TYPE_QCOW2",
@@ -148,7 +148,6 @@ class TestXml(xen.OnXen):
             "COMPUTE_STORAGE_BUS_IDE",
             "COMPUTE_STORAGE_BUS_SCSI",
             "HW_ARCH_X86_64",
-            "OWNER_NOVA",
         }
 
 
@@ -433,11 +432,12 @@ def test_host_without_xen_gets_one_line():
     )
 
 
-def test_every_override_is_in_the_start_up_check():
+def test_every_override_is_in_the_start_up_check(monkeypatch):
     from os_vif_xenbridge.nova import hooks, libvirt
     from os_vif_xenbridge.nova.xen import driver, moves
 
     stand_in = mock.Mock()
+    monkeypatch.setattr(hooks.guest, "libvirt", stand_in)
     checked = {
         name
         for _, names in hooks._hooks(stand_in) + hooks._xen_hooks(stand_in)

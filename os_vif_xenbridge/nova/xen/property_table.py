@@ -62,6 +62,10 @@ RULES = {
     "hw_input_bus": _preference("a PS/2 keyboard"),
     "hw_ipxe_boot": _preference("a boot from its disk"),
     "hw_machine_type": _preference("Xen's own machine", "xenfv"),
+    # Nova 31 accepts these three misspelt names.
+    "hw_max_cpu_cores": _TOPOLOGY,
+    "hw_max_cpu_sockets": _TOPOLOGY,
+    "hw_max_cpu_threads": _TOPOLOGY,
     "hw_pmu": _preference("no performance counters"),
     "hw_pointer_model": _preference("a PS/2 mouse", "usbtablet"),
     "hw_qemu_guest_agent": _preference("no channel for the agent"),
