@@ -83,6 +83,15 @@ def test_an_operators_port_and_a_stopped_guest(net, source, guest):
     assert (kept["binding:host_id"], kept["device_owner"]) == ("", "")
 
 
+def test_a_port_that_we_bind_names_its_guest(net, boot, source):
+    by_script, by_hand = net.unbound_port(), net.unbound_port()
+    guest = boot([by_script])
+    plug = "plug", "--from-neutron", "--port", by_hand.id
+    source.xenbridge(*plug, "--name", guest.name)
+    named = {port["id"] for port in ports_of(guest.name)}
+    assert named == {by_script.id, by_hand.id}
+
+
 def test_a_clone_loses_only_its_line(net, source, guest):
     source.run("xl", "destroy", guest.name)
     (port_id,) = source.xenbridge.results(
