@@ -114,11 +114,10 @@ class Plug(base.HostCommand):
     def _plug_from_neutron(
         self, request: wanted.PlugRequest, args: argparse.Namespace
     ) -> Wiring:
-        neutron = self.neutron()
-        seconds = self.host.settings.timeout
-        completed = binding.completed(neutron, request, seconds, args.dry_run)
+        neutron, settings = self.neutron(), self.host.settings
+        completed = binding.completed(neutron, request, settings, args.dry_run)
         with completed as (request, bound):
-            if self.host.settings.xenapi_url and not request.instance_id:
+            if settings.xenapi_url and not request.instance_id:
                 request = self._with_vm(request)
             plug = wanted.plug_for(self.host, request, bound)
             wiring = self._plug(plug, args.dry_run)

@@ -10,7 +10,7 @@ import random
 import time
 
 from os_vif_xenbridge.conf.settings import Settings
-from os_vif_xenbridge.neutron import bindings, hostname
+from os_vif_xenbridge.neutron import hostname
 from os_vif_xenbridge.neutron.client import Neutron, NeutronPort
 from os_vif_xenbridge.neutron.hostname import Agent
 
@@ -66,9 +66,8 @@ class View:
 
 
 def server_id(port: NeutronPort, settings: Settings) -> str:
-    """Return the port's ``device_id``, if that may be a server of nova's."""
-    is_novas = settings.compute_driver and not bindings.is_ours(port)
-    return port.device_id if is_novas else ""
+    """Return the port's ``device_id``, if this host runs nova-compute."""
+    return port.device_id if settings.compute_driver else ""
 
 
 def of_host(

@@ -58,7 +58,7 @@ class Nics:
         request = wanted.PlugRequest(port_id=port.id, mac="", name=guest.name)
         with (
             binding.completed(
-                self.neutron, request, self.host.settings.timeout, self.dry_run
+                self.neutron, request, self.host.settings, self.dry_run
             ) as (request, bound),
             contextlib.ExitStack() as undo,
         ):

@@ -10,6 +10,7 @@ import logging
 from typing import TypeVar
 
 from os_vif_xenbridge import exceptions
+from os_vif_xenbridge.conf.settings import Settings
 from os_vif_xenbridge.deadline import Deadline
 from os_vif_xenbridge.host import Host
 from os_vif_xenbridge.model import naming
@@ -28,17 +29,17 @@ _MAX_PAUSE = 0.5
 
 @contextlib.contextmanager
 def completed(
-    neutron: Neutron, request: PlugRequest, seconds: float, dry_run: bool
+    neutron: Neutron, request: PlugRequest, settings: Settings, dry_run: bool
 ) -> Iterator[tuple[PlugRequest, NeutronPort | None]]:
     """Bind the port, and yield the filled-in request and the bound port.
 
     If the block fails, the port is as it was.
-
-    :param seconds: how long to retry the binding, and its undo.
     """
     before = port = existing(neutron, request.port_id)
     _require_usable(port, request, neutron.host)
-    guest = request.name or request.instance_id or ""
+    # Beside nova, the instance's UUID would make it look like a server's port.
+    uuid = "" if settings.compute_driver else request.instance_id
+    guest, seconds = request.name or uuid or "", settings.timeout
     is_changed = not _is_bound(port, neutron.host)
     if dry_run and not port.host:
         LOG.info("would bind port %s to %s", port.id, neutron.host)
