@@ -282,12 +282,12 @@ class Neutron:
         listed = self._having("ports", "id", port_ids, fields="id")
         # A list can be short for many reasons, so it only saves requests.
         unlisted = set(port_ids) - {each.get("id") for each in listed}
-        if unlisted and not self.shows_all_ports():
+        if (deleted := self.not_found(sorted(unlisted))) is None:
             raise exceptions.UsageError(
                 "neutron shows no port at all, so it is unknown whether these "
                 "credentials can see every project's: use 'xenbridge unplug'"
             )
-        return self.not_found(sorted(unlisted))
+        return deleted
 
     def mtus(self, network_ids: Collection[str]) -> dict[str, int]:
         """Return the MTU of each of these networks that has one."""
@@ -367,13 +367,17 @@ class Neutron:
             if reply.status_code != 404:
                 require_ok(reply)
 
-    def not_found(self, port_ids: Sequence[str]) -> set[str]:
+    def not_found(self, port_ids: Sequence[str]) -> set[str] | None:
         """Ask for each port, and return those that surely do not exist.
 
-        Neutron also answers "not found" for a port that we may not see.
+        Neutron also answers "not found" for a port that we may not see. So
+        return None if it shows no port at all.
         """
         missing = {each for each in port_ids if self._show(each) is None}
-        return missing if missing and self.shows_all_ports() else set()
+        is_sure = (
+            not missing or missing != {*port_ids} or self.shows_all_ports()
+        )
+        return missing if is_sure else None
 
     def _show(self, port_id: str) -> NeutronPort | None:
         with asking(f"show port {port_id}"):

@@ -142,4 +142,4 @@ def _deleted(
     unsure = sorted(missing - confirmed)
     if last and len(unsure) > _MAX_DELETION_CHECKS:
         unsure = random.sample(unsure, _MAX_DELETION_CHECKS)
-    return confirmed | neutron.not_found(unsure)
+    return confirmed | (neutron.not_found(unsure) or set())

@@ -75,9 +75,9 @@ def bandwidth_limit(megabits, direction):
     return policy
 
 
-def security_group():
+def security_group(name="test"):
     """Return the id of a group that lets in pings and `OPEN_PORT` alone."""
-    group = create("security-groups", "security_group", name="test")["id"]
+    group = create("security-groups", "security_group", name=name)["id"]
     one_port = dict.fromkeys(
         ("port_range_min", "port_range_max"), traffic.OPEN_PORT
     )

@@ -72,5 +72,5 @@ def test_seeing_agents_does_not_prove_seeing_ports(proxy, deleted, xenbridge):
             return super()._forward(body)
 
     proxy.RequestHandlerClass = OnlyAgentsAreOpen
-    assert xenbridge.results(*GC) == {}
+    assert "shows no port at all" in xenbridge.error(*GC, status=2)
     assert len(xenbridge.json("list")) == 4

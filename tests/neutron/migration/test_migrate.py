@@ -66,24 +66,24 @@ def test_the_commands_of_the_manual(make_network, source, target):
     def run(page, containing):
         blocks = (DOCS / page).read_text().split("```")[1::2]
         (block,) = (each for each in blocks if containing in each)
-        lines = block.splitlines()[1:]
-        if block.startswith("console"):
-            lines = [line[2:] for line in lines if line.startswith("# ")]
-        script = "\n".join(lines)
-        return source.run(
-            "env", "OS_CLOUD=c", "sh", "-ec", script, timeout=300
-        )
+        source.run("sh", "-ec", block.partition("\n")[2], timeout=300)
 
     net = make_network(name="tenant")
-    printed = run("xen.md", "openstack port create")
+    group = tenants.security_group("web")
+    file = source.root / "etc/xen/web1.cfg"
+    file.write_text('name = "web1"\n')
+    run("xen.md", "xenbridge attach")
     (made,) = tenants.call("GET", f"ports?name=web1&network_id={net.id}")
-    line = re.search(r'vif = \["(.*)"\]', printed)[1]
+    assert made["security_groups"] == [group]
+    line = re.search(r'vif = \["(.*)"\]', file.read_text())[1]
     guest = guests.Guest([tenants.as_nova_sees(made)], "web1")
     guest.config["nics"] = [dict(pair.split("=") for pair in line.split(","))]
     with contextlib.closing(guest):
         guest.start(source)
         traffic.await_ping(guest.device, net.peer)
-        assert " active " in run("xen.md", "xenbridge check")
+        assert (
+            source.xenbridge.by_port("list")[made["id"]]["state"] == "active"
+        )
 
         run("migration.md", "--dry-run")
         assert (source.domains(), list(target.domains())) == ({}, ["web1"])
