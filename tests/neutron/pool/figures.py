@@ -163,7 +163,7 @@ def measure_events(pool, net, group, meter):
 def test_the_cost_of_an_event(bare_pool, neutron, group):
     pool = bare_pool
     pool.xapi.seconds_of_a_copy = SECONDS_OF_A_COPY
-    net = rig.Network(pool.switch, "tenants", 1500)
+    net = rig.Network(pool.switch, "tenants", 1500, end="203.0.115.254")
     for _ in range(MEMBERS):
         pool.add_member()
     pool.xenbridge(

@@ -36,9 +36,12 @@ def page_blocks():
 
 
 class Network:
-    """One of neutron's, with a machine on the physical network."""
+    """One of neutron's, with a machine on the physical network.
 
-    def __init__(self, switch, name, vlan, **fields):
+    :param end: of its addresses. A stand-in's own stack knows only a /24.
+    """
+
+    def __init__(self, switch, name, vlan, end="203.0.113.254", **fields):
         segment = {"network_type": "vlan", "physical_network": "physnet"}
         segment["segmentation_id"] = vlan
         fields |= {f"provider:{key}": value for key, value in segment.items()}
@@ -52,9 +55,7 @@ class Network:
             ip_version=4,
             cidr="203.0.112.0/22",
             gateway_ip="203.0.113.1",
-            allocation_pools=[
-                {"start": "203.0.113.2", "end": "203.0.115.254"}
-            ],
+            allocation_pools=[{"start": "203.0.113.2", "end": end}],
         )
         self.peer = guests.neighbour(
             switch, vlan, "203.0.113.1", bridge=members.SWITCH
