@@ -41,7 +41,7 @@ class Trimmer(threads.Task):
                     for log in _logs(str(status), status.stat().st_mtime_ns):
                         _trim(log)
                 self._failures.succeeded(status)
-            except (OSError, ElementTree.ParseError) as error:
+            except OSError as error:
                 what = f"Cannot trim the console log of {status.stem}"
                 self._failures.failed(status, what, error)
 
@@ -49,7 +49,10 @@ class Trimmer(threads.Task):
 @functools.lru_cache(_MAX_GUESTS)
 def _logs(status: str, version: int) -> list[str]:
     """Return the log of a running guest, if nova has defined the guest."""
-    guest = ElementTree.parse(status)
+    try:
+        guest = ElementTree.parse(status)
+    except ElementTree.ParseError as error:
+        raise OSError(f"{status} is not XML: {error}") from None
     metadata = guest.iterfind("domain/metadata/*")
     if not any(domains.NOVAS_NAMESPACE in each.tag for each in metadata):
         return []

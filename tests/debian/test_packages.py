@@ -92,7 +92,10 @@ def test_apt_has_done_the_whole_set_up():
     assert shell("systemd-analyze verify xenbridge.service") == ""
     judge = "systemd-analyze security --offline=yes --threshold=40"
     shell(f"{judge} xenbridge.service")
-    rows = shell("xenbridge status -f value -c part -c state || true")
+    rows = shell(
+        "mount -t sysfs sysfs /sys; "
+        "xenbridge status -f value -c part -c state || true"
+    )
     assert "hotplug ok\n" in rows
     before = our_files(), SCRIPT.read_text()
     shell("xenbridge install")
