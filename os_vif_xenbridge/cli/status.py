@@ -51,14 +51,14 @@ class Status(base.Table):
                 files.plugins_ovsdb(),
             ),
         )
+        parts.append(status.PartStatus("hotplug", *hotplug.status()))
+        parts.append(status.PartStatus("daemon", *daemon_status.status()))
         settings = self.host.settings
         neutron = neutron_status.status(
             Access.briefly(settings, self.app.options.os_cloud),
             has_nova=bool(settings.compute_driver),
         )
         parts.append(status.PartStatus("neutron", *neutron))
-        parts.append(status.PartStatus("hotplug", *hotplug.status()))
-        parts.append(status.PartStatus("daemon", *daemon_status.status()))
         if mistakes := files.misspellings():
             detail = ". ".join(mistakes)
             parts.append(status.PartStatus("options", "warning", detail))

@@ -34,9 +34,9 @@ from os_vif_xenbridge.testing import ports
 
 nova.conf.CONF(["--config-file", sys.argv[1]])
 nova.objects.register_all()
+os_vif.initialize()
 driver = importutils.import_class(f"nova.virt.{nova.conf.CONF.compute_driver}")
 print(driver.__module__)
-os_vif.initialize()
 for number, kind in enumerate(sys.argv[2:], 1):
     ports.port(number, kind).plug()
 """

@@ -4,8 +4,11 @@
 import gc
 import logging
 
+from eventlet import patcher
+import greenlet
 import pytest
 
+from os_vif_xenbridge.testing import sandbox
 from tests.nova import hypervisors
 
 pytest.register_assert_rewrite(
@@ -16,8 +19,28 @@ pytest.register_assert_rewrite(
 )
 
 
+def keep_namespaces_with_green_threads():
+    """They share one real thread, and so would share its namespace."""
+    # Eventlet's own functions would switch threads.
+    os = patcher.original("os")
+    here, entered = "/proc/thread-self/ns/net", {}
+    home = os.open(here, os.O_RDONLY)
+
+    def on_switch(event, threads):
+        leaving, coming = threads
+        if not os.path.samestat(os.stat(here), os.stat(home)):
+            entered[leaving] = os.open(here, os.O_RDONLY)
+            sandbox.libc_call("setns", home, sandbox.CLONE_NEWNET)
+        if away := entered.pop(coming, None):
+            sandbox.libc_call("setns", away, sandbox.CLONE_NEWNET)
+            os.close(away)
+
+    greenlet.settrace(on_switch)
+
+
 @pytest.fixture(scope="session")
 def both_hypervisors(tmp_path_factory):
+    keep_namespaces_with_green_threads()
     with (
         hypervisors.local("alpha") as alpha,
         hypervisors.remote("beta", tmp_path_factory.mktemp("beta")) as beta,

@@ -25,4 +25,5 @@ run_tests tests/nova --ignore "$LINUX_BRIDGE" "$@"
 need_nova nova31 'nova==31.0.0' 'os-vif==4.1.*'
 # This release, as on Debian 13, runs on eventlet, and has Linux bridge.
 export OS_NOVA_DISABLE_EVENTLET_PATCHING=0
-run_tests tests/nova --ignore tests/nova/test_nova_install.py "$@"
+# The Linux bridge tests repeat the scenarios of test_nova_ovs.py.
+run_tests tests/nova --ignore-glob '*_install.py' --ignore-glob '*_ovs.py' "$@"
