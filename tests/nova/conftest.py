@@ -3,8 +3,9 @@
 
 import gc
 import logging
+import os
+import posix
 
-from eventlet import patcher
 import greenlet
 import pytest
 
@@ -21,19 +22,18 @@ pytest.register_assert_rewrite(
 
 def keep_namespaces_with_green_threads():
     """They share one real thread, and so would share its namespace."""
-    # Eventlet's own functions would switch threads.
-    os = patcher.original("os")
     here, entered = "/proc/thread-self/ns/net", {}
-    home = os.open(here, os.O_RDONLY)
+    # Eventlet's os.open and os.close would switch threads.
+    home = posix.open(here, os.O_RDONLY)
 
     def on_switch(event, threads):
         leaving, coming = threads
         if not os.path.samestat(os.stat(here), os.stat(home)):
-            entered[leaving] = os.open(here, os.O_RDONLY)
+            entered[leaving] = posix.open(here, os.O_RDONLY)
             sandbox.libc_call("setns", home, sandbox.CLONE_NEWNET)
         if away := entered.pop(coming, None):
             sandbox.libc_call("setns", away, sandbox.CLONE_NEWNET)
-            os.close(away)
+            posix.close(away)
 
     greenlet.settrace(on_switch)
 
