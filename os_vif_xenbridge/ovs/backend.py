@@ -339,6 +339,10 @@ class OvsBackend:
     ) -> None:
         query = functools.partial(detour.flows, wiring, seconds, has_left)
         flows = self._read(query, deadline) if seconds else []
+        if seconds and not flows:
+            # The agent has just taken the uplink away. It still delivers to
+            # it until its next round, so the present detour must stay.
+            return
         cookie = detour.cookie(wiring.port_id)
         with _naming(f"port {wiring.port_id}"):
             self.datapath.set_flows(
