@@ -10,8 +10,9 @@ is_narrowed=$#
 function run_tests {
     local status=0
     # Nova must choose its kind of thread before anything else is imported.
-    pytest_in_sandbox -q -p nova.tests.functional --disable-warnings \
-        --tb short --timeout 600 "$@" || status=$?
+    # Release 32 does that in the second module, and the others in the first.
+    pytest_in_sandbox -q -p nova.tests.functional -p nova.test \
+        --disable-warnings --tb short --timeout 600 "$@" || status=$?
     # 5 means that -k left nothing for this release.
     ((status == 5 && is_narrowed)) || return "$status"
 }
