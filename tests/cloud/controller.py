@@ -131,7 +131,7 @@ class Controller:
         # Nova's API looks for it beside nova.conf.
         shutil.copy(f"{sys.prefix}/etc/nova/api-paste.ini", directory)
         (directory / "neutron.yaml").write_text(rights.policy(is_pool=False))
-        rpc = os.environ.get("XENBRIDGE_COMPUTE_RPC", "")
+        rpc = os.environ.get("XENBRIDGE_COMPUTE_RPC")
         for project in _APIS:
             self._config(project).write_text(
                 configuration(
@@ -139,7 +139,7 @@ class Controller:
                     project,
                     directory=directory,
                     prefix=sys.prefix,
-                    compute_rpc=rpc,
+                    rpc_pin=f"compute = {rpc}" if rpc else "",
                 )
             )
 
