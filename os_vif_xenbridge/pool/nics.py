@@ -115,8 +115,7 @@ class Nics:
 
     def _facts(self, key: NicKey, asks_neutron: bool = False) -> decide.Facts:
         pool, network = self._xapi().records, self.networks.get(key.bridge)
-        vifs = pool.vifs_with(key)
-        if network is None and vifs and asks_neutron:
+        if network is None and asks_neutron and pool.vifs_with(key):
             # A list can be short for many reasons, so nothing changes.
             raise exceptions.UnavailableError(
                 f"neutron does not show the network of bridge {key.bridge}"
@@ -124,6 +123,10 @@ class Nics:
         if network and asks_neutron:
             self._read_port(key, network)
         port = self.ports.get(key)
+        # A holder that had changed in between would lose its port to a copy.
+        with pool.unchanging():
+            vifs = pool.vifs_with(key)
+            holder = _holder(port, pool) if port else None
         if not any(vif.vm.target for vif in vifs):
             self.unshared.discard(key)
         owner = actions.Owner.of(port, self._config.uuid)
@@ -140,7 +143,7 @@ class Nics:
             vifs=vifs,
             network=network,
             port=port,
-            holder=_holder(port, pool) if port else None,
+            holder=holder,
             groups=groups,
             can_share=key not in self.unshared,
             now=datetime.datetime.now(datetime.timezone.utc),

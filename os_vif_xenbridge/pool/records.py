@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+import contextlib
 import re
 import threading
 from typing import Any, NamedTuple
@@ -95,6 +96,10 @@ class Records:
             for each in changes:
                 self._store(each)
             return before.union(*map(self._keys_of, changes))
+
+    def unchanging(self) -> contextlib.AbstractContextManager[object]:
+        """Hold events back, so that several lookups show one moment."""
+        return self._lock
 
     def has_counts(self, counts: dict[str, Any]) -> bool:
         """Return False if XAPI has forgotten to tell us of a deletion."""
