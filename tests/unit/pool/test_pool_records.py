@@ -6,9 +6,10 @@ import types
 import pytest
 
 from os_vif_xenbridge import exceptions
-from os_vif_xenbridge.neutron.client import NeutronNetwork
-from os_vif_xenbridge.pool import checks, findings, networks, records
+from os_vif_xenbridge.neutron.client import NeutronNetwork, NeutronPort
+from os_vif_xenbridge.pool import checks, findings, networks, nics, records
 from os_vif_xenbridge.pool import xapi as pool_xapi
+from os_vif_xenbridge.pool.placements import Placements
 from os_vif_xenbridge.testing import loading
 from tests.support.xapi import fake
 
@@ -152,3 +153,43 @@ def test_only_a_vm_with_no_filtered_nic_is_a_finding(pool, xapi):
 def test_an_old_member_is_refused(printed, cause):
     with pytest.raises(exceptions.ConflictError, match=f"xcp1 needs {cause}"):
         checks.require_versions("xcp1", printed)
+
+
+def test_a_vm_that_changes_while_neutron_answers_keeps_its_port(pool, xapi):
+    api, key = (
+        pool.session().xenapi,
+        records.NicKey(BRIDGE, "06:00:00:00:00:01"),
+    )
+    vms = [pool.add_vm(name) for name in ("one", "two")]
+    fields = {"network": offer(xapi, NETWORK), "device": "0", "MAC": key.mac}
+    fields |= {"MTU": "1500", "other_config": {}}
+    fields |= {"qos_algorithm_type": "", "qos_algorithm_params": {}}
+    for vm in vms:
+        api.VIF.create(fields | {"VM": vm})
+    xapi.follow()
+    # Of two VMs with no port, the one with the lower UUID would get it.
+    copy, original = sorted(vms, key=api.VM.get_uuid)
+
+    def port_on(*_):
+        api.VM.set_name_label(original, "renamed")
+        xapi.follow()
+        return NeutronPort(
+            id=ID,
+            mac=key.mac,
+            device_id=api.VM.get_uuid(original),
+            device_owner="compute:xenbridge:pool:made",
+        )
+
+    neutron = types.SimpleNamespace(port_on=port_on)
+    placements = Placements(print, print)
+    worker = nics.Nics(
+        types.SimpleNamespace(uuid="pool", members=()),
+        types.SimpleNamespace(client=lambda: neutron),
+        placements,
+        lambda: xapi,
+    )
+    worker.networks = {BRIDGE: NETWORK}
+    worker.work_on(key)
+    assert worker.obstacles == {}
+    closed = [vif.vm.uuid for vif in placements.closed()]
+    assert closed == [api.VM.get_uuid(copy)]
