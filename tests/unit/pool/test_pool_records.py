@@ -156,16 +156,11 @@ def test_an_old_member_is_refused(printed, cause):
 
 
 def test_a_vm_that_changes_while_neutron_answers_keeps_its_port(pool, xapi):
-    api, key = (
-        pool.session().xenapi,
-        records.NicKey(BRIDGE, "06:00:00:00:00:01"),
-    )
+    api, network = pool.session().xenapi, offer(xapi, NETWORK)
+    key = records.NicKey(BRIDGE, "06:00:00:00:00:01")
     vms = [pool.add_vm(name) for name in ("one", "two")]
-    fields = {"network": offer(xapi, NETWORK), "device": "0", "MAC": key.mac}
-    fields |= {"MTU": "1500", "other_config": {}}
-    fields |= {"qos_algorithm_type": "", "qos_algorithm_params": {}}
     for vm in vms:
-        api.VIF.create(fields | {"VM": vm})
+        pool.add_vif(vm, network, mac=key.mac)
     xapi.follow()
     # Of two VMs with no port, the one with the lower UUID would get it.
     copy, original = sorted(vms, key=api.VM.get_uuid)
