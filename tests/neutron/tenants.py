@@ -13,6 +13,8 @@ from tests.support import traffic
 
 PHYSICAL_BRIDGE = "br-phys"
 _REMOTE_ADDRESS = "192.0.2.1"
+# Neutron picks addresses at random, so those above these are left to tests.
+_ALLOCATED = {"start": "192.0.2.2", "end": "192.0.2.249"}
 
 _numbers = itertools.count(1)
 
@@ -113,6 +115,7 @@ class Network:
             ip_version=4,
             cidr="192.0.2.0/24",
             gateway_ip=_REMOTE_ADDRESS,
+            allocation_pools=[_ALLOCATED],
             enable_dhcp=False,
         )
         self.peer_port = self.open_port()

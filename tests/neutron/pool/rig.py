@@ -38,10 +38,11 @@ def page_blocks():
 class Network:
     """One of neutron's, with a machine on the physical network.
 
-    :param end: of its addresses. A stand-in's own stack knows only a /24.
+    :param end: of the addresses that neutron picks from, at random. Those
+        above it are left to tests. A stand-in's own stack knows only a /24.
     """
 
-    def __init__(self, switch, name, vlan, end="203.0.113.254", **fields):
+    def __init__(self, switch, name, vlan, end="203.0.113.249", **fields):
         segment = {"network_type": "vlan", "physical_network": "physnet"}
         segment["segmentation_id"] = vlan
         fields |= {f"provider:{key}": value for key, value in segment.items()}

@@ -317,7 +317,7 @@ def test_an_operators_port_gives_the_address_and_stays(
     port = tenants.create(
         *("ports", "port"),
         network_id=net.id,
-        fixed_ips=[{"ip_address": "203.0.113.200"}],
+        fixed_ips=[{"ip_address": "203.0.113.250"}],
         security_groups=[group["id"]],
     )
     vm = new_vm("chosen", "backup", mac=port["mac_address"].upper())
@@ -363,7 +363,7 @@ def test_a_reset_reaches_no_other_vlan_and_no_dom0(
     guarded = ["br-int", "br-xb0", "br-xbl", f"xbn{net.id[:11]}"]
     for bridge in guarded:
         xcp1.ovs.namespace.run("ip", "link", "set", bridge, "up")
-    source = traffic.Endpoint(waiting[0].devices[0].mac, "203.0.113.99")
+    source = traffic.Endpoint(waiting[0].devices[0].mac, "203.0.113.251")
     with contextlib.ExitStack() as stack:
         watched = stack.enter_context(watch(vm))
         watched.await_open()
