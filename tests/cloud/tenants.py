@@ -81,6 +81,8 @@ class Network:
             *("subnet", "create", name, "--network", name),
             *("--subnet-range=10.0.0.0/24", "--gateway"),
             self.neighbour.address,
+            # Neutron picks from these at random. `Port` counts up from 1.
+            "--allocation-pool=start=10.0.0.220,end=10.0.0.254",
         )
 
 
