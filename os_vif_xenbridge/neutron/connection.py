@@ -35,9 +35,13 @@ def connect(cloud: str | None, timeout: float) -> Any:
         ) from None
     with asking("connect"):
         try:
-            # Some releases would repeat a write that has timed out.
+            # Some releases, and options of the cloud, would repeat a write
+            # that has timed out.
             region = openstack.config.OpenStackConfig().get_one(
-                cloud, api_timeout=timeout, connect_retries=0
+                cloud,
+                api_timeout=timeout,
+                connect_retries=0,
+                network_connect_retries=0,
             )
             _log_in(region.get_session())
             return openstack.connection.Connection(config=region)
