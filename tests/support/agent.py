@@ -71,14 +71,25 @@ def add_rule(device, has_port_security=True):
     commands.run("iptables", "-A", CHAIN, *match, "-j", target)
 
 
+def add_patch_pair(ovs, near, far, *columns_of_far):
+    """Each end is a bridge, a name, and any columns of its Port.
+
+    :param columns_of_far: are of its Interface.
+    """
+    steps = []
+    for (bridge, name, *columns), (_, peer, *_) in (near, far), (far, near):
+        steps += ["--", "add-port", bridge, name, *columns, "--", "set"]
+        steps += ["Interface", name, "type=patch", f"options:peer={peer}"]
+    ovs.vsctl(*steps, *columns_of_far)
+
+
 def add_trunk_pair(ovs, bridge, kind, port_id, vlan):
     """Join a trunk's bridge to br-int. Return the port on br-int."""
     near, far = (f"{kind}{end}-{port_id[:11]}" for end in "ti")
-    ovs.vsctl(
-        *("add-port", bridge, near, f"tag={vlan}", "vlan_mode=access"),
-        *("--", "set", "Interface", near, "type=patch", f"options:peer={far}"),
-        *("--", "add-port", "br-int", far, "tag=4095"),
-        *("--", "set", "Interface", far, "type=patch", f"options:peer={near}"),
+    add_patch_pair(
+        ovs,
+        (bridge, near, f"tag={vlan}", "vlan_mode=access"),
+        ("br-int", far, "tag=4095"),
         f"external_ids:iface-id={port_id}",
     )
     return far

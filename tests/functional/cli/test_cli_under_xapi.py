@@ -5,7 +5,7 @@ import types
 import pytest
 
 from os_vif_xenbridge.testing import certificates, guests, ports
-from tests.support import daemon
+from tests.support import agent, daemon
 from tests.support.xapi import dom0, fake, servers
 
 
@@ -105,11 +105,10 @@ def test_adopt_takes_over_from_novas_xenapi_driver(
 
     patched, patched_vm = pool.define(2)
     pool.start_on("old2", patched, patched_vm, "nicira-iface-id")
-    ovs.vsctl(
-        *("add-port", "old2", "pp1", "--", "set", "Interface", "pp1"),
-        *("type=patch", "options:peer=pp2"),
-        *("--", "add-port", "br-int", "pp2", "--", "set", "Interface", "pp2"),
-        *("type=patch", "options:peer=pp1"),
+    agent.add_patch_pair(
+        ovs,
+        ("old2", "pp1"),
+        ("br-int", "pp2"),
         f"external_ids:iface-id={patched.id}",
     )
 

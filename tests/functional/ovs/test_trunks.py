@@ -4,6 +4,7 @@
 import pytest
 
 from os_vif_xenbridge.testing import guests, ports
+from tests.support import agent
 
 pytestmark = pytest.mark.usefixtures("quiet")
 
@@ -17,15 +18,11 @@ def trunk(plugin):
 
 def add_subport(ovs, name, guest_vlan, host_vlan, kind="sp"):
     """Join the trunk's bridge to br-int, as neutron's agent does."""
-    near, far = f"{kind}t-{name}", f"{kind}i-{name}"
-    for bridge, end, peer, tag in (
-        (TRUNK, near, far, guest_vlan),
-        ("br-int", far, near, host_vlan),
-    ):
-        ovs.vsctl(
-            *("add-port", bridge, end, f"tag={tag}", "--", "set"),
-            *("Interface", end, "type=patch", f"options:peer={peer}"),
-        )
+    agent.add_patch_pair(
+        ovs,
+        (TRUNK, f"{kind}t-{name}", f"tag={guest_vlan}"),
+        ("br-int", f"{kind}i-{name}", f"tag={host_vlan}"),
+    )
 
 
 def wire_parent(ovs, trunk):
