@@ -82,6 +82,7 @@ class SwitchEvidence:
     agent_has_finished: bool = False
     """It has removed `ovs.plan.gate.PENDING` from the uplink."""
     has_firewall_tables: bool = False
+    has_detour: bool = False
 
 
 class KernelEvidence(NamedTuple):
@@ -107,6 +108,8 @@ class Proof:
     """It holds only for as long as the port keeps its uplink."""
     is_expiring: bool = False
     """The port is still filtered, by flows that may be about to go."""
+    has_detour: bool = False
+    """Known only for a moving port. Its loss is a change, which renews it."""
 
 
 class _Lack(NamedTuple):
@@ -142,7 +145,7 @@ def of_ovs_port(
     if not (switch.ports and switch.is_complete):
         missing.append(_Lack(_not_wired(switch.manager, wiring.uplink)))
     if not missing:
-        return Proof(is_on_uplink=is_on_uplink)
+        return Proof(is_on_uplink=is_on_uplink, has_detour=switch.has_detour)
     is_wired = any(port.is_wired for port in switch.ports)
     passing = (port.vlan for port, lack in lacks.items() if lack is None)
     gate = Gate(tuple(sorted(passing)))
@@ -160,6 +163,7 @@ def of_ovs_port(
     return Proof(
         *(gate, text, is_wired, would_leak, needs_new_uplink, is_on_uplink),
         is_expiring=any(p.flows is Flows.OLD_FIREWALL for p in switch.ports),
+        has_detour=switch.has_detour,
     )
 
 

@@ -59,6 +59,12 @@ def _judged(
         for port in evidence.ports
     ]
     has_tables = any(firewall.has_tables(port, replies) for port in ports)
+    has_detour = any(
+        firewall.has_detour(wiring.port_id, port, replies) for port in ports
+    )
     return dataclasses.replace(
-        evidence, ports=ports, has_firewall_tables=has_tables
+        evidence,
+        ports=ports,
+        has_firewall_tables=has_tables,
+        has_detour=has_detour,
     )

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import re
 
 from os_vif_xenbridge.model.proof import FilteredPort, Flows, Manager
-from os_vif_xenbridge.ovs import flows
+from os_vif_xenbridge.ovs import detour, flows
 
 Request = tuple[str, ...]
 _Replies = Mapping[Request, str | None]
@@ -34,7 +34,8 @@ def requests(
     port: FilteredPort, manager: Manager, has_port_security: bool
 ) -> list[Request]:
     if manager is Manager.AGENT:
-        return [_egress(port), _ingress(port), _tables(port)]
+        traces = [_egress(port), _ingress(port), _tables(port)]
+        return traces + [detour.trace(port)] * has_port_security
     return [_egress(port), *[_dump(port)] * has_port_security]
 
 
@@ -85,6 +86,10 @@ def has_tables(port: FilteredPort, replies: _Replies) -> bool:
     """Return True if the agent has set up its openvswitch firewall."""
     trace = replies.get(_tables(port))
     return bool(trace and f"{_EGRESS_TABLE}. No match" not in trace)
+
+
+def has_detour(port_id: str, port: FilteredPort, replies: _Replies) -> bool:
+    return detour.cookie(port_id) in (replies.get(detour.trace(port)) or "")
 
 
 def _egress(port: FilteredPort) -> Request:

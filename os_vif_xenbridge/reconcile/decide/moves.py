@@ -76,7 +76,8 @@ def detour(facts: Facts, findings: _Findings) -> Action | None:
 
 def keep_up(facts: Facts, detour: Detour) -> Action:
     """Renew a detour before it expires."""
-    # The port's tag may have changed.
+    # The port's tag may have changed. Or a new agent has deleted the detour,
+    # as it does with all foreign flows once it has wired its first port.
     is_old = facts.detour_age > facts.unchanged_for
     if is_old or facts.detour_age >= _SECONDS_TO_RENEW_A_DETOUR:
         return detour
