@@ -31,7 +31,10 @@ def test_guest_is_served_on_both_devices_and_across_a_reboot(tenant, kind):
 
     nic.destroy(it.ovs)
     it.port.plug()
-    assert it.boot(domid=900 + it.number).ping(rig.PEER) == 3
+    nic = it.boot(domid=900 + it.number)
+    # A cached flow may still send the reply to the old device.
+    it.ovs.settle()
+    assert nic.ping(rig.PEER) == 3
     assert rig.ifindex(uplink) == index
 
 
